@@ -1,0 +1,36 @@
+PYTHON ?= python3
+RUN = @$(PYTHON) -I scripts/run.py
+ON = --release '$(RELEASE)'
+
+.PHONY: help wheel env demo test lint tree export lock bench
+
+help:
+	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 16
+	@echo 'Variables: RELEASE (0.35.0), DEVICE (cuda or cpu). See docs/building.md.'
+
+wheel: ## Build the patched wheel in dist/ (DEVICE=, ARCH=)
+	$(RUN) wheel $(ON) --device '$(DEVICE)' --arch '$(ARCH)'
+
+env: ## Make an environment with the CPU wheel and test dependencies (VENV=, STOCK=1)
+	$(RUN) env $(ON) --venv '$(VENV)' --stock '$(STOCK)'
+
+demo: ## Show stock and patched side by side on a small real model
+	$(RUN) demo $(ON)
+
+test: ## Run all tests of all releases (RELEASE=, SUITE=tooling|engine, K=expression)
+	$(RUN) test $(ON) --suite '$(SUITE)' --keyword '$(K)'
+
+lint: ## Run ruff, mypy and the series checks
+	$(RUN) lint
+
+tree: ## Turn the series into commits in vllm/
+	$(RUN) tree $(ON)
+
+export: ## Turn the commits in vllm/ back into the series
+	$(RUN) export $(ON)
+
+lock: ## Regenerate the lock files (UPGRADE=1 takes the newest versions)
+	$(RUN) lock $(ON) --upgrade '$(UPGRADE)'
+
+bench: ## Measure the figures in docs/performance.md
+	$(RUN) bench $(ON)

@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Applies `vocab_limit` to the engine's configuration and to requests."""
+
+from typing import TYPE_CHECKING, Any
+
+from vllm.exceptions import VLLMValidationError
+from vllm.logger import init_logger
+from vllm.vocab_limit import eos_ids, find_request_conflict, select_masked_ids
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig, VllmConfig
+    from vllm.sampling_params import SamplingParams
+
+logger = init_logger(__name__)
+
+
+def try_get_tokenizer(model_config: "ModelConfig") -> Any:
+    """The tokenizer, or None. Reporting a broken one is left to those who need it."""
+    from vllm.tokenizers import cached_tokenizer_from_config
+
+    try:
+        tokenizer = cached_tokenizer_from_config(model_config)
+        # Given no tokenizer files, transformers makes one of special tokens only.
+        if tokenizer is not None and len(tokenizer.get_vocab()) > len(
+            tokenizer.all_special_ids
+        ):
+            return tokenizer
+    except Exception as e:
+        logger.warning_once("Cannot tell padding ids from tokens: %s", repr(e))
+    return None
+
+
+def configured_eos_ids(model_config: "ModelConfig") -> set[int]:
+    return eos_ids(
+        getattr(model_config.hf_config, "eos_token_id", None),
+        getattr(model_config.hf_text_config, "eos_token_id", None),
+        model_config.try_get_generation_config().get("eos_token_id"),
+        model_config.override_generation_config.get("eos_token_id"),
+    )
+
+
+def apply_vocab_limit(vllm_config: "VllmConfig") -> None:
+    """Add the ids that `vocab_limit` masks to `masked_token_ids`, once."""
+    config = vllm_config.model_config
+    if config is None or config.vocab_limit_ids is not None:
+        return
+    config.vocab_limit_ids = set()
+    limit = config.vocab_limit
+    if limit == "off" or config.runner_type != "generate":
+        return
+
+    if feature := _unmaskable_feature(vllm_config):
+        if limit != "auto":
+            raise ValueError(
+                f"vocab_limit={limit} is not supported with {feature}. "
+                "Set vocab_limit to 'off'."
+            )
+        logger.info("vocab_limit=auto masks nothing with %s.", feature)
+        return
+
+    masked = select_masked_ids(
+        limit,
+        config.get_vocab_size(),
+        None if isinstance(limit, int) else try_get_tokenizer(config),
+        configured_eos_ids(config),
+        logger,
+    )
+    if masked:
+        config.vocab_limit_ids = set(masked)
+        config.masked_token_ids = sorted({*masked, *(config.masked_token_ids or ())})
+
+
+def _unmaskable_feature(vllm_config: "VllmConfig") -> str | None:
+    if vllm_config.model_config.is_diffusion:
+        return "diffusion models"  # Their sampler gets hidden states, not logits.
+    method = getattr(vllm_config.speculative_config, "rejection_sample_method", None)
+    if method in ("synthetic", "fly"):
+        return f"rejection_sample_method={method!r}"  # Accepts drafts regardless.
+    return None
+
+
+def verify_request(params: "SamplingParams", model_config: "ModelConfig") -> None:
+    if model_config.vocab_limit_ids and (
+        conflict := find_request_conflict(
+            model_config.vocab_limit,
+            model_config.vocab_limit_ids,
+            params.allowed_token_ids,
+            params.logit_bias,
+        )
+    ):
+        parameter, message = conflict
+        raise VLLMValidationError(message, parameter=parameter)

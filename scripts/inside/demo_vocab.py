@@ -1,0 +1,71 @@
+"""One side of `make demo`. Runs in an engine environment and writes JSON."""
+
+import json
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from transformers import AutoTokenizer
+
+import vllm
+from vllm import LLM, SamplingParams
+from vllm.distributed import cleanup_dist_env_and_memory
+
+MODEL = "EleutherAI/pythia-70m"
+PROMPT = "The capital of France is"
+OPTIONS = {
+    "dtype": "float32",
+    "enforce_eager": True,
+    "kv_cache_memory_bytes": 1 << 29,
+    "max_model_len": 256,
+}
+
+
+def edited_copy(original: Path, vocab_size: int) -> Path:
+    copy = Path("edited").resolve()
+    copy.mkdir()
+    for file in original.iterdir():
+        if file.name != "config.json":
+            (copy / file.name).symlink_to(file)
+    config = json.loads((original / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"vocab_size": vocab_size}))
+    return copy
+
+
+def complete(model: Path) -> dict[str, str]:
+    try:
+        llm = LLM(str(model), **OPTIONS)
+        (result,) = llm.generate(PROMPT, SamplingParams(temperature=0, max_tokens=12))
+        return {"text": result.outputs[0].text}
+    except AssertionError as error:
+        return {"assertion": traceback.extract_tb(error.__traceback__)[-1].line or ""}
+    finally:
+        cleanup_dist_env_and_memory()
+
+
+def count_padding(model: Path, tokens: int) -> dict[str, int]:
+    llm = LLM(str(model), load_format="dummy", **OPTIONS)
+    params = SamplingParams(n=128, max_tokens=128, seed=0, ignore_eos=True)
+    (result,) = llm.generate(PROMPT, params)
+    ids = [i for output in result.outputs for i in output.token_ids]
+    return {"sampled": len(ids), "padding": sum(i >= tokens for i in ids)}
+
+
+def main() -> None:
+    model = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
+    tokens = len(AutoTokenizer.from_pretrained(model))
+    report: dict[str, Any] = {
+        "version": vllm.__version__,
+        "model": MODEL,
+        "prompt": PROMPT,
+        "rows": json.loads((model / "config.json").read_text())["vocab_size"],
+        "tokens": tokens,
+    }
+    report |= complete(edited_copy(model, tokens)) | count_padding(model, tokens)
+    Path(sys.argv[1]).write_text(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""The build backend behind `pip install .`: it runs `make wheel`'s own command."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from . import project
+
+_SETTINGS = ("release", "device", "arch")
+
+
+class UnsupportedOperation(Exception):
+    """What PEP 517 has a backend raise when it makes no sdist."""
+
+
+def build_wheel(
+    wheel_directory: str,
+    config_settings: dict[str, str | list[str]] | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    options = []
+    for key, value in (config_settings or {}).items():
+        if key.lower() not in _SETTINGS or not isinstance(value, str):
+            sys.exit(
+                f"error: Bad config setting {key}={value}. "
+                f"Give each of {', '.join(_SETTINGS)} at most once."
+            )
+        options.append(f"--{key.lower()}={value}")
+    run = [sys.executable, "-I", str(project.ROOT / "scripts" / "run.py")]
+    done = subprocess.run(
+        [*run, "wheel", "--out", wheel_directory, *options],
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(done.returncode)
+    return Path(done.stdout.strip()).name
+
+
+def build_sdist(
+    sdist_directory: str, config_settings: dict[str, str | list[str]] | None = None
+) -> str:
+    raise UnsupportedOperation("The repository is the source. Build only a wheel.")

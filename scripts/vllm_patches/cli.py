@@ -1,0 +1,101 @@
+"""The commands behind the make targets. An empty option means its default."""
+
+import argparse
+from pathlib import Path
+
+from . import engine, pin, project, wheel
+from .errors import Failure, reported
+
+
+def _switch(name: str, value: str) -> bool:
+    if value.lower() not in ("", "0", "no", "false", "1", "yes", "true"):
+        raise Failure(f"{name} must be 1 or 0, not {value!r}.")
+    return value.lower() in ("1", "yes", "true")
+
+
+def _release(args: argparse.Namespace) -> pin.Release:
+    return pin.load(args.release or project.DEFAULT_RELEASE)
+
+
+def _wheel(args: argparse.Namespace) -> None:
+    out = Path(args.out).resolve() if args.out else project.DIST
+    built = wheel.build(_release(args), args.device or "cuda", out, arch=args.arch)
+    print(project.shown(built))
+
+
+def _env(args: argparse.Namespace) -> None:
+    home = Path(args.venv).expanduser().resolve() if args.venv else None
+    stock = _switch("STOCK", args.stock)
+    python = engine.install(_release(args), stock=stock, home=home)
+    print(f"source {project.shown(python.with_name('activate'))}")
+
+
+def _lock(args: argparse.Namespace) -> None:
+    from . import lock
+
+    release, upgrade = _release(args), _switch("UPGRADE", args.upgrade)
+    lock.lock_tools(upgrade)
+    lock.lock_release(release, upgrade)
+
+
+def _tree(args: argparse.Namespace) -> None:
+    from . import tree
+
+    tree.make_tree(_release(args))
+
+
+def _export(args: argparse.Namespace) -> None:
+    from . import export
+
+    export.export(args.release)
+
+
+def _lint(args: argparse.Namespace) -> None:
+    from . import lint
+
+    lint.lint()
+
+
+def _test(args: argparse.Namespace) -> None:
+    from . import testing
+
+    versions = [args.release] if args.release else pin.versions()
+    testing.test([pin.load(version) for version in versions], args.suite, args.keyword)
+
+
+def _demo(args: argparse.Namespace) -> None:
+    from . import demo
+
+    demo.demo(_release(args))
+
+
+def _bench(args: argparse.Namespace) -> None:
+    from . import bench
+
+    bench.bench(_release(args))
+
+
+_COMMANDS = {
+    "wheel": (_wheel, "release device arch out"),
+    "env": (_env, "release venv stock"),
+    "lock": (_lock, "release upgrade"),
+    "tree": (_tree, "release"),
+    "export": (_export, "release"),
+    "lint": (_lint, ""),
+    "test": (_test, "release suite keyword"),
+    "demo": (_demo, "release"),
+    "bench": (_bench, "release"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/run.py")
+    commands = parser.add_subparsers(required=True)
+    for name, (function, options) in _COMMANDS.items():
+        command = commands.add_parser(name)
+        command.set_defaults(function=function)
+        for option in options.split():
+            command.add_argument(f"--{option}", default="", type=str.strip)
+    args = parser.parse_args()
+    with reported():
+        args.function(args)

@@ -1,0 +1,30 @@
+"""Failures that a user can fix, and how they end a command."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Failure(Exception):
+    """Names a cause and its remedy. Shown without a traceback."""
+
+
+def say(message: str) -> None:
+    """Report progress. Standard output is kept for results."""
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Turn failures and signals into a short message, after all clean-up has run."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except (Failure, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        say("Interrupted. Run the command again to go on.")
+        sys.exit(130)

@@ -1,0 +1,96 @@
+"""`make export`: the commits in `vllm/` back into the series."""
+
+from dataclasses import replace
+
+from . import commits, files, git, pin, project, series, sync
+from .errors import Failure, say
+from .pin import Release
+from .source import File
+
+
+def export(version: str) -> None:
+    with files.exclusive("tree"):
+        last = sync.load()
+        if last is None:
+            say("There is no vllm/, so nothing to export. `make tree` makes one.")
+            return
+        if version and version != last.release:
+            raise Failure(f"vllm/ holds {last.release}, not {version}. Omit RELEASE.")
+        sync.require_committed()
+        release = pin.load(last.release)
+        head = git.text(project.TREE, "rev-parse", "HEAD")
+        if git.resolve(project.TREE, f"refs/heads/{sync.BRANCH}") != head:
+            raise Failure(
+                f"vllm/ is not at the branch `{sync.BRANCH}`: patches could be lost. "
+                f"Run `git -C vllm checkout {sync.BRANCH}`, or `checkout -B` to move "
+                "the branch here."
+            )
+        order, wanted = _contents(release, last.base, head)
+        old_order, before = _contents(release, last.base, last.head)
+
+        # A file that was edited under patches/ stays, unless vllm/ changed it too.
+        listing = f"{release.version}/series"
+        gone = before.keys() - wanted.keys() - _added_by_others(release)
+        edited = {
+            path
+            for path in wanted.keys() | gone | {listing}
+            if sync.on_disk(path) != last.stored.get(path)
+            and (
+                path == listing
+                or sync.on_disk(path) != sync.fingerprint(wanted.get(path))
+            )
+        }
+        clashes = [path for path in edited if wanted.get(path) != before.get(path)]
+        if listing in edited and series.names(release) == order:
+            edited.remove(listing)
+        elif listing in edited and order != old_order:
+            clashes.append(listing)
+        if clashes:
+            raise Failure(
+                "These changed both under patches/ and in vllm/:\n"
+                + "".join(f"  patches/{path}\n" for path in sorted(clashes))
+                + "Nothing was written. Carry those edits into the commits in vllm/, "
+                "undo them under patches/, and export again."
+            )
+
+        # The list goes last and removals after it: it never names a missing file.
+        if listing not in edited:
+            wanted[listing] = File(series.render(release, order))
+        changed = []
+        for path, file in wanted.items():
+            if path not in edited and sync.on_disk(path) != sync.fingerprint(file):
+                files.write(project.PATCHES / path, file.data, file.mode)
+                changed.append(f"Wrote patches/{path}")
+        for path in sorted(gone):
+            (project.PATCHES / path).unlink(missing_ok=True)
+            changed.append(f"Removed patches/{path}")
+
+        stored = {path: sync.on_disk(path) for path in wanted}
+        stored |= {path: last.stored.get(path) for path in edited}
+        replace(last, head=head, stored=stored).save(project.TREE)
+    say("\n".join(changed) or "The series is up to date.")
+    if edited:
+        say(
+            f"Kept edits under patches/ ({', '.join(sorted(edited))}); run `make tree`."
+        )
+
+
+def _contents(
+    release: Release, base: str, head: str
+) -> tuple[list[str], dict[str, File]]:
+    """The patches' order, and each file by its path under `patches/`."""
+    patches, added = commits.read(project.TREE, base, head)
+    contents = {f"files/{path}": file for path, file in added.items()}
+    for patch in patches:
+        contents[f"{release.version}/{patch.name}"] = File(patch.render())
+    return [patch.name for patch in patches], contents
+
+
+def _added_by_others(release: Release) -> set[str]:
+    return {
+        f"files/{path}"
+        for version in pin.versions()
+        if version != release.version
+        for patch in series.load(pin.load(version))
+        for path in patch.adds
+    }

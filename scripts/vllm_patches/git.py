@@ -1,0 +1,44 @@
+"""Runs git, unaffected by the user's settings and by enclosing repositories."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from .errors import Failure
+
+
+def run(
+    cwd: Path, *args: str | Path, stdin: bytes = b""
+) -> subprocess.CompletedProcess[bytes]:
+    env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")} | {
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_CEILING_DIRECTORIES": str(cwd.resolve().parent),
+        "LC_ALL": "C",
+    }
+    settings = ["safe.directory=*", "core.quotePath=false", "core.autocrlf=false"]
+    options = [word for setting in settings for word in ("-c", setting)]
+    try:
+        return subprocess.run(
+            ["git", *options, *args], cwd=cwd, env=env, input=stdin, capture_output=True
+        )
+    except FileNotFoundError:
+        raise Failure("git is not installed. Install it and try again.") from None
+
+
+def output(cwd: Path, *args: str | Path, stdin: bytes = b"") -> bytes:
+    done = run(cwd, *args, stdin=stdin)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip()
+        raise Failure(f"git {args[0]} failed: {cause}")
+    return done.stdout
+
+
+def text(cwd: Path, *args: str | Path) -> str:
+    return output(cwd, *args).decode().strip()
+
+
+def resolve(cwd: Path, name: str) -> str | None:
+    """The object that a ref names, if it exists."""
+    done = run(cwd, "rev-parse", "--verify", "--quiet", name)
+    return done.stdout.decode().strip() or None

@@ -1,0 +1,104 @@
+"""A release's pin: `patches/<version>/release.toml`."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from . import files, project
+from .errors import Failure
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    file: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    tag: str
+    commit: str | None
+    revision: int
+    sdist: Artifact
+    wheels: dict[str, Artifact]
+
+    @property
+    def folder(self) -> Path:
+        return project.PATCHES / self.version
+
+    @property
+    def build_lock(self) -> Path:
+        return self.folder / "requirements-build.txt"
+
+    @property
+    def engine_lock(self) -> Path:
+        return self.folder / "requirements-engine.txt"
+
+    def wheel_for(self, arch: str) -> Artifact:
+        if arch not in self.wheels:
+            raise Failure(
+                f"vLLM {self.version} has no pinned wheel for {arch}. "
+                f"Choose ARCH= from: {', '.join(self.wheels)}."
+            )
+        return self.wheels[arch]
+
+
+def versions() -> list[str]:
+    return sorted(pin.parent.name for pin in project.PATCHES.glob("*/release.toml"))
+
+
+def load(version: str) -> Release:
+    if version not in versions():
+        raise Failure(
+            f"Unknown release {version!r}. "
+            f"Choose RELEASE= from: {', '.join(versions())}."
+        )
+    path = project.PATCHES / version / "release.toml"
+    try:
+        release = _parse(tomllib.loads(files.read_typed(path)))
+        if release.version != version:
+            raise ValueError(f"version is {release.version}, unlike its folder's name")
+    except ValueError as error:
+        raise Failure(f"{project.shown(path)}: {error}. Correct the pin.") from None
+    return release
+
+
+def _parse(pin: dict[str, Any]) -> Release:
+    known = {"version", "tag", "commit", "revision", "sdist", "wheels"}
+    if unknown := sorted(pin.keys() - known):
+        raise ValueError(f"unknown key {unknown[0]!r}")
+    revision = _field(pin, "revision", int)
+    if revision < 1:
+        raise ValueError("revision must be 1 or more")
+    wheels = _field(pin, "wheels", dict)
+    return Release(
+        version=_field(pin, "version", str),
+        tag=_field(pin, "tag", str),
+        commit=_field(pin, "commit", str) if "commit" in pin else None,
+        revision=revision,
+        sdist=_artifact(pin, "sdist"),
+        wheels={arch: _artifact(wheels, arch) for arch in wheels},
+    )
+
+
+def _field(table: dict[str, Any], key: str, kind: type[T]) -> T:
+    if type(table.get(key)) is not kind:
+        wanted = {str: "a quoted string", int: "a whole number", dict: "a table"}[kind]
+        raise ValueError(f"{key} must be given, as {wanted}")
+    return table[key]
+
+
+def _artifact(table: dict[str, Any], key: str) -> Artifact:
+    entry = _field(table, key, dict)
+    file = _field(entry, "file", str).strip()
+    sha256 = _field(entry, "sha256", str).strip().lower()
+    if "/" in file:
+        raise ValueError(f"file of {key} must be a bare file name, not {file!r}")
+    if not re.fullmatch("[0-9a-f]{64}", sha256):
+        raise ValueError(f"sha256 of {key} must be 64 hex digits")
+    return Artifact(file, sha256)

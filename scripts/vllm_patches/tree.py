@@ -1,0 +1,93 @@
+"""`make tree`: the series as one commit per patch in `vllm/`."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from . import files, git, project, series, source, sync
+from .apply import Applied, apply
+from .errors import Failure, say
+from .pin import Release
+from .source import File
+
+_TOOL = "make tree <>"
+_STAGING = "refs/vllm-patches/staging"
+
+
+def make_tree(release: Release) -> None:
+    with files.exclusive("tree"):
+        if last := sync.load():
+            _require_exported(last)
+        applied = apply(release, series.load(release))
+        if last:
+            _fill(project.TREE, release, applied)
+        else:
+            with files.fresh_folder(project.ROOT / ".cache" / "new-tree") as new:
+                git.output(new, "init", "--quiet", f"--initial-branch={sync.BRANCH}")
+                _fill(new, release, applied)
+                new.rename(project.TREE)
+    say(
+        f"vllm/ holds vLLM {release.version} (tag `upstream`) and "
+        f"{len(applied.steps)} patches. Commit your edits there, then `make export`."
+    )
+
+
+def _require_exported(last: sync.Sync) -> None:
+    sync.require_committed()
+    for name in ("HEAD", f"refs/heads/{sync.BRANCH}"):
+        if git.resolve(project.TREE, name) not in (None, last.head, last.base):
+            raise Failure(
+                f"vllm/ has commits on {name.rpartition('/')[2]} that are not "
+                "exported. Run `make export`, or give them up with "
+                f"`git -C vllm checkout -B {sync.BRANCH} {last.head[:12]}`."
+            )
+
+
+def _fill(tree: Path, release: Release, applied: Applied) -> None:
+    """Write all commits first; the working files change only in the last step."""
+    base_ref = f"refs/vllm-patches/sdist/{release.sdist.sha256}"
+    if not git.resolve(tree, base_ref):
+        message = f"vLLM {release.version}\n"
+        _import(tree, _commit(base_ref, _TOOL, message, source.read(release)))
+    base = git.text(tree, "rev-parse", base_ref)
+
+    stream = [f"reset {_STAGING}\nfrom {base}\n".encode()]
+    for patch, changes in applied.steps:
+        # Trailers share a paragraph, so that git sees them as one block.
+        gap = "\n" if patch.field("Upstream-Status") else "\n\n"
+        name = f"{sync.NAME_FIELD}: {patch.name}"
+        message = f"{patch.subject or patch.name}\n\n{patch.body}{gap}{name}\n"
+        stream += _commit(_STAGING, patch.author or _TOOL, message, changes.items())
+    _import(tree, stream)
+    head = git.text(tree, "rev-parse", _STAGING)
+
+    paths = [f"{release.version}/series"]
+    for patch, _ in applied.steps:
+        paths += [
+            f"{release.version}/{patch.name}",
+            *(f"files/{p}" for p in patch.adds),
+        ]
+    git.output(tree, "checkout", "--quiet", "-B", sync.BRANCH, head)
+    git.output(tree, "update-ref", sync.BASE, base)
+    stored = {path: sync.on_disk(path) for path in paths}
+    sync.Sync(release.version, base, head, stored).save(tree)
+
+
+def _import(tree: Path, stream: Iterable[bytes]) -> None:
+    git.output(tree, "fast-import", "--quiet", "--force", stdin=b"".join(stream))
+
+
+def _commit(
+    ref: str, author: str, message: str, changes: Iterable[tuple[str, File | None]]
+) -> Iterator[bytes]:
+    """A commit for git fast-import, which applies no ignore rule and no filter."""
+    yield f"commit {ref}\ncommitter {author} 946684800 +0000\n".encode()
+    yield _data(message.encode())
+    for path, file in changes:
+        if file:
+            yield f"M 100{file.mode:o} inline {path}\n".encode() + _data(file.data)
+        else:
+            yield f"D {path}\n".encode()
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%b\n" % (len(content), content)

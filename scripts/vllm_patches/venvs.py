@@ -1,0 +1,55 @@
+"""Virtual environments that hold exactly a lock file, and at most one wheel."""
+
+import json
+import sys
+from pathlib import Path
+
+from . import files, project, uv
+from .errors import Failure, say
+
+_MARKER = "vllm-patches.json"
+
+
+def ensure(
+    home: Path, lock: Path, wheel: Path | None = None, bytecode: bool = False
+) -> Path:
+    """Bring the environment up to date, and return its Python."""
+    python, marker = home / "bin" / "python", home / _MARKER
+    wanted = {
+        "place": files.digest(str(home), sys.version),
+        "lock": files.sha256(lock),
+        "wheel": wheel and files.sha256(wheel),
+    }
+    with files.exclusive(f"env-{home.name}"):
+        if not marker.exists() and home.exists() and any(home.iterdir()):
+            raise Failure(
+                f"{project.shown(home)} exists and was not made by `make env`. "
+                "Choose another VENV=, or remove it."
+            )
+        state = json.loads(marker.read_text()) if marker.exists() else {}
+        if state == wanted and python.exists():
+            return python
+
+        # The marker lists only finished steps, so an interrupted one is redone.
+        if state.get("place") != wanted["place"] or not python.exists():
+            files.write(marker, b"{}")
+            state = {}
+            create = ["--allow-existing", "--python", sys.executable, str(home)]
+            uv.run("Creating an environment", "venv", *create)
+        options = ["--python", str(python)] + ["--compile-bytecode"] * bytecode
+        if state.get("lock") != wanted["lock"]:
+            say(f"Installing {project.shown(lock)} into {project.shown(home)}")
+            files.write(marker, b"{}")
+            sync = ["pip", "sync", "--require-hashes", str(lock), *options]
+            uv.run("Installing the locked packages", *sync)
+        if wheel:
+            files.write(marker, json.dumps(wanted | {"wheel": None}).encode())
+            install = ["--no-deps", "--no-cache", "--reinstall", str(wheel), *options]
+            uv.run("Installing the wheel", "pip", "install", *install)
+        files.write(marker, json.dumps(wanted).encode())
+    return python
+
+
+def dev() -> Path:
+    """The Python that has pytest, ruff and mypy."""
+    return ensure(project.CACHE / "envs" / "dev", project.DEV_LOCK)

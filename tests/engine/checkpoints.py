@@ -1,0 +1,151 @@
+"""Tiny random Llama checkpoints, with any disagreement between their sizes."""
+
+import functools
+import json
+import random
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+EOS = 2
+SPECIAL = ["<unk>", "<s>", "</s>"]
+CHAT = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+
+
+@functools.cache
+def _trained(style):
+    """A BPE tokenizer of 1,100 tokens as JSON: Llama-style, or byte-level."""
+    rng = random.Random(0)
+    syllables = [c + v for c in "bdfgklmnprstvzé" for v in "aeiouü"]
+    words = ["".join(rng.choices(syllables, k=rng.randint(1, 3))) for _ in range(8000)]
+    text = [*words, '0 1 2 3 4 5 6 7 8 9 {"a": "b", "c": [1]} ( ) + - .']
+    if style == "llama":
+        tokenizer = Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=True))
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+        tokenizer.decoder = decoders.Sequence(
+            [
+                decoders.Replace("▁", " "),
+                decoders.ByteFallback(),
+                decoders.Fuse(),
+                decoders.Strip(" ", 1, 0),
+            ]
+        )
+        options = {"special_tokens": SPECIAL + [f"<0x{b:02X}>" for b in range(256)]}
+    else:
+        tokenizer = Tokenizer(models.BPE())
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        options = {"special_tokens": SPECIAL, "initial_alphabet": alphabet}
+    trainer = trainers.BpeTrainer(vocab_size=1100, show_progress=False, **options)
+    tokenizer.train_from_iterator([" ".join(text)], trainer)
+    return tokenizer.to_str()
+
+
+def make_tokenizer(end, holes=(), style="llama"):
+    """A tokenizer with the ids below `end`, less `holes`."""
+    spec = json.loads(_trained(style))
+    spec["added_tokens"] = spec["added_tokens"][: len(SPECIAL)]
+    model, holes = spec["model"], set(holes)
+    vocab = {t: i for t, i in model["vocab"].items() if i < end and i not in holes}
+    model["vocab"] = vocab
+    model["merges"] = [
+        [a, b] for a, b in model["merges"] if {a, b, a + b} <= vocab.keys()
+    ]
+    return PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(json.dumps(spec)),
+        unk_token="<unk>",
+        bos_token="<s>",
+        eos_token="</s>",
+        chat_template=CHAT,
+    )
+
+
+def llama_config(vocab_size, **settings):
+    return LlamaConfig(
+        **{
+            "architectures": ["LlamaForCausalLM"],
+            "vocab_size": vocab_size,
+            "hidden_size": 128,
+            "intermediate_size": 128,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "max_position_embeddings": 256,
+            "initializer_range": 0.1,
+            "bos_token_id": 1,
+            "eos_token_id": EOS,
+            "dtype": "float32",
+        }
+        | settings
+    )
+
+
+def make_weights(rows, head_rows=None, loud=range(0), seed=0):
+    """A row's values depend on its id alone. The head favours the `loud` ids."""
+    torch.manual_seed(seed)
+    weights = LlamaForCausalLM(llama_config(3)).state_dict()
+    for name, count in ((EMBEDDING, rows), (HEAD, head_rows or rows)):
+        table = torch.randn(1200, 128) * 0.1
+        weights[name] = table.repeat(count // 1200 + 1, 1)[:count].clone()
+    weights[HEAD][[i for i in loud if i < len(weights[HEAD])]] *= 4
+    return weights
+
+
+def save_checkpoint(
+    folder,
+    config,
+    rows,
+    tokens,
+    *,
+    holes=(),
+    head_rows=None,
+    layout="safetensors",
+    tied=False,
+    loud=None,
+    style="llama",
+    seed=0,
+    **settings,
+):
+    """By default the ids without a token are loud, so that stock samples them."""
+    folder = Path(folder)
+    llama_config(config, tie_word_embeddings=tied, **settings).save_pretrained(folder)
+    make_tokenizer(tokens, holes, style).save_pretrained(folder)
+    if loud is None:
+        loud = [*holes, *range(tokens, rows)]
+    weights = make_weights(rows, head_rows, loud, seed)
+    if tied:
+        del weights[HEAD]
+
+    is_bin = layout.endswith("bin")
+    stem, suffix = ("pytorch_model", "bin") if is_bin else ("model", "safetensors")
+    shard_of = dict.fromkeys(weights, f"{stem}.{suffix}")
+    if layout.startswith("sharded"):
+        for position, name in enumerate(weights):
+            shard_of[name] = f"{stem}-0000{position * 3 // len(weights) + 1}.{suffix}"
+        index = json.dumps({"metadata": {}, "weight_map": shard_of})
+        (folder / f"{stem}.{suffix}.index.json").write_text(index)
+    for shard in set(shard_of.values()):
+        part = {name: weights[name] for name in weights if shard_of[name] == shard}
+        if is_bin:
+            zipped = layout != "legacy-bin"
+            torch.save(part, folder / shard, _use_new_zipfile_serialization=zipped)
+        else:
+            save_file(part, folder / shard)
+
+
+def reference_greedy(weights, prompt, count, masked=()):
+    """transformers' greedy tokens for these weights."""
+    rows = min(len(weights[EMBEDDING]), len(weights[HEAD]))
+    model = LlamaForCausalLM(llama_config(rows, eos_token_id=None)).eval()
+    model.load_state_dict(weights | {n: weights[n][:rows] for n in (EMBEDDING, HEAD)})
+    output = model.generate(
+        torch.tensor([prompt]),
+        max_new_tokens=count,
+        do_sample=False,
+        suppress_tokens=[i for i in masked if i < rows] or None,
+    )
+    return output[0, len(prompt) :].tolist()

@@ -1,0 +1,94 @@
+"""Engine tests run on the installed wheel, once per model runner: see `make test`."""
+
+import logging
+import os
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--runner",
+        choices=["cpu", "gpu"],
+        default="cpu",
+        help="gpu runs the CUDA wheel's model runner under Triton's interpreter",
+    )
+    parser.addoption("--stock-python", help="the Python of `make env STOCK=1`")
+
+
+def pytest_configure(config):
+    # vLLM reads these at import, so test modules are collected after this.
+    os.environ.update(
+        TRITON_INTERPRET=str(int(config.getoption("runner") == "gpu")),
+        VLLM_ENABLE_V1_MULTIPROCESSING="0",
+        VLLM_CPU_OMP_THREADS_BIND="nobind",
+        OMP_NUM_THREADS="1",
+        TOKENIZERS_PARALLELISM="false",
+        VLLM_HOST_IP="127.0.0.1",
+        VLLM_NO_USAGE_STATS="1",
+        GLOO_SOCKET_IFNAME="lo",
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        # Workers import the tests' helpers.
+        PYTHONPATH=os.path.dirname(__file__),
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(600))
+    if config.getoption("runner") == "gpu":
+        once = [item for item in items if item.get_closest_marker("once")]
+        config.hook.pytest_deselected(items=once)
+        items[:] = [item for item in items if item not in once]
+
+
+@pytest.fixture(scope="session")
+def runner(request):
+    return request.config.getoption("runner")
+
+
+@pytest.fixture(scope="session")
+def stock_python(request):
+    python = request.config.getoption("stock_python")
+    assert python, "Pass --stock-python, or run `make test`."
+    return python
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Makes a tiny model's folder; equal arguments give the same folder."""
+    from checkpoints import save_checkpoint
+
+    made = {}
+
+    def make(*args, **kwargs):
+        key = repr((args, sorted(kwargs.items())))
+        if key not in made:
+            made[key] = str(tmp_path_factory.mktemp("model"))
+            save_checkpoint(made[key], *args, **kwargs)
+        return made[key]
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def padded(checkpoint):
+    return checkpoint(1032, 1032, 1000)
+
+
+@pytest.fixture
+def log():
+    """Gives this process's log messages that contain a text.
+
+    A handler would not do: starting an engine configures logging afresh.
+    """
+    make_record, records = logging.getLogRecordFactory(), []
+
+    def keep(*args, **kwargs):
+        records.append(make_record(*args, **kwargs))
+        return records[-1]
+
+    logging.setLogRecordFactory(keep)
+    yield lambda text: [r.getMessage() for r in records if text in r.getMessage()]
+    logging.setLogRecordFactory(make_record)

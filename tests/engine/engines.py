@@ -1,0 +1,132 @@
+"""Starts real engines: in this process, or as a server on loopback."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import openai
+import pytest
+
+from vllm import LLM, SamplingParams
+from vllm.distributed import cleanup_dist_env_and_memory
+from vllm.engine.arg_utils import EngineArgs
+
+SMALL = {
+    "dtype": "float32",
+    "enforce_eager": True,
+    "kv_cache_memory_bytes": 64 << 20,
+    "max_num_seqs": 8,
+    "max_num_batched_tokens": 256,
+    "kernel_config": {"enable_jit_warmup": False},
+}
+PROMPT = [1, 300, 400, 500, 600]
+NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
+
+
+@contextlib.contextmanager
+def engine(model, **options):
+    try:
+        llm = LLM(model, **SMALL | {"use_tqdm_on_load": False} | options)
+        try:
+            yield llm
+        finally:
+            llm.llm_engine.engine_core.shutdown()
+    finally:
+        cleanup_dist_env_and_memory()
+
+
+def engine_config(model, **options):
+    """All that is decided before weights are loaded."""
+    return EngineArgs(model, **SMALL | options).create_engine_config()
+
+
+@contextlib.contextmanager
+def ray_cluster():
+    import ray
+
+    ray.init(
+        num_cpus=2,
+        num_gpus=2,
+        include_dashboard=False,
+        _node_ip_address="127.0.0.1",
+        object_store_memory=100 << 20,
+    )
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def generate(llm, prompt=PROMPT, **params):
+    """The completions of one prompt."""
+    params = SamplingParams(**{"max_tokens": 8, "ignore_eos": True} | params)
+    return llm.generate([prompt], params, use_tqdm=False)[0].outputs
+
+
+def greedy(llm, prompt=PROMPT, count=8, **params):
+    (output,) = generate(llm, prompt, temperature=0, max_tokens=count, **params)
+    return list(output.token_ids)
+
+
+def sampled_ids(llm, **params):
+    """The ids of 8 seeded random completions."""
+    outputs = generate(llm, **{"n": 8, "seed": 1, "temperature": 1.0} | params)
+    return {i for output in outputs for i in output.token_ids}
+
+
+class Server:
+    def __init__(self, url, process, log):
+        self.process, self.log = process, log
+        self.http = httpx.Client(base_url=url, timeout=120, trust_env=False)
+        self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="-", max_retries=0)
+
+    def complete(self, prompt=PROMPT, **body):
+        body = {"model": "tiny", "prompt": prompt, "max_tokens": 4} | body
+        return self.http.post("/v1/completions", json=body)
+
+
+@contextlib.contextmanager
+def serve(model, log, *flags):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [Path(sys.executable).with_name("vllm"), "serve", model]
+    command += ["--host=127.0.0.1", f"--port={port}", "--served-model-name=tiny"]
+    command += ["--dtype=float32", "--enforce-eager"]
+    command += [f"--kv-cache-memory-bytes={64 << 20}"]
+    command += ["--max-num-seqs=8", "--max-num-batched-tokens=256", *flags]
+    with (
+        log.open("w") as out,
+        subprocess.Popen(command, stdout=out, stderr=out) as process,
+    ):
+        try:
+            server = Server(f"http://127.0.0.1:{port}", process, log)
+            while not _healthy(server):
+                if process.poll() is not None:
+                    pytest.fail(f"The server ended:\n{log.read_text()[-5000:]}")
+                time.sleep(0.5)
+            yield server
+        finally:
+            _stop(process)
+
+
+def _healthy(server):
+    with contextlib.suppress(httpx.TransportError):
+        return server.http.get("/health").is_success
+
+
+def _stop(process):
+    import psutil
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        family = [psutil.Process(process.pid)]
+        family += family[0].children(recursive=True)
+        os.kill(process.pid, signal.SIGTERM)
+        for survivor in psutil.wait_procs(family, timeout=20)[1]:
+            survivor.kill()

@@ -1,0 +1,18 @@
+"""Run by the stock environment's Python: greedy tokens for a JSON list of jobs."""
+
+import json
+import sys
+from pathlib import Path
+
+import vllm
+from engines import engine, greedy
+
+if __name__ == "__main__":
+    jobs, results = json.loads(sys.argv[1]), []
+    for model, prompts in jobs:
+        try:
+            with engine(model) as llm:
+                results.append([greedy(llm, prompt) for prompt in prompts])
+        except AssertionError:
+            results.append("AssertionError")
+    Path(sys.argv[2]).write_text(json.dumps([vllm.__version__, results]))

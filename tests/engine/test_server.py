@@ -1,0 +1,52 @@
+"""All patches at once behind a real `vllm serve`."""
+
+import pytest
+
+from engines import PROMPT, serve
+
+
+@pytest.fixture(scope="module")
+def server(checkpoint, tmp_path_factory):
+    log = tmp_path_factory.mktemp("server") / "log"
+    with serve(checkpoint(1000, 1032, 1000), log) as server:
+        yield server
+
+
+def test_each_vocabulary_line_is_logged_once(server):
+    log = server.log.read_text()
+    assert log.count("Vocabulary sizes differ") == 1
+    assert log.count("vocab_limit=auto masks 32 of 1032 ids") == 1
+
+
+def test_padding_is_never_sampled(server):
+    answer = server.complete(n=4, seed=0, logprobs=5, return_token_ids=True).json()
+    assert max(i for choice in answer["choices"] for i in choice["token_ids"]) < 1000
+
+
+def test_an_id_without_a_token_has_empty_text(server):
+    prompt = [*PROMPT, 1010, 300]
+    answer = server.complete(prompt, echo=True, logprobs=5, prompt_logprobs=5).json()
+    (choice,) = answer["choices"]
+    assert choice["logprobs"]["tokens"][len(PROMPT)] == ""
+    assert choice["prompt_logprobs"][len(PROMPT)]["1010"]["decoded_token"] == ""
+    assert (
+        server.http.post("/detokenize", json={"tokens": [1010]}).json()["prompt"] == ""
+    )
+
+    chat = server.client.chat.completions.create(
+        model="tiny",
+        messages=[{"role": "user", "content": "bada"}],
+        max_tokens=2,
+        logprobs=True,
+        top_logprobs=20,
+    )
+    assert "" in [top.token for top in chat.choices[0].logprobs.content[0].top_logprobs]
+
+
+@pytest.mark.parametrize(
+    "body", [{"allowed_token_ids": [1005]}, {"logit_bias": {1005: 5}}]
+)
+def test_asking_for_a_masked_id_is_a_400(server, body):
+    answer = server.complete(**body)
+    assert answer.status_code == 400
+    assert "1005" in answer.text and "vocab_limit" in answer.text

@@ -1,0 +1,196 @@
+import json
+import math
+import shutil
+import subprocess
+from pathlib import Path
+
+import mistral_common
+import pytest
+
+from checkpoints import EOS, make_weights, reference_greedy
+from engines import (
+    NGRAM,
+    PROMPT,
+    engine,
+    engine_config,
+    generate,
+    greedy,
+    sampled_ids,
+)
+from vllm import SamplingParams
+from vllm.engine.arg_utils import EngineArgs
+from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import BeamSearchParams
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+PADDING = range(1000, 1032)
+WEIGHTS = make_weights(1032, loud=PADDING)
+
+
+def masked(model, **options):
+    return engine_config(model, **options).model_config.masked_token_ids
+
+
+class TestPadded:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def llm(cls, padded):
+        with engine(padded) as llm:
+            yield llm
+
+    def test_greedy(self, llm):
+        assert set(reference_greedy(WEIGHTS, PROMPT, 8)) & set(PADDING)
+        assert greedy(llm) == reference_greedy(WEIGHTS, PROMPT, 8, PADDING)
+
+    @pytest.mark.parametrize(
+        "params", [{}, {"top_k": 4, "top_p": 0.9, "repetition_penalty": 1.5}]
+    )
+    def test_random(self, llm, params):
+        assert max(sampled_ids(llm, **params)) < 1000
+
+    def test_beam_search(self, llm):
+        params = BeamSearchParams(beam_width=3, max_tokens=4, ignore_eos=True)
+        (result,) = llm.beam_search([{"prompt_token_ids": PROMPT}], params)
+        assert len(result.sequences) == 3
+        assert max(i for beam in result.sequences for i in beam.tokens) < 1000
+
+    def test_prompt_logprobs_stay_unmasked(self, llm):
+        params = SamplingParams(max_tokens=1, prompt_logprobs=0)
+        (result,) = llm.generate([[*PROMPT, 1010]], params, use_tqdm=False)
+        assert math.isfinite(result.prompt_logprobs[-1][1010].logprob)
+
+    def test_allowed_token_ids(self, llm):
+        assert greedy(llm, count=2, allowed_token_ids=[1005, 77]) == [77, 77]
+        with pytest.raises(VLLMValidationError, match="vocab_limit.*1005-1006"):
+            generate(llm, allowed_token_ids=[1005, 1006])
+
+    def test_logit_bias(self, llm):
+        assert greedy(llm, count=1, logit_bias={1005: -100, 77: 100}) == [77]
+        with pytest.raises(VLLMValidationError, match="id 1005, which vocab_limit"):
+            generate(llm, logit_bias={1005: 100})
+
+
+def test_off_samples_padding(padded):
+    with engine(padded, vocab_limit="off") as llm:
+        assert greedy(llm) == reference_greedy(WEIGHTS, PROMPT, 8)
+
+
+def test_a_hole_is_masked_and_tokens_above_it_are_kept(checkpoint, log):
+    model = checkpoint(1032, 1032, 1020, holes=range(990, 1010), loud=range(990, 1032))
+    with engine(model) as llm:
+        ids = sampled_ids(llm)
+    assert ids & set(range(1010, 1020))
+    assert not ids & {*range(990, 1010), *range(1020, 1032)}
+    (line,) = log("vocab_limit=")
+    assert "masks 32 of 1032 ids" in line and line.endswith("990-1009, 1020-1031")
+
+
+def test_speculation(padded, runner):
+    if runner == "cpu":
+        with pytest.raises(ValueError, match="speculative decoding"):
+            engine_config(padded, speculative_config=dict(NGRAM))
+        return
+    # Whatever comes first, the prompt has it followed by padding: that is drafted.
+    prompt = [i for token in (77, 78) for i in (token, 1001, 1002, 1003)]
+    allowed = [77, 78, *PADDING]
+    options = {"speculative_config": dict(NGRAM), "disable_log_stats": False}
+    with engine(padded, **options) as llm:
+        assert set(greedy(llm, prompt, allowed_token_ids=allowed)) <= {77, 78}
+        assert sampled_ids(llm, prompt=prompt, n=3, allowed_token_ids=allowed) <= {
+            77,
+            78,
+        }
+        assert greedy(llm) == reference_greedy(WEIGHTS, PROMPT, 8, PADDING)
+        metrics = {metric.name: metric for metric in llm.get_metrics()}
+    assert metrics["vllm:spec_decode_num_draft_tokens"].value > 0
+
+    synthetic = NGRAM | {
+        "rejection_sample_method": "synthetic",
+        "synthetic_acceptance_rates": [0.5, 0.4, 0.3],
+    }
+    assert not masked(padded, speculative_config=dict(synthetic))
+    with pytest.raises(ValueError, match="vocab_limit=tokenizer.*synthetic"):
+        masked(padded, speculative_config=dict(synthetic), vocab_limit="tokenizer")
+
+
+def test_a_model_without_padding_gets_no_mask(checkpoint, log):
+    with engine(checkpoint(1000, 1000, 1000)) as llm:
+        masks = llm.collective_rpc(lambda worker: worker.model_runner.masked_token_ids)
+    assert masks == [None]
+    assert not log("vocab_limit=")
+
+
+def test_image_codes_stay(checkpoint, log):
+    model = checkpoint(21000, 21000, 1000)
+    assert masked(model, vocab_limit="tokenizer") == list(range(1000, 21000))
+    with engine(model) as llm:
+        assert min(greedy(llm, count=2)) >= 1000
+    assert len(log("masks nothing: 20000 of 21000 ids")) == 1
+
+
+def test_equals_stock_wherever_stock_emits_no_padding(
+    checkpoint, stock_python, tmp_path
+):
+    model = checkpoint(1032, 1032, 1000, loud=())
+    prompts = [[1, first, 400] for first in range(300, 308)]
+    jobs = [(model, prompts), (checkpoint(1000, 1032, 1000), [])]
+    script, out = Path(__file__).with_name("stock.py"), tmp_path / "out.json"
+    subprocess.run([stock_python, script, json.dumps(jobs), out], check=True)
+    version, (stock, mismatched) = json.loads(out.read_text())
+    assert "+stock" in version and mismatched == "AssertionError"
+
+    with engine(model) as llm:
+        ours = [greedy(llm, prompt) for prompt in prompts]
+    clean = [max(ids) < 1000 for ids in stock]
+    assert any(clean) and not all(clean)
+    for theirs, mine in zip(stock, ours, strict=True):
+        end = next((n for n, i in enumerate(theirs) if i >= 1000), len(theirs))
+        assert mine[:end] == theirs[:end] and max(mine) < 1000
+
+
+@pytest.mark.once
+class TestOption:
+    def test_a_number_needs_no_tokenizer(self, padded):
+        options = {"skip_tokenizer_init": True}
+        assert masked(padded, vocab_limit=1010, **options) == list(range(1010, 1032))
+        assert not masked(padded, vocab_limit=5000, **options)
+        assert not masked(padded, **options)
+        assert not masked(padded, tokens_only=True)
+        with pytest.raises(ValueError, match="needs a tokenizer"):
+            masked(padded, vocab_limit="tokenizer", **options)
+
+    def test_a_folder_without_a_tokenizer_masks_nothing(self, padded, tmp_path):
+        shutil.copy(Path(padded, "config.json"), tmp_path)
+        assert not masked(str(tmp_path), load_format="dummy")
+
+    def test_eos_ids_stay(self, checkpoint):
+        model = checkpoint(1032, 1032, 1000, eos_token_id=[EOS, 1020])
+        ids = masked(model, override_generation_config={"eos_token_id": 1021})
+        assert set(PADDING) - set(ids) == {1020, 1021}
+
+    def test_it_adds_to_masked_token_ids(self, padded):
+        given = [7]
+        assert masked(padded, masked_token_ids=given) == [7, *PADDING]
+        assert given == [7]
+
+    def test_ids_that_get_vocab_omits_stay(self, checkpoint, tmp_path):
+        data = Path(mistral_common.__file__).with_name("data")
+        shutil.copy(data / "tekken_240911.json", tmp_path / "tekken.json")
+        ids = masked(
+            checkpoint(131080, 1000, 1000),
+            load_format="dummy",
+            tokenizer=str(tmp_path),
+            tokenizer_mode="mistral",
+        )
+        assert ids == list(range(131072, 131080))
+
+    @pytest.mark.parametrize("value", ["none", "", "1.5", 0, -1])
+    def test_bad_values(self, padded, value):
+        with pytest.raises(ValueError, match="vocab_limit must be 'auto'"):
+            masked(padded, vocab_limit=value)
+
+    @pytest.mark.parametrize(("text", "value"), [("1010", 1010), ("off", "off")])
+    def test_the_flag(self, padded, text, value):
+        parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
+        args = parser.parse_args(["--model", padded, "--vocab-limit", text])
+        assert EngineArgs.from_cli_args(args).create_model_config().vocab_limit == value

@@ -1,0 +1,263 @@
+"""A toy upstream, an index that serves it, and a checkout that patches it."""
+
+import base64
+import hashlib
+import http.server
+import io
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import threading
+import zipfile
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parents[2]
+SDIST = "vllm-0.35.0.tar.gz"
+TAGS = f"cp38-abi3-manylinux_2_17_{platform.machine()}"
+OFFICIAL = f"vllm-0.35.0-{TAGS}.whl"
+PATCHED = f"vllm-0.35.0+patched.1-{TAGS}.whl"
+
+NUMBERED = "".join(f"line_{n} = {n}\n" for n in range(1, 41))
+SOURCE = {
+    "setup.py": "build = 'upstream'\n",
+    "csrc/attention.cu": "// tuned\n",
+    "csrc/cpu/attention.cpp": "// plain\n",
+    ".gitignore": "_version.py\n",
+    "vllm/__init__.py": "from ._version import __version__, __version_tuple__\n",
+    "vllm/_version.py": (
+        "__version__ = version = '0.35.0'\n__version_tuple__ = (0, 35, 0)\n"
+    ),
+    "vllm/engine.py": NUMBERED,
+    "vllm/sampler.py": "MASK = False\n",
+    "vllm/windows.py": "a = 1\r\nb = 2\r\n",
+    "vllm/unshipped.txt": "only in the sdist\n",
+}
+KERNEL = hashlib.shake_128(b"kernel").digest(100_000) * 3
+
+
+def mail(subject, diff, adds=()):
+    fields = ["Upstream-Status: Pending", "Test: Makefile"]
+    fields += [*(f"Adds: {path}" for path in adds), "Drop-When: never"]
+    head = (
+        f"From: Maintainers <maintainers@example.org>\nSubject: {subject}\n\nWhy.\n\n"
+    )
+    return head + "\n".join(fields) + "\n---\n" + diff
+
+
+def edit(path, hunks):
+    return f"diff --git a/{path} b/{path}\n--- a/{path}\n+++ b/{path}\n{hunks}"
+
+
+def line_hunk(n, at=None):
+    """Changes line `n` of engine.py; `at` misstates where that is."""
+    start = (at or n) - 3
+    lines = [f" line_{i} = {i}\n" for i in range(n - 3, n + 4)]
+    lines[3] = f"-line_{n} = {n}\n+line_{n} = 'patched'\n"
+    return f"@@ -{start},7 +{start},7 @@ line_{n - 4} = {n - 4}\n" + "".join(lines)
+
+
+PATCHES = {
+    "cpu-build.patch": mail(
+        "[CPU] Build anywhere",
+        edit("csrc/cpu/attention.cpp", "@@ -1 +1 @@\n-// plain\n+// portable\n")
+        + edit("setup.py", "@@ -1 +1 @@\n-build = 'upstream'\n+build = 'portable'\n"),
+    ),
+    "mask.patch": mail(
+        "[Bugfix] Mask the padding, naïvely",
+        edit("vllm/engine.py", line_hunk(10))
+        + edit("vllm/sampler.py", "@@ -1 +1 @@\n-MASK = False\n+MASK = True\n"),
+        adds=["vllm/mask.py"],
+    ),
+    "late.patch": mail("Change a late line", edit("vllm/engine.py", line_hunk(30))),
+}
+
+
+def make_sdist():
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w:gz") as tar:
+        for path, text in SOURCE.items():
+            member = tarfile.TarInfo(f"vllm-0.35.0/{path}")
+            member.size = len(text.encode())
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return out.getvalue()
+
+
+def record_line(name, data):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
+    return f"{name},sha256={digest.decode()},{len(data)}"
+
+
+def make_wheel():
+    info = "vllm-0.35.0.dist-info"
+    members = {p: t.encode() for p, t in SOURCE.items() if p.startswith("vllm/")}
+    del members["vllm/unshipped.txt"]
+    members |= {
+        "vllm/_C.abi3.so": KERNEL,
+        f"{info}/licenses/LICENSE": b"Apache\n",
+        f"{info}/METADATA": (
+            b"Metadata-Version: 2.4\nName: vllm\nVersion: 0.35.0\n"
+            b"License-File: LICENSE\n\nVersion: prose\n"
+        ),
+        f"{info}/WHEEL": (
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n"
+            f"Tag: cp38-abi3-linux_{platform.machine()}\n"
+        ).encode(),
+    }
+    record = [record_line(*member) for member in members.items()]
+    members[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,\n"]).encode()
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as wheel:
+        for name, data in members.items():
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (0o100755 if name.endswith(".so") else 0o100644) << 16
+            wheel.writestr(entry, data, zipfile.ZIP_DEFLATED, compresslevel=1)
+    return out.getvalue()
+
+
+FILES = {SDIST: make_sdist(), OFFICIAL: make_wheel()}
+
+
+class Index(http.server.ThreadingHTTPServer):
+    """`mode` makes the wheel's download fail: "cut" ends it, "stall" holds it."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/simple"
+        self.files, self.requests, self.mode = dict(FILES), [], None
+        self.stalled, self.resume = threading.Event(), threading.Event()
+
+    def handle_error(self, request, client_address):
+        """Tests kill clients on purpose."""
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        index, name = self.server, self.path.rpartition("/")[2]
+        index.requests.append(self.path)
+        page = "".join(f'<a href="/files/{f}">{f}</a>' for f in index.files).encode()
+        data = page if self.path == "/simple/vllm/" else index.files.get(name)
+        if data is None:
+            self.send_error(404)
+            return
+        self.send_response(200)
+        self.send_header("Content-Type", "application/zip" if name else "text/html")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data[:100])
+        if name == OFFICIAL and index.mode == "cut":
+            return
+        if name == OFFICIAL and index.mode == "stall":
+            index.stalled.set()
+            index.resume.wait(60)
+        self.wfile.write(data[100:])
+
+    def log_message(self, *args):
+        pass
+
+
+class Checkout:
+    """This repository's tooling, with the toy's series in place of the real one."""
+
+    def __init__(self, root, index):
+        self.root, self.release = root, root / "patches" / "0.35.0"
+        self.tree, self.wheel = root / "vllm", root / "dist" / PATCHED
+        shutil.copytree(REPO / "scripts", root / "scripts")
+        for name in ("Makefile", "pyproject.toml", ".gitignore", ".gitmodules"):
+            shutil.copy(REPO / name, root)
+        # The real checkout's tools, as the toy index cannot install them.
+        cache = Path(os.environ.get("VLLM_PATCHES_CACHE") or REPO / ".cache")
+        (root / ".cache").mkdir()
+        (root / ".cache" / "tools").symlink_to(cache.resolve() / "tools")
+
+        sha = {name: hashlib.sha256(data).hexdigest() for name, data in FILES.items()}
+        self.write(
+            "patches/0.35.0/release.toml",
+            'version = "0.35.0"\ntag = "v0.35.0"\nrevision = 1\n'
+            f'[sdist]\nfile = "{SDIST}"\nsha256 = "{sha[SDIST]}"\n'
+            f"[wheels.{platform.machine()}]\n"
+            f'file = "{OFFICIAL}"\nsha256 = "{sha[OFFICIAL]}"\n',
+        )
+        self.write("patches/0.35.0/series", "".join(f"{name}\n" for name in PATCHES))
+        self.write("patches/files/vllm/mask.py", "IDS = [1]\n")
+        for name, text in PATCHES.items():
+            self.write(f"patches/0.35.0/{name}", text)
+
+        ours = ("PIP_", "MAKE", "MFLAGS", "GIT_", "VLLM_", "RELEASE", "DEVICE", "ARCH")
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(ours)} | {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_INDEX_URL": index.url,
+            "PYTHON": sys._base_executable,
+            "no_proxy": "127.0.0.1",
+        }
+
+    def write(self, path, text):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_bytes(text.encode())
+
+    def add_patch(self, name, text):
+        self.write(f"patches/0.35.0/{name}", text)
+        with (self.release / "series").open("a") as series:
+            series.write(f"{name}\n")
+
+    def start(self, *args, **options):
+        return subprocess.Popen(
+            ["make", "--no-print-directory", *args],
+            cwd=self.root,
+            env=self.env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+
+    def make(self, *args, **options):
+        process = self.start(*args, **options)
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+        return output
+
+    def refuses(self, *args):
+        """Runs a command that must fail briefly and change nothing of the user's."""
+        before = self.snapshot("patches"), self.snapshot("dist"), self.snapshot("vllm")
+        process = self.start(*args)
+        output = process.communicate()[0]
+        assert process.returncode != 0, output
+        assert "Traceback" not in output, output
+        after = self.snapshot("patches"), self.snapshot("dist"), self.snapshot("vllm")
+        assert after == before
+        message = output[output.index("error: ") :]
+        assert len(message.splitlines()) <= 8, message
+        return message
+
+    def snapshot(self, folder):
+        return snapshot(self.root / folder)
+
+    def git(self, *args, cwd=None):
+        identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.org"]
+        env = self.env | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_SEQUENCE_EDITOR": ":"}
+        command = ["git", *identity, *args]
+        return subprocess.check_output(
+            command, cwd=cwd or self.tree, env=env, text=True
+        )
+
+    def commit(self, message, changes):
+        for path, text in changes.items():
+            self.write(f"vllm/{path}", text)
+        self.git("add", "--all")
+        self.git("commit", "-qm", message)
+
+    def amend(self, subject, changes):
+        self.commit(f"fixup! {subject}", changes)
+        self.git("rebase", "-qi", "--autosquash", "upstream")
+
+
+def snapshot(folder):
+    """Each file's bytes and executable bit, less git's and quilt's own files."""
+    return {
+        str(path.relative_to(folder)): (path.read_bytes(), os.access(path, os.X_OK))
+        for path in folder.rglob("*")
+        if path.is_file() and not {".git", ".pc"} & set(path.relative_to(folder).parts)
+    }
