@@ -137,11 +137,17 @@ def save_checkpoint(
             save_file(part, folder / shard)
 
 
-def reference_greedy(weights, prompt, count, masked=()):
-    """transformers' greedy tokens for these weights."""
+def reference_model(weights):
+    """transformers' model with these weights."""
     rows = min(len(weights[EMBEDDING]), len(weights[HEAD]))
     model = LlamaForCausalLM(llama_config(rows, eos_token_id=None)).eval()
     model.load_state_dict(weights | {n: weights[n][:rows] for n in (EMBEDDING, HEAD)})
+    return model.requires_grad_(False)
+
+
+def reference_greedy(weights, prompt, count, masked=()):
+    model = reference_model(weights)
+    rows = model.config.vocab_size
     output = model.generate(
         torch.tensor([prompt]),
         max_new_tokens=count,

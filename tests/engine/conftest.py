@@ -14,6 +14,8 @@ def pytest_addoption(parser):
         help="gpu runs the CUDA wheel's model runner under Triton's interpreter",
     )
     parser.addoption("--stock-python", help="the Python of `make env STOCK=1`")
+    parser.addoption("--storm-requests", type=int, help="for test_request_storm.py")
+    parser.addoption("--storm-report", help="where that test writes its figures")
 
 
 def pytest_configure(config):
@@ -37,10 +39,10 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     for item in items:
         item.add_marker(pytest.mark.timeout(600))
-    if config.getoption("runner") == "gpu":
-        once = [item for item in items if item.get_closest_marker("once")]
-        config.hook.pytest_deselected(items=once)
-        items[:] = [item for item in items if item not in once]
+    elsewhere = "once" if config.getoption("runner") == "gpu" else "gpu_runner"
+    others = [item for item in items if item.get_closest_marker(elsewhere)]
+    config.hook.pytest_deselected(items=others)
+    items[:] = [item for item in items if item not in others]
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +77,19 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def padded(checkpoint):
     return checkpoint(1032, 1032, 1000)
+
+
+@pytest.fixture(scope="session")
+def server(checkpoint, tmp_path_factory):
+    """One `vllm serve` for all tests, on 1000 / 1032 / 1000."""
+    from engines import serve
+    from processors import FAULTY, RECORDER
+
+    log = tmp_path_factory.mktemp("server") / "log"
+    flags = ["--allowed-logits-processors", RECORDER, FAULTY]
+    with serve(checkpoint(1000, 1032, 1000), log, *flags) as server:
+        yield server
+    assert server.process.returncode == 0, "A requested shutdown is no failure."
 
 
 @pytest.fixture

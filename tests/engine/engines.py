@@ -1,8 +1,6 @@
 """Starts real engines: in this process, or as a server on loopback."""
 
 import contextlib
-import os
-import signal
 import socket
 import subprocess
 import sys
@@ -11,6 +9,7 @@ from pathlib import Path
 
 import httpx
 import openai
+import psutil
 import pytest
 
 from vllm import LLM, SamplingParams
@@ -69,6 +68,14 @@ def generate(llm, prompt=PROMPT, **params):
     return llm.generate([prompt], params, use_tqdm=False)[0].outputs
 
 
+def run_together(llm, *requests):
+    """Each request is (prompt, options). Returns the completions of each."""
+    defaults = {"max_tokens": 6, "temperature": 0}
+    params = [SamplingParams(**defaults | options) for _, options in requests]
+    results = llm.generate([prompt for prompt, _ in requests], params, use_tqdm=False)
+    return [result.outputs for result in results]
+
+
 def greedy(llm, prompt=PROMPT, count=8, **params):
     (output,) = generate(llm, prompt, temperature=0, max_tokens=count, **params)
     return list(output.token_ids)
@@ -80,11 +87,22 @@ def sampled_ids(llm, **params):
     return {i for output in outputs for i in output.token_ids}
 
 
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
+
+
 class Server:
     def __init__(self, url, process, log):
         self.process, self.log = process, log
         self.http = httpx.Client(base_url=url, timeout=120, trust_env=False)
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="-", max_retries=0)
+
+    def family(self):
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
 
     def complete(self, prompt=PROMPT, **body):
         body = {"model": "tiny", "prompt": prompt, "max_tokens": 4} | body
@@ -122,11 +140,11 @@ def _healthy(server):
 
 
 def _stop(process):
-    import psutil
-
     with contextlib.suppress(psutil.NoSuchProcess):
         family = [psutil.Process(process.pid)]
         family += family[0].children(recursive=True)
-        os.kill(process.pid, signal.SIGTERM)
-        for survivor in psutil.wait_procs(family, timeout=20)[1]:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(30)
+        for survivor in psutil.wait_procs(family, timeout=5)[1]:
             survivor.kill()

@@ -4,11 +4,10 @@ import contextlib
 
 import pytest
 
-from checkpoints import make_weights, reference_greedy
-from engines import PROMPT, engine, greedy, ray_cluster, sampled_ids
+from engines import engine, generate, greedy, ray_cluster, sampled_ids
+from processors import FAULTY, RECORDER, Counter, spec
+from scenarios import PADDING, check_faults, check_guarantees, expected
 
-PADDING = range(1000, 1032)
-WEIGHTS = make_weights(1032, loud=PADDING)
 LAYOUTS = {
     "tensor": {"tensor_parallel_size": 2},
     "pipeline": {"pipeline_parallel_size": 2},
@@ -23,10 +22,30 @@ def llm(request, checkpoint):
         1000, 1048, 1000, head_rows=1032, loud=PADDING, layout="sharded-bin"
     )
     cluster = ray_cluster() if request.param == "ray" else contextlib.nullcontext()
-    with cluster, engine(model, **LAYOUTS[request.param]) as llm:
+    options = LAYOUTS[request.param] | {"allowed_logits_processors": [RECORDER, FAULTY]}
+    with cluster, engine(model, **options) as llm:
         yield llm
 
 
 def test_a_mismatched_checkpoint_loads_and_padding_is_masked(llm):
-    assert greedy(llm) == reference_greedy(WEIGHTS, PROMPT, 8, PADDING)
+    assert greedy(llm) == expected(count=8)
     assert max(sampled_ids(llm, n=4, max_tokens=4)) < 1000
+
+
+def test_processors_keep_their_guarantees(llm, tmp_path):
+    check_guarantees(llm, tmp_path / "events")
+
+
+def test_a_processor_fails_only_its_own_request(llm):
+    check_faults(llm, ["factory", "raise", "nan"])
+
+
+def test_a_constraint(llm):
+    choice = spec("choice", choices=["café"])
+    (output,) = generate(llm, ignore_eos=False, logits_processors=[choice])
+    assert output.text == "café"
+
+
+def test_a_live_processor_needs_the_pickle_switch(llm):
+    with pytest.raises(ValueError, match='{"name": "processors:.*INSECURE_SERIAL'):
+        generate(llm, logits_processors=[Counter()])

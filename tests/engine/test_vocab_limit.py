@@ -85,11 +85,8 @@ def test_a_hole_is_masked_and_tokens_above_it_are_kept(checkpoint, log):
     assert "masks 32 of 1032 ids" in line and line.endswith("990-1009, 1020-1031")
 
 
-def test_speculation(padded, runner):
-    if runner == "cpu":
-        with pytest.raises(ValueError, match="speculative decoding"):
-            engine_config(padded, speculative_config=dict(NGRAM))
-        return
+@pytest.mark.gpu_runner
+def test_speculation(padded):
     # Whatever comes first, the prompt has it followed by padding: that is drafted.
     prompt = [i for token in (77, 78) for i in (token, 1001, 1002, 1003)]
     allowed = [77, 78, *PADDING]

@@ -55,9 +55,10 @@ def read_vocab_shapes(
             shards = {shard_of[name] for name in shard_of if is_vocab_tensor(name)}
         elif not (shards := set(fnmatch.filter(files, pattern))):
             continue
+        # Where an old copy lies beside it, the file with the standard name counts.
         return {
             name: shape
-            for shard in sorted(shards)
+            for shard in sorted(shards, key=lambda s: (f"{s}.index.json" == index, s))
             for name, shape in source.shapes(shard).items()
             if is_vocab_tensor(name)
         }

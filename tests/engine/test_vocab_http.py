@@ -1,15 +1,8 @@
-"""All patches at once behind a real `vllm serve`."""
+"""The vocabulary patches behind a real `vllm serve`."""
 
 import pytest
 
-from engines import PROMPT, serve
-
-
-@pytest.fixture(scope="module")
-def server(checkpoint, tmp_path_factory):
-    log = tmp_path_factory.mktemp("server") / "log"
-    with serve(checkpoint(1000, 1032, 1000), log) as server:
-        yield server
+from engines import PROMPT
 
 
 def test_each_vocabulary_line_is_logged_once(server):

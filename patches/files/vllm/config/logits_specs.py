@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What the engine's configuration means for per-request logits processors."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from vllm.logits_specs import Registry, Vocabulary
+from vllm.tokenizers import cached_tokenizer_from_config
+
+from .vocab_limit import configured_eos_ids
+
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+
+
+def make_registry(vllm_config: "VllmConfig") -> Registry:
+    config = vllm_config.model_config
+    vocabulary = Vocabulary(
+        config.get_vocab_size(),
+        partial(cached_tokenizer_from_config, config),
+        partial(configured_eos_ids, config),
+        config.masked_token_ids or (),
+    )
+    return Registry(vocabulary, config.allowed_logits_processors or ())
+
+
+def unsupported_feature(vllm_config: "VllmConfig") -> str | None:
+    """A setting under which a sequence is not sampled token by token on one rank."""
+    if vllm_config.model_config.is_diffusion:
+        return "diffusion models"
+    if vllm_config.parallel_config.enable_batch_sharded_sampling:
+        return "batch-sharded sampling"
+    if vllm_config.parallel_config.prefill_context_parallel_size > 1:
+        return "prefill context parallelism"
+    return None

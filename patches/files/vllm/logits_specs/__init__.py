@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Per-request logits processors as plain data.
+
+```python
+SamplingParams(logits_processors=[LogitsSpec("regex", {"pattern": "[0-9]+"})])
+```
+
+A spec names a processor and gives its arguments. It travels to the worker, where
+the `Registry` builds one processor for each sequence.
+"""
+
+from .registry import ENTRY_POINT_GROUP, Registry
+from .spec import LogitsSpec, LogitsSpecError
+from .vocabulary import Vocabulary
+
+__all__ = [
+    "ENTRY_POINT_GROUP",
+    "LogitsSpec",
+    "LogitsSpecError",
+    "Registry",
+    "Vocabulary",
+]

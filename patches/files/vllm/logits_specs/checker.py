@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Tries a constraint out before its request is admitted.
+
+A few bytes of regex or schema can take minutes and gigabytes to compile, in native
+code that no thread can interrupt. So it is tried in another process first.
+"""
+
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from .compiler import Constraint
+from .spec import LogitsSpecError
+from .vocabulary import Vocabulary
+
+MAX_COMPILE_SECONDS = 3.0
+"""For all constraints of a request together."""
+_MAX_REMEMBERED = 4096
+_MAX_START_SECONDS = 60.0
+
+
+class Checker:
+    """Safe to call from several threads, whose checks run side by side."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._passed: LRUCache[bytes, bool] = LRUCache(_MAX_REMEMBERED)
+        self._passed_lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._process_lock = threading.Lock()
+
+    def check(self, constraint: Constraint, seconds: float) -> float:
+        """Raise unless it compiles in `seconds`. Returns the seconds left."""
+        key = constraint.key
+        with self._passed_lock:
+            if self._passed.get(key):
+                return seconds
+        try:
+            with self._submit(constraint.library) as job, job.makefile("rwb") as stream:
+                pickle.dump((constraint, max(seconds, 0.001)), stream)
+                stream.flush()
+                pickle.load(stream)  # The child has started, and its clock with it.
+                start = time.monotonic()
+                error = pickle.load(stream)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            error = (
+                f"the {constraint.kind} is too costly to compile: a request's "
+                f"constraints get {MAX_COMPILE_SECONDS:g} s and 2 GiB. Simplify it, "
+                "or lower its repetition counts"
+            )
+        if error:
+            raise LogitsSpecError(error)
+        with self._passed_lock:
+            self._passed[key] = True
+        return seconds - (time.monotonic() - start)
+
+    def _submit(self, library: str) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs, self._process_lock:
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            socket.send_fds(self._jobs, [library.encode()], [theirs.fileno()])
+        ours.settimeout(_MAX_START_SECONDS)
+        return ours
+
+    def _start(self) -> None:
+        table = self._vocabulary.table
+        self._jobs, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        script = Path(__file__).with_name("checker_main.py")
+        with theirs:
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-I", script, str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the engine; it ends with that.
+            )
+        weakref.finalize(self, _stop, process, self._jobs)
+        assert process.stdin is not None
+        with process.stdin as stdin:
+            pickle.dump(sys.path, stdin)
+            pickle.dump(table, stdin)
+
+
+def _stop(process: "subprocess.Popen[bytes]", jobs: socket.socket) -> None:
+    jobs.close()
+    process.kill()
+    process.wait()

@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Which names a request may use, and what each one builds."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from typing import Any
+
+from . import constrained, libraries, token_filters
+from .compiler import Constraint
+from .spec import LogitsSpec, LogitsSpecError
+from .vocabulary import Vocabulary
+
+ENTRY_POINT_GROUP = "vllm.logits_specs"
+
+Factory = Callable[..., Any]
+
+_ALWAYS: dict[str, Factory] = {
+    "regex": constrained.regex,
+    "json_schema": constrained.json_schema,
+    "grammar": constrained.grammar,
+    "choice": constrained.choice,
+    "allow_tokens": token_filters.AllowTokens,
+    "ban_tokens": token_filters.BanTokens,
+    "no_repeat_ngram": token_filters.NoRepeatNgram,
+}
+# With the module and the distribution that each needs.
+_IF_LISTED: dict[str, tuple[Factory, str, str]] = {
+    "lm_format_enforcer": (
+        libraries.LMFormatEnforcer,
+        "lmformatenforcer",
+        "lm-format-enforcer",
+    ),
+    "outlines": (libraries.Outlines, "outlines", "outlines"),
+}
+
+
+class Registry:
+    """The built-ins, and what the operator lists in `allowed_logits_processors`.
+
+    Listed factories are imported here, at start-up. A request only looks names up.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, allowed: Iterable[str] = ()) -> None:
+        self.vocabulary = vocabulary
+        self._factories: dict[str, Factory] = {
+            name: partial(factory, vocabulary) for name, factory in _ALWAYS.items()
+        }
+        for name in allowed:
+            if name not in self._factories:
+                self._factories[name] = self._load(name)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._factories)
+
+    def check(self, spec: LogitsSpec) -> Constraint | None:
+        """Raise if the spec is wrong. Returns what it would have to compile.
+
+        A listed factory is not called: it runs once per sequence, in the worker.
+        """
+        make = self._bind(spec)
+        if spec.name in _ALWAYS or spec.name in _IF_LISTED:
+            return getattr(make(), "constraint", None)
+        return None
+
+    def build(self, spec: LogitsSpec) -> Any:
+        """A new processor, for one sequence."""
+        return self._bind(spec)()
+
+    def _load(self, name: str) -> Factory:
+        try:
+            if name in _IF_LISTED:
+                builtin, module, distribution = _IF_LISTED[name]
+                if find_spec(module) is None:
+                    raise ImportError(f"run `pip install {distribution}`")
+                return partial(builtin, self.vocabulary)
+            if ":" in name:
+                factory = pkgutil.resolve_name(name)
+            elif found := entry_points(group=ENTRY_POINT_GROUP, name=name):
+                factory = next(iter(found)).load()
+            else:
+                raise LookupError(
+                    "it is neither module:attribute nor an entry point of the group "
+                    + ENTRY_POINT_GROUP
+                )
+            inspect.signature(factory)
+        except Exception as e:
+            raise LogitsSpecError(
+                f"Cannot load {name!r} of allowed_logits_processors: {e}"
+            ) from e
+        return factory
+
+    def _bind(self, spec: LogitsSpec) -> Callable[[], Any]:
+        if (factory := self._factories.get(spec.name)) is None:
+            listable = ":" in spec.name or spec.name in _IF_LISTED
+            raise LogitsSpecError(
+                ("not allowed here" if listable else "unknown name")
+                + f". Known names: {', '.join(self.names)}. The engine's "
+                "allowed_logits_processors option adds more"
+            )
+        signature, args = inspect.signature(factory), dict(spec.args)
+        if "tokenizer" in signature.parameters:
+            # Some libraries would take a string for a repository to download.
+            if "tokenizer" in args:
+                raise LogitsSpecError(
+                    "the engine supplies tokenizer; remove it from args"
+                )
+            args["tokenizer"] = self.vocabulary.tokenizer
+        try:
+            signature.bind(**args)
+        except TypeError as e:
+            takes = ", ".join(
+                name for name in signature.parameters if name != "tokenizer"
+            )
+            raise LogitsSpecError(f"{e}. It takes: {takes or 'no arguments'}") from None
+        return partial(factory, **args)

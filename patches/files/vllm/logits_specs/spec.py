@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The form of a spec, and the limits on a request's specs."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+MAX_SPECS = 16
+MAX_BYTES = 4 << 20
+"""Of all specs of a request together, as compact JSON."""
+MAX_DEPTH = 64
+
+EXAMPLE = '{"name": "regex", "args": {"pattern": "[0-9]+"}}'
+
+
+class LogitsSpecError(ValueError):
+    """A request's `logits_processors` cannot be served."""
+
+
+@dataclass(frozen=True, eq=False)
+class LogitsSpec:
+    """A logits processor, by name and with its arguments as plain data."""
+
+    name: str
+    args: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "args": self.args}
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, LogitsSpec):
+            other = other.to_dict()
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return self.to_dict() == {"args": {}, **other}
+
+    @classmethod
+    def from_value(cls, value: object) -> "LogitsSpec":
+        """Read either form. The arguments are not examined."""
+        if isinstance(value, LogitsSpec):
+            value = value.to_dict()
+        if isinstance(value, Mapping) and value.keys() <= {"name", "args"}:
+            name, args = value.get("name"), value.get("args")
+            if isinstance(name, str) and (args is None or isinstance(args, dict)):
+                return cls(name, args or {})
+        found = f"keys {list(value)}" if isinstance(value, Mapping) else type(value)
+        raise LogitsSpecError(
+            f"expected a name and a dict of args, such as {EXAMPLE}; got {found}"
+        )
+
+
+def to_json(value: object) -> str:
+    """Compact JSON for `value`, which must survive every transport unchanged."""
+    _check_plain(value, 1)
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise LogitsSpecError("a string in args is not valid Unicode") from None
+    return text
+
+
+def _check_plain(value: object, depth: int) -> None:
+    if isinstance(value, dict | list | tuple):
+        if depth > MAX_DEPTH:
+            raise LogitsSpecError(f"args are nested deeper than {MAX_DEPTH} levels")
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            raise LogitsSpecError("the keys of a dict in args must be strings")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_plain(item, depth + 1)
+    elif isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise LogitsSpecError("an integer in args does not fit 64 bits")
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise LogitsSpecError(f"numbers in args must be finite, got {value}")
+    elif not (value is None or isinstance(value, str)):
+        raise LogitsSpecError(
+            "args must be plain data (dict, list, str, int, float, bool, None), "
+            f"got {type(value).__name__}"
+        )
+
+
+def shorten(text: str, most: int = 800) -> str:
+    """Keep a message readable when it quotes a large argument."""
+    lines = (
+        line if len(line) <= 300 else f"{line[:300]}..." for line in text.split("\n")
+    )
+    return "\n".join(lines).strip()[:most]

@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What processors may know of the engine's vocabulary."""
+
+import copy
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+from typing import Any
+
+from .compiler import Compiler
+from .spec import LogitsSpecError
+from .token_table import TokenTable
+
+
+class Vocabulary:
+    """Everything costly is built at first use, and once per engine."""
+
+    def __init__(
+        self,
+        size: int,
+        load_tokenizer: Callable[[], Any],
+        load_eos_ids: Callable[[], Iterable[int]] = tuple,
+        masked_ids: Collection[int] = (),
+    ) -> None:
+        self.size = size
+        self.masked_ids = frozenset(masked_ids)
+        self._load_tokenizer = load_tokenizer
+        self._load_eos_ids = load_eos_ids
+
+    @cached_property
+    def engine_tokenizer(self) -> Any:
+        if (tokenizer := self._load_tokenizer()) is None:
+            raise LogitsSpecError(
+                "it needs a tokenizer, but skip_tokenizer_init is set"
+            )
+        return tokenizer
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """A copy for factories, since libraries are known to modify theirs."""
+        return copy.deepcopy(self.engine_tokenizer)
+
+    @cached_property
+    def table(self) -> TokenTable:
+        tokenizer = self.engine_tokenizer
+        configured = [tokenizer.eos_token_id, *sorted(self._load_eos_ids())]
+        eos_ids = [i for i in configured if i is not None and 0 <= i < self.size]
+        if not eos_ids:
+            raise LogitsSpecError("it needs an EOS token, and the model has none")
+        try:
+            return TokenTable.read(tokenizer, self.size, list(dict.fromkeys(eos_ids)))
+        except ValueError as e:
+            raise LogitsSpecError(
+                f"this model's tokenizer is not supported: {e}"
+            ) from e
+
+    @cached_property
+    def compiler(self) -> Compiler:
+        return Compiler(self.table)

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Notices tensors that a checkpoint lacks, which would stay uninitialized."""
+
+from torch import nn
+
+from vllm.config import ModelConfig
+from vllm.logger import init_logger
+from vllm.model_executor.layers.linear import LinearBase
+from vllm.model_executor.layers.vocab_parallel_embedding import (
+    ParallelLMHead,
+    VocabParallelEmbedding,
+)
+
+from .weight_tying import _get_untied_lm_head
+
+logger = init_logger(__name__)
+
+
+def check_missing_weights(
+    model: nn.Module, model_config: ModelConfig, loaded: set[str] | None
+) -> None:
+    """Covers the layers that `track_weights_loading` exempts.
+
+    Draft and pooling models get their head elsewhere, or need none.
+    """
+    if loaded is None or model_config.runner_type != "generate":
+        return
+    # By identity, since a tied parameter is loaded under one of its names.
+    named = model.named_parameters(remove_duplicate=False)
+    filled = {id(parameter) for name, parameter in named if name in loaded}
+    empty = {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, LinearBase | VocabParallelEmbedding)
+        and (own := {id(p) for p in layer.parameters() if p.numel()})
+        and own.isdisjoint(filled)
+    }
+
+    heads = [
+        n for n, layer in model.named_modules() if isinstance(layer, ParallelLMHead)
+    ]
+    if len(heads) == 1 and heads[0] in empty:
+        # The head that untied them was in a file that is not part of the checkpoint.
+        if model_config.word_embeddings_untied_by_checkpoint and (
+            untied := _get_untied_lm_head(model)
+        ):
+            untied.tie(model)
+        elif not any(
+            getattr(config, "tie_word_embeddings", False)
+            for config in (model_config.hf_config, model_config.hf_text_config)
+        ):
+            raise ValueError(
+                f"The checkpoint has no {heads[0]}.weight, and its config does not "
+                "tie the head to the embedding. If they are tied, set "
+                '"tie_word_embeddings": true in config.json or in hf_overrides. '
+                "Otherwise save the checkpoint again with its head."
+            )
+        del empty[heads[0]]
+    if empty:  # Not an error: some models build layers that they never use.
+        logger.warning(
+            "The checkpoint has no weights for %d layers, so the output may be "
+            "garbage: %s",
+            len(empty),
+            ", ".join(list(empty)[:8]),
+        )

@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Admits a request's `logits_processors` in the front end."""
+
+import asyncio
+import copy
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from vllm import envs
+from vllm.config import VllmConfig
+from vllm.config.logits_specs import make_registry, unsupported_feature
+from vllm.exceptions import VLLMValidationError
+from vllm.logits_specs import LogitsSpecError
+from vllm.logits_specs.admission import Admission, Admitted
+
+_Params = TypeVar("_Params")
+
+
+class LogitsSpecValidationError(VLLMValidationError, LogitsSpecError):
+    """A 400 over HTTP, and a `ValueError` in Python."""
+
+
+class LogitsSpecAdmission:
+    def __init__(self, vllm_config: VllmConfig) -> None:
+        self._vllm_config = vllm_config
+        self._admission = Admission(
+            make_registry(vllm_config),
+            crosses_processes=True,
+            allow_pickle=envs.VLLM_ALLOW_INSECURE_SERIALIZATION,
+        )
+        # Of its own, so that slow checks hold up nobody's tokenization.
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
+
+    def set_engine_core_in_process(self, in_process: bool) -> None:
+        backend = self._vllm_config.parallel_config.distributed_executor_backend
+        local_worker = backend in ("uni", "external_launcher")
+        self._admission.crosses_processes = not (in_process and local_worker)
+
+    def admit(self, params: _Params, *, resumable: bool = False) -> _Params:
+        """`params`, or a shallow copy with checked processors."""
+        if (processors := getattr(params, "logits_processors", None)) is None:
+            return params
+        feature = unsupported_feature(self._vllm_config)
+        if resumable:
+            feature = "streaming input"
+        elif getattr(params, "trace_decode_token_ids", None):
+            feature = "trace_decode_token_ids"
+        try:
+            if feature and processors:
+                raise LogitsSpecError(
+                    f"logits_processors is not supported with {feature}."
+                )
+            admitted: Any = copy.copy(params)
+            admitted.logits_processors = self._admission.admit(processors) or None
+        except LogitsSpecError as e:
+            raise LogitsSpecValidationError(
+                str(e), parameter="logits_processors"
+            ) from e.__cause__
+        return admitted
+
+    async def admit_async(self, params: _Params) -> _Params:
+        """`admit` without blocking the event loop."""
+        if isinstance(getattr(params, "logits_processors", None), Admitted | None):
+            return params
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self.admit, params)

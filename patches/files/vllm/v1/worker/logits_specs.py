@@ -1,0 +1,233 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Runs per-request logits processors, as the last stage of either runner's sampler."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from vllm.config import VllmConfig
+from vllm.config.logits_specs import make_registry, unsupported_feature
+from vllm.distributed import get_tp_group
+from vllm.logger import init_logger
+from vllm.logits_specs import Registry
+from vllm.logits_specs.chain import Chain, ProcessorFailure
+from vllm.outputs import RequestError
+from vllm.sampling_params import SamplingParams
+from vllm.utils.gpu_sync_debug import gpu_sync_allowed
+from vllm.v1.core.sched.output import NewRequestData
+from vllm.v1.core.sched.utils import check_sequence_repetition
+from vllm.v1.worker.gpu.sample.logits_processor.interface import (
+    LogitsContext,
+    LogitsProcessor,
+)
+from vllm.v1.worker.request_errors import RequestErrors
+
+logger = init_logger(__name__)
+
+
+@dataclass
+class _Sequence:
+    """Outlives its slot, which a preempted request gives up."""
+
+    req_id: str
+    params: SamplingParams
+    prompt: list[int]
+    output: list[int]
+    chain: Chain | None = None
+    """None on the ranks that only receive the result, and after a failure."""
+    visited: bool = False
+    last_result: tuple[int, torch.Tensor] | None = None
+    """The number of output tokens at the last call, and what the call gave."""
+
+    def has_ended(self) -> bool:
+        """Async scheduling runs one more step before it sees a sequence end."""
+        if not self.output:
+            return False
+        params, last = self.params, self.output[-1]
+        return (
+            last == params.eos_token_id
+            or last in params.stop_token_ids_set
+            or len(self.output) == params.max_tokens
+            or (
+                params.repetition_detection is not None
+                and len(self.output) >= params.min_tokens
+                and check_sequence_repetition(self.output, params.repetition_detection)
+            )
+        )
+
+
+class RequestLogitsProcessors(LogitsProcessor):
+    """Every tensor-parallel rank samples for itself, so the first one runs the
+    processors and sends its rows to the others."""
+
+    def __init__(self, vllm_config: VllmConfig, errors: RequestErrors) -> None:
+        self._vllm_config = vllm_config
+        self._errors = errors
+        self._sequences: dict[str, _Sequence] = {}
+        self._slots: dict[int, _Sequence] = {}
+
+    @cached_property
+    def _registry(self) -> Registry:
+        """Applies the allow-list again: not every front end checks it."""
+        return make_registry(self._vllm_config)
+
+    def start(self, slot: int, request: NewRequestData) -> None:
+        """Take in a request that is new, or back after preemption."""
+        self._slots.pop(slot, None)
+        params = request.sampling_params
+        if params is None or not params.logits_processors:
+            return
+        if feature := unsupported_feature(self._vllm_config):
+            self._fail(
+                request.req_id, f"logits_processors is not supported with {feature}."
+            )
+            return
+        tokens, split = request.prefill_token_ids, request.prompt_len
+        if (sequence := self._sequences.get(request.req_id)) is None:
+            sequence = _Sequence(request.req_id, params, list(tokens[:split]), [])
+            self._sequences[request.req_id] = sequence
+            if get_tp_group().is_first_rank:
+                try:
+                    sequence.chain = Chain(self._registry, params.logits_processors)
+                except Exception as e:
+                    self._fail(request.req_id, e)
+        sequence.output = list(tokens[split:])
+        self._slots[slot] = sequence
+
+    def finish(self, req_ids: Iterable[str]) -> None:
+        if self._sequences and req_ids:
+            for req_id in req_ids:
+                self._sequences.pop(req_id, None)
+            self._slots = {
+                slot: sequence
+                for slot, sequence in self._slots.items()
+                if sequence.req_id in self._sequences
+            }
+
+    def require_applied(self, req_ids: list[str]) -> None:
+        """After sampling: a model's own sampler may have passed this stage over."""
+        for req_id in req_ids if self._sequences else ():
+            if (sequence := self._sequences.get(req_id)) and not sequence.visited:
+                self._fail(req_id, "This model's sampler ignores logits_processors.")
+
+    def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
+        if not sampling_params.logits_processors:
+            self._slots.pop(req_idx, None)
+        return req_idx in self._slots
+
+    def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
+        if not self._slots:
+            return logits
+        slots = ctx.idx_mapping_np.tolist()
+        places = [place for place, slot in enumerate(slots) if slot in self._slots]
+        if not places:
+            return logits
+        sequences = [self._slots[slots[place]] for place in places]
+        for sequence in sequences:
+            sequence.visited = True
+
+        with gpu_sync_allowed():
+            if len(logits) == len(slots):
+                rows = ctx.idx_mapping.new_tensor(places, dtype=torch.int64)
+            else:
+                rows = _reject_drafts(ctx, places)
+            group = get_tp_group()
+            block = logits[rows]
+            failures = {}
+            if group.is_first_rank:
+                known = torch.stack([ctx.pos[rows], ctx.input_ids[rows].long()], dim=1)
+                failures = _run(sequences, known.tolist(), block)
+            if group.world_size > 1:
+                group.broadcast(block)
+            logits[rows] = block
+
+        for req_id, failure in failures.items():
+            self._fail(req_id, failure)
+        self._share_errors()
+        return logits
+
+    def _share_errors(self) -> None:
+        """Under an external launcher, each rank has a scheduler that must agree."""
+        backend = self._vllm_config.parallel_config.distributed_executor_backend
+        if backend == "external_launcher":
+            shared = get_tp_group().broadcast_object(self._errors.take())
+            for req_id, error in (shared or {}).items():
+                self._errors.fail(req_id, error)
+
+    def _fail(self, req_id: str, cause: Exception | str) -> None:
+        logger.warning(
+            "Request %s failed: %s",
+            req_id,
+            cause,
+            exc_info=getattr(cause, "__cause__", None),
+        )
+        if sequence := self._sequences.get(req_id):
+            sequence.chain = None
+        self._errors.fail(req_id, RequestError("validation_error", str(cause)))
+
+
+def _reject_drafts(ctx: LogitsContext, places: list[int]) -> torch.Tensor:
+    """Make these requests sample from their first row alone, and return those rows.
+
+    A processor cannot take a token back. Under speculation `ctx.input_ids` holds the
+    drafts that are about to be verified, and verification rejects a draft of -1.
+    """
+    is_draft = ctx.expanded_local_pos > 0
+    ours = torch.isin(ctx.expanded_idx_mapping, ctx.idx_mapping[places])
+    ctx.input_ids.masked_fill_(ours & is_draft, -1)
+    return (ours & ~is_draft).nonzero().flatten()
+
+
+def _run(
+    sequences: list[_Sequence], inputs: list[list[int]], block: torch.Tensor
+) -> dict[str, ProcessorFailure]:
+    """Process each sequence's row, given the position and id of its last token."""
+    failures: dict[str, ProcessorFailure] = {}
+    ran: list[tuple[_Sequence, Chain, torch.Tensor]] = []
+    peaks: list[Any] = []
+    for sequence, (position, token_id), row in zip(
+        sequences, inputs, block, strict=True
+    ):
+        try:
+            if (chain := sequence.chain) and _is_due(sequence, position, token_id, row):
+                peaks += chain.run(sequence.prompt, sequence.output, row)
+                sequence.last_result = (len(sequence.output), row.clone())
+                ran.append((sequence, chain, row))
+        except ProcessorFailure as e:
+            failures[sequence.req_id] = e
+            row.zero_()  # The sampler needs a sound row; its token is dropped.
+
+    values = iter(torch.stack(peaks).tolist() if peaks else ())
+    for sequence, chain, row in ran:
+        try:
+            chain.check([next(values) for _ in range(len(chain))])
+        except ProcessorFailure as e:
+            failures[sequence.req_id] = e
+            row.zero_()
+    return failures
+
+
+def _is_due(
+    sequence: _Sequence, position: int, token_id: int, row: torch.Tensor
+) -> bool:
+    """Bring the history up to date, and say whether this row yields a new token."""
+    count = position + 1 - len(sequence.prompt)
+    if count < len(sequence.output):
+        return False  # A chunk of an unfinished prefill.
+    if count == len(sequence.output) + 1:
+        sequence.output.append(token_id)
+    last = sequence.last_result
+    if last and count == last[0]:
+        # The scheduler dropped that step's token, as when it resets the prefix cache.
+        row.copy_(last[1])
+        return False
+    if count != len(sequence.output) or (last and count < last[0]):
+        raise ProcessorFailure(
+            "logits_processors cannot follow this sequence: the engine went back or "
+            "ahead by several tokens. Send the request again."
+        )
+    return not sequence.has_ended()
