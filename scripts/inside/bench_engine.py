@@ -30,7 +30,20 @@ def main() -> None:
         max_model_len=256,
     )
     params = SamplingParams(temperature=0, max_tokens=TOKENS, ignore_eos=True)
-    Path(sys.argv[1]).write_text(json.dumps({"plain": tokens_per_second(llm, params)}))
+    report = {"plain": tokens_per_second(llm, params)}
+    if "processors" in sys.argv:
+        params.logits_processors = [
+            {"name": "regex", "args": {"pattern": "[a-z ]{999}"}}
+        ]
+        report["regex"] = tokens_per_second(llm, params)
+        start = time.perf_counter()
+        schema = {"type": "array", "minItems": 10**8}
+        params.logits_processors = [{"name": "json_schema", "args": {"schema": schema}}]
+        try:
+            llm.generate("A", params)
+        except ValueError:
+            report["refusal"] = time.perf_counter() - start
+    Path(sys.argv[1]).write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`make bench`: each figure is a ratio of two things measured in this run."""
 
+import json
 import os
 import platform
 import subprocess
@@ -12,11 +13,12 @@ from .errors import Failure, say
 from .pin import Release
 
 ROUNDS = 3
+STORM_REQUESTS = 2000
 
 
 def bench(release: Release) -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores")
-    met = _wheel_build(release) + _generation(release)
+    met = _wheel_build(release) + _generation(release) + _storm(release)
     if not all(met):
         raise Failure("A target was missed. Repeat on an idle machine to be sure.")
 
@@ -57,13 +59,36 @@ def _wheel_build(release: Release) -> list[bool]:
 def _generation(release: Release) -> list[bool]:
     pythons = [engine.install(release, stock=stock) for stock in (True, False)]
     say("Generating with stock and patched in turn")
-    rounds = [
-        [engine.run_script(python, "bench_engine.py") for python in pythons]
-        for _ in range(ROUNDS)
-    ]
-    stock, patched = (
-        max(run["plain"] for run in side) for side in zip(*rounds, strict=True)
+    stock_runs, runs = [], []
+    for _ in range(ROUNDS):
+        stock_runs.append(engine.run_script(pythons[0], "bench_engine.py"))
+        runs.append(engine.run_script(pythons[1], "bench_engine.py", "processors"))
+    stock = max(run["plain"] for run in stock_runs)
+    plain, regex, refusal = (
+        max(run[key] for run in runs) for key in ("plain", "regex", "refusal")
     )
-    ratio = patched / stock
-    figure = f"{ratio:.2f}x ({patched:.0f} tokens/s; stock {stock:.0f})"
-    return [_report("generation with the mask", figure, "0.97x", ratio >= 0.97)]
+    masked = f"{plain / stock:.2f}x ({plain:.0f} tokens/s; stock {stock:.0f})"
+    print(f"{'a regex on every request':28}{regex / plain:.2f}x ({regex:.0f} tokens/s)")
+    return [
+        _report("generation with the mask", masked, "0.97x", plain / stock >= 0.97),
+        _report("refusing a costly schema", f"{refusal:.1f} s", "5 s", refusal < 5),
+    ]
+
+
+def _storm(release: Release) -> list[bool]:
+    """The test fails on a harmed bystander, a hang or a 500; memory is judged here."""
+    say(f"Sending {STORM_REQUESTS:,} requests at and around the limits")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.json")
+        command = [str(engine.install(release)), "-Pm", "pytest"]
+        command += ["tests/engine/test_request_storm.py", f"--storm-report={path}"]
+        command += [f"--storm-requests={STORM_REQUESTS}"]
+        process.run_logged("The request storm", command, engine.environment())
+        report = json.loads(path.read_text())
+    outcomes = ", ".join(
+        f"{kind}: {n}" for kind, n in sorted(report["outcomes"].items())
+    )
+    print(f"{'storm':28}{outcomes}; all {report['bystanders']} bystanders right")
+    _, half, _, end = report["memory"]
+    figure = f"{end / half:.3f}x ({half:.0f} MB to {end:.0f} MB)"
+    return [_report("memory over its second half", figure, "1.02x", end / half <= 1.02)]

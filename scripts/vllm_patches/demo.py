@@ -12,6 +12,8 @@ def demo(release: Release) -> None:
         say(f"Running {name} vLLM")
         sides[name] = engine.run_script(python, "demo_vocab.py")
     stock, patched = sides.values()
+    say("Starting the patched server")
+    served = engine.run_script(python, "demo_server.py")
 
     print(f"\nvLLM {stock['version']} and {patched['version']}")
     print(
@@ -29,6 +31,14 @@ def demo(release: Release) -> None:
             f"   {name:8} {side['padding']} padding ids in {side['sampled']:,} tokens"
         )
 
+    print(f"\n3. Patched, over HTTP, on {served['model']}")
+    for answer in served["answers"]:
+        verdict = "accepts" if answer["valid"] else "REJECTS"
+        print(f"   {answer['name']:12} {answer['question']}")
+        print(f"   {'':12} {answer['text']}  ({answer['checker']} {verdict} it)")
+
+    if not all(answer["valid"] for answer in served["answers"]):
+        raise Failure("An answer breaks its constraint. Run `make test`.")
     if "assertion" not in stock or not stock["padding"]:
         raise Failure("Stock did not show both faults. A patch may be obsolete.")
     if not patched.get("text") or patched["padding"]:

@@ -7,6 +7,7 @@ import uuid
 from collections import defaultdict
 
 import torch
+
 from checkpoints import EOS
 
 RECORDER, FAULTY = "processors:Recorder", "processors:Faulty"
@@ -33,8 +34,12 @@ class Recorder:
         token = random.SystemRandom().randrange(*self.among)
         token = EOS if self.calls == self.eos_at else token
         score = float(logits[300])
-        self.write(event="call", prompt=prompt_ids, output=output_ids, token=token, score=score)
-        return torch.full_like(logits, -torch.inf).index_fill_(0, torch.tensor(token), 0)
+        self.write(
+            event="call", prompt=prompt_ids, output=output_ids, token=token, score=score
+        )
+        return torch.full_like(logits, -torch.inf).index_fill_(
+            0, torch.tensor(token), 0
+        )
 
     def __del__(self):
         self.write(event="released")

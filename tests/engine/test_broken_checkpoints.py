@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
+
 from checkpoints import EMBEDDING, HEAD, make_weights, reference_greedy
 from engines import PROMPT, engine, greedy
-from safetensors.torch import save_file
 from scenarios import PADDING, WEIGHTS, expected
-
-pytestmark = pytest.mark.once
 
 OLD = make_weights(1016, seed=1)
 TIED = reference_greedy(WEIGHTS | {HEAD: WEIGHTS[EMBEDDING]}, PROMPT, 6, PADDING)
@@ -20,7 +19,9 @@ TIED = reference_greedy(WEIGHTS | {HEAD: WEIGHTS[EMBEDDING]}, PROMPT, 6, PADDING
 @pytest.fixture
 def copy(checkpoint, tmp_path):
     def make(**options):
-        return Path(shutil.copytree(checkpoint(1032, 1032, 1000, **options), tmp_path / "m"))
+        return Path(
+            shutil.copytree(checkpoint(1032, 1032, 1000, **options), tmp_path / "m")
+        )
 
     return make
 
@@ -43,6 +44,7 @@ def without(*names):
         ("sharded-bin", "pytorch_model_old.bin"),
     ],
 )
+@pytest.mark.once
 def test_a_stale_file_is_ignored(copy, log, layout, name):
     folder = copy(layout=layout)
     (torch.save if name.endswith(".bin") else save_file)(OLD, folder / name)
@@ -50,12 +52,14 @@ def test_a_stale_file_is_ignored(copy, log, layout, name):
     assert len(log(f"Ignoring {folder / name}")) == 1
 
 
+@pytest.mark.once
 def test_a_stale_head_does_not_untie(copy):
     folder = copy(tied=True, layout="sharded")
     save_file(OLD, folder / "old.safetensors")
     assert served(folder) == TIED
 
 
+@pytest.mark.once
 def test_files_that_disagree_are_both_named(copy):
     folder = copy()
     (folder / "model.safetensors").rename(folder / "a.safetensors")
@@ -64,14 +68,18 @@ def test_files_that_disagree_are_both_named(copy):
         served(folder)
 
 
+@pytest.mark.once
 def test_shards_without_an_index_that_repeat_a_tensor_load(copy):
     folder = copy()
     save_file(without(HEAD), folder / "model.safetensors")
-    save_file({name: WEIGHTS[name] for name in (HEAD, EMBEDDING)}, folder / "b.safetensors")
+    save_file(
+        {name: WEIGHTS[name] for name in (HEAD, EMBEDDING)}, folder / "b.safetensors"
+    )
     assert served(folder) == expected()
 
 
 @pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "MistralForCausalLM"])
+@pytest.mark.once
 def test_a_missing_head_is_refused(copy, architecture):
     folder = copy(architectures=(architecture,))
     save_file(without(HEAD), folder / "model.safetensors")
@@ -80,20 +88,25 @@ def test_a_missing_head_is_refused(copy, architecture):
     assert served(folder, hf_overrides={"tie_word_embeddings": True}) == TIED
 
 
+@pytest.mark.once
 def test_another_missing_layer_is_named(copy, log):
     folder = copy()
-    save_file(without("model.layers.1.mlp.down_proj.weight"), folder / "model.safetensors")
+    save_file(
+        without("model.layers.1.mlp.down_proj.weight"), folder / "model.safetensors"
+    )
     with engine(str(folder)):
         (warning,) = log("has no weights for")
     assert "1 layers" in warning and "layers.1.mlp.down_proj" in warning
 
 
 @pytest.mark.parametrize("options", [{}, {"tied": True}, {"layout": "sharded"}])
+@pytest.mark.once
 def test_a_valid_checkpoint_loads_without_a_warning(copy, log, options):
     assert served(copy(**options)) == (TIED if options.get("tied") else expected())
     assert not log("has no weights for") and not log("Ignoring /")
 
 
+@pytest.mark.once
 def test_a_pooling_model_needs_no_head(copy):
     folder = copy()
     save_file(without(HEAD), folder / "model.safetensors")
@@ -102,8 +115,9 @@ def test_a_pooling_model_needs_no_head(copy):
     assert len(result.outputs.embedding) == 128
 
 
+@pytest.mark.gpu_runner
 def test_a_quantized_checkpoint_loads(copy, log):
-    """With int8 embedding and head, whose tensors have other names and shapes."""
+    """Its int8 embedding has tensors of other names and shapes."""
     from compressed_tensors.compressors import pack_to_int32
 
     folder, weights = copy(), dict(WEIGHTS)

@@ -10,13 +10,13 @@ import lark
 import mistral_common
 import pytest
 import torch
-from checkpoints import EOS
-from engines import engine, generate, greedy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from processors import spec
 from transformers import SentencePieceBackend
 
+from checkpoints import EOS
+from engines import engine, generate, greedy
+from processors import spec
 from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
 from vllm.logits_specs.compiler import MAX_COMPILED, Constraint
 from vllm.tokenizers.mistral import MistralTokenizer
@@ -81,13 +81,20 @@ def test_json_schema(llm, name):
 
 
 def test_a_schema_as_text_and_with_references(llm):
-    node = {"anyOf": [{"type": "null"}, {"type": "array", "items": {"$ref": "#"}, "maxItems": 1}]}
+    node = {
+        "anyOf": [
+            {"type": "null"},
+            {"type": "array", "items": {"$ref": "#"}, "maxItems": 1},
+        ]
+    }
     for text in texts(llm, spec("json_schema", schema=json.dumps(node))):
         jsonschema.validate(json.loads(text), node)
 
 
 def test_a_recursive_grammar(llm):
-    found = texts(llm, LogitsSpec("grammar", {"grammar": GRAMMAR}), n=32, logit_bias={EOS: 3})
+    found = texts(
+        llm, LogitsSpec("grammar", {"grammar": GRAMMAR}), n=32, logit_bias={EOS: 3}
+    )
     parser = lark.Lark(GRAMMAR)
     for text in found:
         parser.parse(text)
@@ -119,11 +126,17 @@ def test_token_lists_up_to_the_whole_vocabulary(llm):
     assert greedy(llm, logits_processors=[allow]) == greedy(llm)
     ban = spec("ban_tokens", ids=[i for i in range(1032) if i != 77])
     assert greedy(llm, count=2, logits_processors=[allow, ban]) == [77, 77]
-    assert set(greedy(llm, logits_processors=[spec("allow_tokens", ids=[5, 6])])) <= {5, 6}
+    assert set(greedy(llm, logits_processors=[spec("allow_tokens", ids=[5, 6])])) <= {
+        5,
+        6,
+    }
 
 
 def test_no_repeat_ngram(llm):
-    processors = [spec("allow_tokens", ids=list(range(5, 11))), spec("no_repeat_ngram", size=2)]
+    processors = [
+        spec("allow_tokens", ids=list(range(5, 11))),
+        spec("no_repeat_ngram", size=2),
+    ]
     ids = greedy(llm, count=16, logits_processors=processors)
     assert len(set(zip(ids, ids[1:], strict=False))) == 15
 
@@ -137,7 +150,9 @@ def test_no_repeat_ngram(llm):
 def test_no_repeat_ngram_against_its_definition(ids, size, extra):
     window = None if extra is None else size + extra
     registry = Registry(Vocabulary(3, lambda: None))
-    processor = registry.build(LogitsSpec("no_repeat_ngram", {"size": size, "window": window}))
+    processor = registry.build(
+        LogitsSpec("no_repeat_ngram", {"size": size, "window": window})
+    )
     for count in range(len(ids) + 1):
         recent = ids[:count][-window if window else 0 :]
         grams = [recent[i : i + size] for i in range(len(recent) - size + 1)]
@@ -149,7 +164,11 @@ def test_the_engines_tokenizer_is_unchanged(llm):
     tokenizer = llm.get_tokenizer()
 
     def state():
-        return tokenizer.backend_tokenizer.to_str(), type(tokenizer), set(vars(tokenizer))
+        return (
+            tokenizer.backend_tokenizer.to_str(),
+            type(tokenizer),
+            set(vars(tokenizer)),
+        )
 
     greedy(llm)
     before = state()
@@ -173,7 +192,9 @@ def test_tokenizers_without_a_json_form(kind, tmp_path):
     data = Path(mistral_common.__file__).with_name("data")
     if kind == "sentencepiece":
         tokenizer = SentencePieceBackend(
-            vocab_file=str(data / "tokenizer.model.v1"), eos_token="</s>", unk_token="<unk>"
+            vocab_file=str(data / "tokenizer.model.v1"),
+            eos_token="</s>",
+            unk_token="<unk>",
         )
     else:
         name = "tokenizer.model.v1" if kind == "mistral-spm" else "tekken_240911.json"

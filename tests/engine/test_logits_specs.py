@@ -5,6 +5,8 @@ import itertools
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
 from engines import (
     NGRAM,
     PROMPT,
@@ -28,8 +30,6 @@ from processors import (
     spec,
 )
 from scenarios import REFERENCE, check_faults, check_guarantees, expected
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.engine.protocol import StreamingInput
@@ -76,7 +76,9 @@ class TestOneEngine:
 
     def test_one_failed_sequence_of_several(self, llm):
         calls = itertools.count()
-        outputs = generate(llm, n=3, logits_processors=[lambda _, x: 1 / next(calls) and x])
+        outputs = generate(
+            llm, n=3, logits_processors=[lambda _, x: 1 / next(calls) and x]
+        )
         assert sorted(o.finish_reason for o in outputs) == ["error", "length", "length"]
 
     def test_an_abort_releases(self, llm, events):
@@ -192,7 +194,9 @@ def test_speculation(padded, events):
 
         accepted = metric(llm, "spec_decode_num_accepted_tokens")
         plain = {"allowed_token_ids": [300]}
-        run_together(llm, ([300] * 5, plain), (prompt, {"logits_processors": [Counter()]}))
+        run_together(
+            llm, ([300] * 5, plain), (prompt, {"logits_processors": [Counter()]})
+        )
         assert metric(llm, "spec_decode_num_accepted_tokens") > accepted
         check_faults(llm, ["raise", "nan"])
 
@@ -205,7 +209,9 @@ def test_async_llm_in_other_processes(padded, events, monkeypatch):
     async def run(llm, *processors, **options):
         options = {"max_tokens": 4, "logits_processors": list(processors)} | options
         params, ids = SamplingParams(**options), {}
-        async for result in llm.generate({"prompt_token_ids": PROMPT}, params, next(names)):
+        async for result in llm.generate(
+            {"prompt_token_ids": PROMPT}, params, next(names)
+        ):
             ids |= {output.index: list(output.token_ids) for output in result.outputs}
         return list(ids.values())
 
@@ -218,7 +224,9 @@ def test_async_llm_in_other_processes(padded, events, monkeypatch):
             run(llm, temperature=0),
             return_exceptions=True,
         )
-        assert_one_call_per_token(events, [(PROMPT, ids) for ids in recorded], REFERENCE)
+        assert_one_call_per_token(
+            events, [(PROMPT, ids) for ids in recorded], REFERENCE
+        )
         assert live == [[300, 301, 302, 303]] * 2 and closure == [[7] * 4]
         assert isinstance(failed, VLLMValidationError) and "ZeroDivision" in str(failed)
         assert plain == [expected(count=4)]

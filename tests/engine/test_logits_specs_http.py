@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
+
 from engines import PROMPT, wait_until
 from processors import (
     FAULTY,
@@ -23,7 +24,9 @@ def create(server, processors, chat=False, stream=False, extra=None, **options):
     options |= {"model": "tiny", "max_tokens": options.get("max_tokens", 12)}
     options["extra_body"] = {"logits_processors": processors} | (extra or {})
     if chat:
-        return server.client.chat.completions.create(messages=MESSAGES, stream=stream, **options)
+        return server.client.chat.completions.create(
+            messages=MESSAGES, stream=stream, **options
+        )
     return server.client.completions.create(prompt=PROMPT, stream=stream, **options)
 
 
@@ -38,7 +41,9 @@ def text(server, processors, chat=False, stream=False):
 @pytest.mark.parametrize(("chat", "stream"), WAYS)
 def test_a_constraint(server, chat, stream):
     pattern = r"é\d{2}-[ab]"
-    assert re.fullmatch(pattern, text(server, [spec("regex", pattern=pattern)], chat, stream))
+    assert re.fullmatch(
+        pattern, text(server, [spec("regex", pattern=pattern)], chat, stream)
+    )
 
 
 @pytest.mark.parametrize(("chat", "stream"), WAYS)
@@ -57,14 +62,18 @@ def test_bad_input_is_a_400(server, chat, stream):
 
 @pytest.mark.parametrize(("chat", "stream"), WAYS)
 def test_a_failing_processor_is_named(server, chat, stream):
-    with pytest.raises(openai.APIError, match=f"{FAULTY}.*ZeroDivisionError") as failure:
+    with pytest.raises(
+        openai.APIError, match=f"{FAULTY}.*ZeroDivisionError"
+    ) as failure:
         text(server, [faulty("raise")], chat, stream)
     assert int(failure.value.code) == 400
 
 
 def test_guarantees(server, tmp_path):
     log = tmp_path / "events"
-    answer = create(server, [recorder(log)], n=3, max_tokens=4, extra={"return_token_ids": True})
+    answer = create(
+        server, [recorder(log)], n=3, max_tokens=4, extra={"return_token_ids": True}
+    )
     sequences = [(PROMPT, choice.token_ids) for choice in answer.choices]
     assert_one_call_per_token(log, sequences, REFERENCE)
     wait_until(lambda: all_released(log))
@@ -113,5 +122,7 @@ def test_batch_chat(server):
 def test_the_openapi_schema(server):
     schemas = server.http.get("/openapi.json").json()["components"]["schemas"]
     for name in ("CompletionRequest", "ChatCompletionRequest"):
-        assert "LogitsSpec" in json.dumps(schemas[name]["properties"]["logits_processors"])
+        assert "LogitsSpec" in json.dumps(
+            schemas[name]["properties"]["logits_processors"]
+        )
     assert set(schemas["LogitsSpec"]["properties"]) == {"name", "args"}

@@ -2,7 +2,12 @@ import pytest
 
 pytestmark = pytest.mark.once
 
-FIELDS = {"regex": "a", "json": {"type": "null"}, "choice": ["a"], "grammar": 'start: "a"'}
+FIELDS = {
+    "regex": "a",
+    "json": {"type": "null"},
+    "choice": ["a"],
+    "grammar": 'start: "a"',
+}
 ROUTES = {
     "completions": {"prompt": "bada"},
     "chat/completions": {"messages": [{"role": "user", "content": "bada"}]},

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 
 import pytest
+
 from engines import PROMPT, SMALL, engine, generate, greedy, run_together
 from scenarios import expected
-
 from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.exceptions import GenerationError, VLLMValidationError
@@ -47,12 +47,19 @@ def model_runner(llm):
 
 
 def assert_only_the_marked_one_fails(llm, marked, cause):
-    (before,), failed, (after,) = run_together(llm, (PROMPT, {}), (PROMPT, marked), (OTHER, {}))
-    assert list(before.token_ids) == expected() and list(after.token_ids) == expected(OTHER)
+    (before,), failed, (after,) = run_together(
+        llm, (PROMPT, {}), (PROMPT, marked), (OTHER, {})
+    )
+    assert list(before.token_ids) == expected() and list(after.token_ids) == expected(
+        OTHER
+    )
     assert len(failed) == marked.get("n", 1)
     for output in failed:
         assert output.finish_reason == "error"
-        assert cause in output.stop_reason and "RuntimeError: injected" in output.stop_reason
+        assert (
+            cause in output.stop_reason
+            and "RuntimeError: injected" in output.stop_reason
+        )
     assert not llm.llm_engine.has_unfinished_requests()
 
 
@@ -119,7 +126,9 @@ def test_async_llm_raises_the_cause_for_that_request(padded, monkeypatch):
         llm = AsyncLLM.from_engine_args(AsyncEngineArgs(padded, **options))
         try:
             assert llm.get_tokenizer().eos_token == "</s>"
-            with failing(FastIncrementalDetokenizer, "decode_next", lambda _, i: i == 77):
+            with failing(
+                FastIncrementalDetokenizer, "decode_next", lambda _, i: i == 77
+            ):
                 results = await asyncio.gather(
                     run(llm, "undecodable", seed=1.5),
                     run(llm, "unsendable", extra_args={"key": object()}),

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+
 from checkpoints import EOS
 from engines import PROMPT, wait_until
 from processors import FAULTS, faulty, spec
@@ -52,7 +53,12 @@ VALUES = {
         *({key: 100} for key in ("77", "1005", "1032", "-1", "x", str(2**64))),
         *({"77": value} for value in (-1e39, "NaN")),
     ],
-    "stop": [[""], ["a"], "a" * 5000, *([f"s{i}" for i in range(n)] for n in around(4))],
+    "stop": [
+        [""],
+        ["a"],
+        "a" * 5000,
+        *([f"s{i}" for i in range(n)] for n in around(4)),
+    ],
     "bad_words": [
         [""],
         [" "],
@@ -106,7 +112,9 @@ def draw(count):
         body = {"model": "tiny", "prompt": PROMPT, "max_tokens": 3} | fields
         long = any(body.get(name, 0) > 4 for name in LONG)
         hang_up = long or rng.random() < 0.15
-        chat = "prompt" not in fields and "logprobs" not in fields and rng.random() < 0.3
+        chat = (
+            "prompt" not in fields and "logprobs" not in fields and rng.random() < 0.3
+        )
         if chat:
             body["messages"] = [{"role": "user", "content": "bada"}]
             del body["prompt"]
@@ -116,9 +124,14 @@ def draw(count):
 def send(server, body, patience):
     """The status, also of an error inside a stream, and the text."""
     route = "/v1/chat/completions" if "messages" in body else "/v1/completions"
-    options = {"content": json.dumps(body), "headers": {"Content-Type": "application/json"}}
+    options = {
+        "content": json.dumps(body),
+        "headers": {"Content-Type": "application/json"},
+    }
     try:
-        with server.http.stream("POST", route, timeout=patience or 120, **options) as answer:
+        with server.http.stream(
+            "POST", route, timeout=patience or 120, **options
+        ) as answer:
             if patience and body["stream"] and answer.is_success:
                 next(answer.iter_bytes())
                 return "disconnected", ""
@@ -158,14 +171,20 @@ def test_no_request_harms_another(server, runner, pytestconfig):
             for quarter in range(4):
                 part = requests[quarter * count // 4 : (quarter + 1) * count // 4]
                 results += pool.map(lambda request: send(server, *request), part)
-                megabytes.append(sum(p.memory_info().rss for p in server.family()) / 1e6)
+                megabytes.append(
+                    sum(p.memory_info().rss for p in server.family()) / 1e6
+                )
         finally:
             over.set()
         traffic.result()
 
     outcomes = Counter(str(status) for status, _ in results)
     if path := pytestconfig.getoption("storm_report"):
-        report = {"outcomes": outcomes, "bystanders": len(bystanders), "memory": megabytes}
+        report = {
+            "outcomes": outcomes,
+            "bystanders": len(bystanders),
+            "memory": megabytes,
+        }
         Path(path).write_text(json.dumps(report))
     wrong = [
         f"{status} {text:.200} for {json.dumps(body):.400}"

@@ -1,8 +1,8 @@
 import pytest
+
 from checkpoints import EOS
 from engines import engine, generate, greedy
 from scenarios import expected
-
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
@@ -19,7 +19,9 @@ def llm(checkpoint):
 def word(llm):
     """A token that is a bad word all by itself."""
     tokenizer = llm.get_tokenizer()
-    return next(i for i in range(400, 500) if tokenizer.encode(tokenizer.decode(i)) == [i])
+    return next(
+        i for i in range(400, 500) if tokenizer.encode(tokenizer.decode(i)) == [i]
+    )
 
 
 SERVED = [
@@ -38,13 +40,19 @@ SERVED = [
 REFUSED = [
     ({"allowed_token_ids": IDS[:1025]}, "1025 entries; the limit is 1024"),
     ({"logit_bias": dict.fromkeys(IDS[:1025], 1.0)}, "1025 entries; the limit is 1024"),
-    ({"stop_token_ids": IDS[:127], "min_tokens": 2}, "129 entries together with .* EOS.* 128"),
+    (
+        {"stop_token_ids": IDS[:127], "min_tokens": 2},
+        "129 entries together with .* EOS.* 128",
+    ),
     ({"stop_token_ids": IDS[:128], "ignore_eos": False}, "129 entries"),
     ({"seed": 2**63 - 1, "n": 2}, "seed must be between"),
     ({"seed": 2**64}, "seed must be between"),
     ({"repetition_penalty": 1e-50}, "repetition_penalty must be between"),
     ({"logit_bias": {5: float("nan")}}, "NaN"),
-    ({"allowed_token_ids": [EOS], "min_tokens": 1}, "no token.*allowed_token_ids, min_tokens"),
+    (
+        {"allowed_token_ids": [EOS], "min_tokens": 1},
+        "no token.*allowed_token_ids, min_tokens",
+    ),
     ({"allowed_token_ids": [7], "logit_bias": {7: -INF}}, "no token.*logit_bias"),
 ]
 
@@ -56,7 +64,9 @@ def test_at_a_limit(llm, options):
         assert output.token_ids and max(output.token_ids) < 1100
 
 
-@pytest.mark.parametrize(("options", "message"), REFUSED, ids=lambda x: "-".join(x)[:40])
+@pytest.mark.parametrize(
+    ("options", "message"), REFUSED, ids=lambda x: "-".join(x)[:40]
+)
 def test_past_a_limit(llm, options, message):
     with pytest.raises(VLLMValidationError, match=message):
         generate(llm, **options)
@@ -127,7 +137,9 @@ class TestLongPrompts:
             longest = llm.model_config.max_model_len
             assert longest < 256
             assert len(greedy(llm, [300] * (longest - 2), 8)) == 2
-            with pytest.raises(VLLMValidationError, match=f"(?s)(?=.*200)(?=.*{longest})"):
+            with pytest.raises(
+                VLLMValidationError, match=f"(?s)(?=.*200)(?=.*{longest})"
+            ):
                 generate(llm, [300] * 200)
 
 

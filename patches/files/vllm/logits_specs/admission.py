@@ -52,7 +52,7 @@ class Admission:
                 name, text = spec.name, to_json(spec.args)
                 if (bytes_left := bytes_left - len(text.encode())) < 0:
                     raise LogitsSpecError(
-                        f"a request's args may have {MAX_BYTES >> 20} MiB in all, as JSON"
+                        f"a request's args may total {MAX_BYTES >> 20} MiB as JSON"
                     )
                 spec = LogitsSpec(name, json.loads(text))
                 if constraint := self._registry.check(spec):

@@ -20,6 +20,9 @@ _Params = TypeVar("_Params")
 class LogitsSpecValidationError(VLLMValidationError, LogitsSpecError):
     """A 400 over HTTP, and a `ValueError` in Python."""
 
+    def __init__(self, message: str) -> None:
+        VLLMValidationError.__init__(self, message, parameter="logits_processors")
+
 
 class LogitsSpecAdmission:
     def __init__(self, vllm_config: VllmConfig) -> None:
@@ -54,9 +57,7 @@ class LogitsSpecAdmission:
             admitted: Any = copy.copy(params)
             admitted.logits_processors = self._admission.admit(processors) or None
         except LogitsSpecError as e:
-            raise LogitsSpecValidationError(
-                str(e), parameter="logits_processors"
-            ) from e.__cause__
+            raise LogitsSpecValidationError(str(e)) from e.__cause__
         return admitted
 
     async def admit_async(self, params: _Params) -> _Params:

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Runs per-request logits processors, as the last stage of either runner's sampler."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -137,16 +137,13 @@ class RequestLogitsProcessors(LogitsProcessor):
                 rows = _reject_drafts(ctx, places)
             group = get_tp_group()
             block = logits[rows]
-            failures = {}
             if group.is_first_rank:
                 known = torch.stack([ctx.pos[rows], ctx.input_ids[rows].long()], dim=1)
-                failures = _run(sequences, known.tolist(), block)
+                _run(sequences, known.tolist(), block, self._fail)
             if group.world_size > 1:
                 group.broadcast(block)
             logits[rows] = block
 
-        for req_id, failure in failures.items():
-            self._fail(req_id, failure)
         self._share_errors()
         return logits
 
@@ -183,10 +180,12 @@ def _reject_drafts(ctx: LogitsContext, places: list[int]) -> torch.Tensor:
 
 
 def _run(
-    sequences: list[_Sequence], inputs: list[list[int]], block: torch.Tensor
-) -> dict[str, ProcessorFailure]:
+    sequences: list[_Sequence],
+    inputs: list[list[int]],
+    block: torch.Tensor,
+    fail: Callable[[str, Exception], None],
+) -> None:
     """Process each sequence's row, given the position and id of its last token."""
-    failures: dict[str, ProcessorFailure] = {}
     ran: list[tuple[_Sequence, Chain, torch.Tensor]] = []
     peaks: list[Any] = []
     for sequence, (position, token_id), row in zip(
@@ -198,7 +197,7 @@ def _run(
                 sequence.last_result = (len(sequence.output), row.clone())
                 ran.append((sequence, chain, row))
         except ProcessorFailure as e:
-            failures[sequence.req_id] = e
+            fail(sequence.req_id, e)
             row.zero_()  # The sampler needs a sound row; its token is dropped.
 
     values = iter(torch.stack(peaks).tolist() if peaks else ())
@@ -206,9 +205,8 @@ def _run(
         try:
             chain.check([next(values) for _ in range(len(chain))])
         except ProcessorFailure as e:
-            failures[sequence.req_id] = e
+            fail(sequence.req_id, e)
             row.zero_()
-    return failures
 
 
 def _is_due(
