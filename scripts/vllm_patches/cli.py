@@ -3,7 +3,19 @@
 import argparse
 from pathlib import Path
 
-from . import engine, pin, project, wheel
+from . import (
+    bench,
+    demo,
+    engine,
+    export,
+    lint,
+    lock,
+    pin,
+    project,
+    testing,
+    tree,
+    wheel,
+)
 from .errors import Failure, reported
 
 
@@ -31,47 +43,33 @@ def _env(args: argparse.Namespace) -> None:
 
 
 def _lock(args: argparse.Namespace) -> None:
-    from . import lock
-
     release, upgrade = _release(args), _switch("UPGRADE", args.upgrade)
     lock.lock_tools(upgrade)
     lock.lock_release(release, upgrade)
 
 
 def _tree(args: argparse.Namespace) -> None:
-    from . import tree
-
     tree.make_tree(_release(args))
 
 
 def _export(args: argparse.Namespace) -> None:
-    from . import export
-
     export.export(args.release)
 
 
 def _lint(args: argparse.Namespace) -> None:
-    from . import lint
-
     lint.lint()
 
 
 def _test(args: argparse.Namespace) -> None:
-    from . import testing
-
     versions = [args.release] if args.release else pin.versions()
     testing.test([pin.load(version) for version in versions], args.suite, args.keyword)
 
 
 def _demo(args: argparse.Namespace) -> None:
-    from . import demo
-
     demo.demo(_release(args))
 
 
 def _bench(args: argparse.Namespace) -> None:
-    from . import bench
-
     bench.bench(_release(args))
 
 
