@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +37,15 @@ def start_server() -> openai.OpenAI:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [str(Path(sys.executable).with_name("vllm")), "serve", MODEL]
+    if version("vllm").startswith("0.3."):
+        command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
+        command += [f"--model={MODEL}", "--swap-space=1"]
+    else:
+        command = [str(Path(sys.executable).with_name("vllm")), "serve", MODEL]
+        command += [f"--kv-cache-memory-bytes={1 << 28}"]
     command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32"]
     command += ["--enforce-eager", "--max-model-len=256"]
-    server = subprocess.Popen([*command, f"--kv-cache-memory-bytes={1 << 28}"])
+    server = subprocess.Popen(command)
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="-")
     while server.poll() is None:
         try:

@@ -11,16 +11,24 @@ from transformers import AutoTokenizer
 
 import vllm
 from vllm import LLM, SamplingParams
-from vllm.distributed import cleanup_dist_env_and_memory
 
 MODEL = "EleutherAI/pythia-70m"
 PROMPT = "The capital of France is"
-OPTIONS = {
+OPTIONS: dict[str, Any] = {
     "dtype": "float32",
     "enforce_eager": True,
-    "kv_cache_memory_bytes": 1 << 29,
     "max_model_len": 256,
 }
+if vllm.__version__.startswith("0.3."):
+    from vllm.model_executor.parallel_utils.parallel_state import (
+        destroy_model_parallel as clean_up,
+    )
+
+    OPTIONS["swap_space"] = 1
+else:
+    from vllm.distributed import cleanup_dist_env_and_memory as clean_up
+
+    OPTIONS["kv_cache_memory_bytes"] = 1 << 29
 
 
 def edited_copy(original: Path, vocab_size: int) -> Path:
@@ -42,13 +50,16 @@ def complete(model: Path) -> dict[str, str]:
     except AssertionError as error:
         return {"assertion": traceback.extract_tb(error.__traceback__)[-1].line or ""}
     finally:
-        cleanup_dist_env_and_memory()
+        clean_up()
 
 
-def count_padding(model: Path, tokens: int) -> dict[str, int]:
+def count_padding(model: Path, tokens: int) -> dict[str, int | str]:
     llm = LLM(str(model), load_format="dummy", **OPTIONS)
     params = SamplingParams(n=128, max_tokens=128, seed=0, ignore_eos=True)
-    (result,) = llm.generate(PROMPT, params)
+    try:
+        (result,) = llm.generate(PROMPT, params)
+    except TypeError as error:  # How 0.3.3 meets a padding id.
+        return {"padding_error": str(error)}
     ids = [i for output in result.outputs for i in output.token_ids]
     return {"sampled": len(ids), "padding": sum(i >= tokens for i in ids)}
 

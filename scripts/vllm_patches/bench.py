@@ -18,7 +18,9 @@ STORM_REQUESTS = 2000
 
 def bench(release: Release) -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores")
-    met = _wheel_build(release) + _generation(release) + _storm(release)
+    met = _wheel_build(release)
+    if release.is_v1:
+        met += _generation(release) + _storm(release)
     if not all(met):
         raise Failure("A target was missed. Repeat on an idle machine to be sure.")
 
@@ -81,7 +83,7 @@ def _storm(release: Release) -> list[bool]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
         command = [str(engine.install(release)), "-Pm", "pytest"]
-        command += ["tests/engine/test_request_storm.py", f"--storm-report={path}"]
+        command += ["tests/engine/v1/test_request_storm.py", f"--storm-report={path}"]
         command += [f"--storm-requests={STORM_REQUESTS}"]
         process.run_logged("The request storm", command, engine.environment())
         report = json.loads(path.read_text())

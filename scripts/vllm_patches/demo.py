@@ -11,6 +11,8 @@ def demo(release: Release) -> None:
         python = engine.install(release, stock=name == "stock")
         say(f"Running {name} vLLM")
         sides[name] = engine.run_script(python, "demo_vocab.py")
+        if not release.is_v1:
+            sides[name] |= engine.run_script(python, "demo_hang.py")
     stock, patched = sides.values()
     say("Starting the patched server")
     served = engine.run_script(python, "demo_server.py")
@@ -27,9 +29,11 @@ def demo(release: Release) -> None:
             print(f"   {name:8} AssertionError: {side['assertion']}")
     print("\n2. With dummy weights, at temperature 1")
     for name, side in sides.items():
-        print(
-            f"   {name:8} {side['padding']} padding ids in {side['sampled']:,} tokens"
-        )
+        if "padding_error" in side:
+            print(f"   {name:8} TypeError: {side['padding_error']}")
+        else:
+            padding, sampled = side["padding"], side["sampled"]
+            print(f"   {name:8} {padding} padding ids in {sampled:,} tokens")
 
     print(f"\n3. Patched, over HTTP, on {served['model']}")
     for answer in served["answers"]:
@@ -37,9 +41,18 @@ def demo(release: Release) -> None:
         print(f"   {answer['name']:12} {answer['question']}")
         print(f"   {'':12} {answer['text']}  ({answer['checker']} {verdict} it)")
 
+    if not release.is_v1:
+        print("\n4. With best_of=5 and max_num_seqs=4")
+        for name, side in sides.items():
+            print(f"   {name:8} {side['answer']}")
+
     if not all(answer["valid"] for answer in served["answers"]):
         raise Failure("An answer breaks its constraint. Run `make test`.")
-    if "assertion" not in stock or not stock["padding"]:
-        raise Failure("Stock did not show both faults. A patch may be obsolete.")
-    if not patched.get("text") or patched["padding"]:
+    if (
+        "assertion" not in stock
+        or stock.get("padding") == 0
+        or not stock.get("hung", True)
+    ):
+        raise Failure("Stock did not show every fault. A patch may be obsolete.")
+    if not patched.get("text") or patched.get("padding") != 0 or patched.get("hung"):
         raise Failure("The patched wheel shows a fault. Run `make test`.")

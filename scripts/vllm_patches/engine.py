@@ -23,7 +23,7 @@ def install(release: Release, *, stock: bool = False, home: Path | None = None) 
     """Make or update the environment, and return its Python."""
     built = wheel.build(release, "cpu", project.CACHE / "wheels", stock=stock)
     home = home or project.VENVS / (release.version + "-stock" * stock)
-    return venvs.ensure(home, release.engine_lock, built, bytecode=True)
+    return venvs.ensure(home, release.engine_lock, built, release.python)
 
 
 def environment(**extra: str) -> dict[str, str]:

@@ -25,6 +25,7 @@ def export(version: str) -> None:
                 f"Run `git -C vllm checkout {sync.BRANCH}`, or `checkout -B` to move "
                 "the branch here."
             )
+        _warn_of_ignored_files()
         order, wanted = _contents(release, last.base, head)
         old_order, before = _contents(release, last.base, last.head)
 
@@ -94,3 +95,10 @@ def _added_by_others(release: Release) -> set[str]:
         for patch in series.load(pin.load(version))
         for path in patch.adds
     }
+
+
+def _warn_of_ignored_files() -> None:
+    """Upstream ignores folders such as lib/ and build/, so `git add -A` skips them."""
+    options = ["--others", "--ignored", "--exclude-standard"]
+    for path in git.text(project.TREE, "ls-files", *options, "vllm/*.py").splitlines():
+        say(f"Not exported, as git ignores it: vllm/{path}. Add it with `git add -f`.")

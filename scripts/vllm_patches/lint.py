@@ -34,7 +34,7 @@ def series_problems() -> Iterator[str]:
     for version in pin.versions():
         release = pin.load(version)
         patches = series.load(release)
-        reach.check_repackable(patches)
+        reach.check_repackable(release, patches)
         apply(release, patches)
         for patch in patches:
             owned.update(patch.adds)

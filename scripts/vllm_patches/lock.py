@@ -22,16 +22,18 @@ def lock_tools(upgrade: bool) -> None:
 
 def lock_release(release: Release, upgrade: bool) -> None:
     """Upstream states the requirements: those of its build, then of the CPU wheel."""
-    ((_, pyproject),) = source.read(release, ["pyproject.toml"])
-    build = tomllib.loads(pyproject.data.decode())["build-system"]["requires"]
-    _compile(build, release.build_lock, upgrade, linux_only=True)
+    if release.compile_cpu:
+        ((_, pyproject),) = source.read(release, ["pyproject.toml"])
+        build = tomllib.loads(pyproject.data.decode())["build-system"]["requires"]
+        _compile([_on_hosts(r, release) for r in build], release.build_lock, upgrade)
 
     built = wheel.build(release, "cpu", project.CACHE / "wheels")
     with zipfile.ZipFile(built) as archive:
         metadata = archive.read(f"{repack.dist_info(archive)}/METADATA")
     requires = email.message_from_bytes(metadata).get_all("Requires-Dist", [])
     runtime = [line for line in requires if "extra ==" not in line]
-    _compile(runtime + _group("engine"), release.engine_lock, upgrade, linux_only=True)
+    wanted = runtime + _group("engine" if release.is_v1 else "engine-v0")
+    _compile([_on_hosts(r, release) for r in wanted], release.engine_lock, upgrade)
 
 
 def _group(name: str) -> list[str]:
@@ -39,22 +41,18 @@ def _group(name: str) -> list[str]:
     return list(resolve_dependency_groups(pyproject["dependency-groups"], name))
 
 
-def _on_linux(line: str) -> str:
+def _on_hosts(line: str, release: Release) -> str:
+    """Limit a requirement to the hosts that the release has wheels for."""
     requirement = Requirement(line)
     marker, requirement.marker = requirement.marker, None
-    hosts = (
-        "sys_platform == 'linux' and python_version < '3.15' and "
-        "(platform_machine == 'x86_64' or platform_machine == 'aarch64')"
-    )
+    python = f"== '{release.python}'" if release.python else "< '3.15'"
+    machines = " or ".join(f"platform_machine == '{arch}'" for arch in release.wheels)
+    hosts = f"sys_platform == 'linux' and python_version {python} and ({machines})"
     return f"{requirement}; {hosts}" + (f" and ({marker})" if marker else "")
 
 
-def _compile(
-    requirements: list[str], lock: Path, upgrade: bool, linux_only: bool = False
-) -> None:
+def _compile(requirements: list[str], lock: Path, upgrade: bool) -> None:
     say(f"Locking {project.shown(lock)}")
-    if linux_only:
-        requirements = [_on_linux(line) for line in requirements]
     with tempfile.TemporaryDirectory() as folder:
         wanted, result = Path(folder, "wanted.in"), Path(folder, "result.txt")
         wanted.write_text("\n".join(requirements))

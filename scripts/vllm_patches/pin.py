@@ -2,14 +2,29 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
+
+from packaging.version import Version
 
 from . import files, project
 from .errors import Failure
 
 T = TypeVar("T")
+
+_OPTIONAL = {
+    "python": str,
+    "version_file": str,
+    "requirements_file": str,
+    "compile_cpu": bool,
+}
+_KINDS = {
+    str: "a quoted string",
+    int: "a whole number",
+    bool: "true or false",
+    dict: "a table",
+}
 
 
 @dataclass(frozen=True)
@@ -26,10 +41,22 @@ class Release:
     revision: int
     sdist: Artifact
     wheels: dict[str, Artifact]
+    python: str | None = None
+    """The one Python version that the pinned wheels are for, if they are not abi3."""
+    version_file: str = "vllm/_version.py"
+    requirements_file: str | None = None
+    """The file of the sdist that lists all of the wheel's dependencies, if one does."""
+    compile_cpu: bool = True
+    """If not, the CPU wheel is the official one less its compiled kernels."""
 
     @property
     def folder(self) -> Path:
         return project.PATCHES / self.version
+
+    @property
+    def is_v1(self) -> bool:
+        """Whether it has only the V1 engine, with its two model runners."""
+        return Version(self.version) >= Version("0.11")
 
     @property
     def build_lock(self) -> Path:
@@ -69,13 +96,16 @@ def load(version: str) -> Release:
 
 
 def _parse(pin: dict[str, Any]) -> Release:
-    known = {"version", "tag", "commit", "revision", "sdist", "wheels"}
+    known = {field.name for field in fields(Release)}
     if unknown := sorted(pin.keys() - known):
         raise ValueError(f"unknown key {unknown[0]!r}")
     revision = _field(pin, "revision", int)
     if revision < 1:
         raise ValueError("revision must be 1 or more")
     wheels = _field(pin, "wheels", dict)
+    optional: dict[str, Any] = {
+        key: _field(pin, key, kind) for key, kind in _OPTIONAL.items() if key in pin
+    }
     return Release(
         version=_field(pin, "version", str),
         tag=_field(pin, "tag", str),
@@ -83,13 +113,13 @@ def _parse(pin: dict[str, Any]) -> Release:
         revision=revision,
         sdist=_artifact(pin, "sdist"),
         wheels={arch: _artifact(wheels, arch) for arch in wheels},
+        **optional,
     )
 
 
 def _field(table: dict[str, Any], key: str, kind: type[T]) -> T:
     if type(table.get(key)) is not kind:
-        wanted = {str: "a quoted string", int: "a whole number", dict: "a table"}[kind]
-        raise ValueError(f"{key} must be given, as {wanted}")
+        raise ValueError(f"{key} must be given, as {_KINDS[kind]}")
     return table[key]
 
 

@@ -5,6 +5,7 @@ import zipfile
 from .apply import Applied
 from .errors import Failure
 from .patch import Patch
+from .pin import Release
 from .series import CPU_PATCH
 from .source import Changes
 
@@ -34,12 +35,13 @@ def _needs_build(path: str) -> bool:
     return not path.startswith((_PACKAGE, *_NEVER_SHIPPED))
 
 
-def check_repackable(patches: list[Patch]) -> None:
+def check_repackable(release: Release, patches: list[Patch]) -> None:
     """Refuse a series that the official wheel's compiled parts would not reflect."""
     for patch in patches:
         for path in filter(_needs_build, patch.edits + patch.adds):
             inert = patch.name == CPU_PATCH and path in _SHARED_BUILD_FILES
-            if not inert and not path.startswith(_CPU_ONLY):
+            cpu_only = release.compile_cpu and (inert or path.startswith(_CPU_ONLY))
+            if not cpu_only and path != release.requirements_file:
                 raise Failure(
                     f"{patch.name} changes {path}, which takes effect only in a build "
                     "from source. The CUDA wheel is repacked, not compiled, and would "

@@ -43,7 +43,7 @@ def _engine_tests(release: Release, options: list[str]) -> dict[str, int]:
     stock = engine.install(release, stock=True)
     with ExitStack() as stack:
         runs: dict[str, tuple[subprocess.Popen[bytes], Path | None]] = {}
-        for runner in RUNNERS:
+        for runner in RUNNERS if release.is_v1 else RUNNERS[:1]:
             # The first run shows live. The other's output follows it.
             log = project.CACHE / "logs" / f"test-{runner}.log" if runs else None
             out = stack.enter_context(log.open("wb")) if log else None

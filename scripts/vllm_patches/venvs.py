@@ -1,6 +1,7 @@
 """Virtual environments that hold exactly a lock file, and at most one wheel."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,9 +12,12 @@ _MARKER = "vllm-patches.json"
 
 
 def ensure(
-    home: Path, lock: Path, wheel: Path | None = None, bytecode: bool = False
+    home: Path, lock: Path, wheel: Path | None = None, version: str | None = None
 ) -> Path:
-    """Bring the environment up to date, and return its Python."""
+    """Bring the environment up to date, and return its Python.
+
+    `version` asks for that Python instead of the one that runs the tools.
+    """
     python, marker = home / "bin" / "python", home / _MARKER
     wanted = {
         "place": files.digest(str(home), sys.version),
@@ -34,9 +38,9 @@ def ensure(
         if state.get("place") != wanted["place"] or not python.exists():
             files.write(marker, b"{}")
             state = {}
-            create = ["--allow-existing", "--python", sys.executable, str(home)]
+            create = ["--allow-existing", "--python", _interpreter(version), str(home)]
             uv.run("Creating an environment", "venv", *create)
-        options = ["--python", str(python)] + ["--compile-bytecode"] * bytecode
+        options = ["--python", str(python)] + ["--compile-bytecode"] * bool(wheel)
         if state.get("lock") != wanted["lock"]:
             say(f"Installing {project.shown(lock)} into {project.shown(home)}")
             files.write(marker, b"{}")
@@ -48,6 +52,17 @@ def ensure(
             uv.run("Installing the wheel", "pip", "install", *install)
         files.write(marker, json.dumps(wanted).encode())
     return python
+
+
+def _interpreter(version: str | None) -> str:
+    if version is None or sys.version.startswith(f"{version}."):
+        return sys.executable
+    if found := shutil.which(f"python{version}"):
+        return found
+    raise Failure(
+        f"This release's wheels need Python {version}. Put python{version} on the "
+        "PATH, or choose another RELEASE=."
+    )
 
 
 def dev() -> Path:

@@ -1,6 +1,6 @@
 """`make wheel`: a base wheel plus the series' changes to the Python package.
 
-The base is the official wheel for CUDA, and a cached build for the CPU.
+The base is the official wheel, or a cached build where a release has CPU kernels.
 """
 
 import platform
@@ -32,32 +32,28 @@ def build(
         patches = series.load(release)
         if stock:
             patches = [patch for patch in patches if patch.name == series.CPU_PATCH]
-        if device == "cuda":
+        repacked = device == "cuda" or not release.compile_cpu
+        if repacked:
             official = release.wheel_for(arch or host)
-            reach.check_repackable(patches)
-        applied = apply(release, patches, also_read=[stamp.VERSION_FILE])
+            reach.check_repackable(release, patches)
+        needed = filter(None, [release.version_file, release.requirements_file])
+        applied = apply(release, patches, also_read=list(needed))
 
-        if device == "cuda":
+        if repacked:
             base = download.fetch(official)
             origin = f"Repacked from {official.file}\nSHA-256 {official.sha256}"
         else:
             base = cpu_build.base_wheel(release, reach.build_changes(applied))
             origin = f"Built from {release.sdist.file}\nSHA-256 {release.sdist.sha256}"
-        with zipfile.ZipFile(base) as archive:
-            if device == "cuda":
-                reach.check_same_originals(applied, archive)
-            metadata = archive.read(f"{repack.dist_info(archive)}/METADATA")
-
         info = f"vllm-{version}.dist-info"
         changes = reach.package_changes(applied)
-        unstamped = (
-            changes.get(stamp.VERSION_FILE) or applied.originals[stamp.VERSION_FILE]
-        )
-        changes |= {
-            stamp.VERSION_FILE: stamp.version_file(unstamped, release, version),
-            f"{info}/METADATA": stamp.metadata(metadata, version),
-            f"{info}/licenses/NOTICE": stamp.notice(release, version, origin, applied),
-        }
+        with zipfile.ZipFile(base) as archive:
+            if repacked:
+                reach.check_same_originals(applied, archive)
+            if repacked and device == "cpu":
+                changes |= {n: None for n in archive.namelist() if n.endswith(".so")}
+                origin += "\nIts CUDA kernels are left out."
+            changes |= stamp.stamps(release, version, origin, applied, archive)
         tags = base.name.split("-", 2)[2]
         target = out / f"vllm-{version}-{tags}"
         for leftover in out.glob(f".{target.name}.*.partial"):  # of a killed build

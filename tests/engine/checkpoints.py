@@ -8,7 +8,13 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+)
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 EOS = 2
@@ -46,6 +52,11 @@ def _trained(style):
     return tokenizer.to_str()
 
 
+def _parts(merge):
+    first, second = merge.split(" ") if isinstance(merge, str) else merge
+    return {first, second, first + second}
+
+
 def make_tokenizer(end, holes=(), style="llama"):
     """A tokenizer with the ids below `end`, less `holes`."""
     spec = json.loads(_trained(style))
@@ -53,9 +64,7 @@ def make_tokenizer(end, holes=(), style="llama"):
     model, holes = spec["model"], set(holes)
     vocab = {t: i for t, i in model["vocab"].items() if i < end and i not in holes}
     model["vocab"] = vocab
-    model["merges"] = [
-        [a, b] for a, b in model["merges"] if {a, b, a + b} <= vocab.keys()
-    ]
+    model["merges"] = [m for m in model["merges"] if _parts(m) <= vocab.keys()]
     return PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(json.dumps(spec)),
         unk_token="<unk>",
@@ -135,6 +144,28 @@ def save_checkpoint(
             torch.save(part, folder / shard, _use_new_zipfile_serialization=zipped)
         else:
             save_file(part, folder / shard)
+
+
+def save_architecture(folder, model_type, **settings):
+    """Another model than Llama, with 1,032 tokens. Returns transformers' own."""
+    sizes = {
+        "vocab_size": 1032,
+        "hidden_size": 128,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "intermediate_size": 512,
+        "max_position_embeddings": 256,
+        "initializer_range": 0.1,
+        "bos_token_id": 1,
+        "eos_token_id": EOS,
+    }
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, **sizes | settings)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    model.save_pretrained(folder)
+    make_tokenizer(1032).save_pretrained(folder)
+    return model
 
 
 def reference_model(weights):

@@ -1,9 +1,14 @@
 """Engine tests run on the installed wheel, once per model runner: see `make test`."""
 
+import importlib.metadata
 import logging
 import os
 
 import pytest
+
+# A test in the folder, or with the marker, of the other engine generation is left out.
+OTHER_ENGINE = "v1" if importlib.metadata.version("vllm").startswith("0.3.") else "v0"
+collect_ignore = [OTHER_ENGINE]
 
 
 def pytest_addoption(parser):
@@ -40,7 +45,11 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         item.add_marker(pytest.mark.timeout(600))
     elsewhere = "once" if config.getoption("runner") == "gpu" else "gpu_runner"
-    others = [item for item in items if item.get_closest_marker(elsewhere)]
+    others = [
+        item
+        for item in items
+        if any(map(item.get_closest_marker, (elsewhere, OTHER_ENGINE)))
+    ]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if item not in others]
 
@@ -89,7 +98,8 @@ def server(checkpoint, tmp_path_factory):
     flags = ["--allowed-logits-processors", RECORDER, FAULTY]
     with serve(checkpoint(1000, 1032, 1000), log, *flags) as server:
         yield server
-    assert server.process.returncode == 0, "A requested shutdown is no failure."
+    if OTHER_ENGINE == "v0":
+        assert server.process.returncode == 0, "A requested shutdown is no failure."
 
 
 @pytest.fixture

@@ -11,37 +11,65 @@ import httpx
 import openai
 import psutil
 import pytest
+import torch
 
+import vllm
 from vllm import LLM, SamplingParams
-from vllm.distributed import cleanup_dist_env_and_memory
 from vllm.engine.arg_utils import EngineArgs
 
-SMALL = {
-    "dtype": "float32",
-    "enforce_eager": True,
-    "kv_cache_memory_bytes": 64 << 20,
-    "max_num_seqs": 8,
-    "max_num_batched_tokens": 256,
-    "kernel_config": {"enable_jit_warmup": False},
-}
+V1 = not vllm.__version__.startswith("0.3.")
+if V1:
+    from vllm.distributed import cleanup_dist_env_and_memory
+    from vllm.exceptions import VLLMValidationError as Refusal
+
+    SMALL = {
+        "dtype": "float32",
+        "enforce_eager": True,
+        "kv_cache_memory_bytes": 64 << 20,
+        "max_num_seqs": 8,
+        "max_num_batched_tokens": 256,
+        "kernel_config": {"enable_jit_warmup": False},
+    }
+    SERVE = [Path(sys.executable).with_name("vllm"), "serve", "--enforce-eager"]
+    SERVE += [f"--kv-cache-memory-bytes={64 << 20}", "--max-num-seqs=8"]
+    SERVE += ["--max-num-batched-tokens=256"]
+else:
+    from vllm.model_executor.parallel_utils.parallel_state import destroy_model_parallel
+
+    Refusal = ValueError
+    SMALL = {"num_gpu_blocks_override": 2048, "swap_space": 1, "max_num_seqs": 64}
+    SERVE = [sys.executable, "-Pm", "vllm.entrypoints.openai.api_server"]
+    SERVE += ["--swap-space=1", "--max-num-seqs=8"]
+
+    def cleanup_dist_env_and_memory():
+        destroy_model_parallel()
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+
+
 PROMPT = [1, 300, 400, 500, 600]
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
 
 
 @contextlib.contextmanager
 def engine(model, **options):
+    quiet = {"use_tqdm_on_load": False} if V1 else {}
     try:
-        llm = LLM(model, **SMALL | {"use_tqdm_on_load": False} | options)
+        llm = LLM(model, **SMALL | quiet | options)
         try:
             yield llm
         finally:
-            llm.llm_engine.engine_core.shutdown()
+            if V1:
+                llm.llm_engine.engine_core.shutdown()
     finally:
         cleanup_dist_env_and_memory()
 
 
 def engine_config(model, **options):
-    """All that is decided before weights are loaded."""
+    """All that is decided before weights are loaded. V0 decides in its engine."""
+    if not V1:
+        with engine(model, **options) as llm:
+            return llm.llm_engine
     return EngineArgs(model, **SMALL | options).create_engine_config()
 
 
@@ -62,17 +90,26 @@ def ray_cluster():
         ray.shutdown()
 
 
+def answer(llm, prompts, params):
+    """A result for each prompt of ids, with the parameters at its position."""
+    if V1:
+        return llm.generate(prompts, params, use_tqdm=False)
+    for prompt, own in zip(prompts, params, strict=True):
+        llm._add_request(None, own, prompt)
+    return llm._run_engine(use_tqdm=False)
+
+
 def generate(llm, prompt=PROMPT, **params):
     """The completions of one prompt."""
     params = SamplingParams(**{"max_tokens": 8, "ignore_eos": True} | params)
-    return llm.generate([prompt], params, use_tqdm=False)[0].outputs
+    return answer(llm, [prompt], [params])[0].outputs
 
 
 def run_together(llm, *requests):
     """Each request is (prompt, options). Returns the completions of each."""
     defaults = {"max_tokens": 6, "temperature": 0}
     params = [SamplingParams(**defaults | options) for _, options in requests]
-    results = llm.generate([prompt for prompt, _ in requests], params, use_tqdm=False)
+    results = answer(llm, [prompt for prompt, _ in requests], params)
     return [result.outputs for result in results]
 
 
@@ -114,11 +151,9 @@ def serve(model, log, *flags):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [Path(sys.executable).with_name("vllm"), "serve", model]
+    command = [*SERVE[:2], model, *SERVE[2:]] if V1 else [*SERVE, f"--model={model}"]
     command += ["--host=127.0.0.1", f"--port={port}", "--served-model-name=tiny"]
-    command += ["--dtype=float32", "--enforce-eager"]
-    command += [f"--kv-cache-memory-bytes={64 << 20}"]
-    command += ["--max-num-seqs=8", "--max-num-batched-tokens=256", *flags]
+    command += ["--dtype=float32", *flags]
     with (
         log.open("w") as out,
         subprocess.Popen(command, stdout=out, stderr=out) as process,

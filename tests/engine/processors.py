@@ -20,8 +20,8 @@ def spec(name, **args):
 class Recorder:
     """Forces tokens that no other instance or rank would choose, and logs its life."""
 
-    def __init__(self, log, eos_at=None, among=(300, 900)):
-        self.log, self.eos_at, self.among = log, eos_at, among
+    def __init__(self, log, eos_at=None, among=(300, 900), first=None):
+        self.log, self.eos_at, self.among, self.first = log, eos_at, among, first
         self.id, self.calls = uuid.uuid4().hex, 0
         self.write(event="new")
 
@@ -32,6 +32,7 @@ class Recorder:
     def __call__(self, prompt_ids, output_ids, logits):
         self.calls += 1
         token = random.SystemRandom().randrange(*self.among)
+        token = self.first if self.first and not output_ids else token
         token = EOS if self.calls == self.eos_at else token
         score = float(logits[300])
         self.write(

@@ -5,11 +5,18 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import LlavaConfig
 
-from checkpoints import EMBEDDING, HEAD, make_tokenizer, make_weights, reference_greedy
-from engines import PROMPT, engine, engine_config, generate, greedy
-from vllm.exceptions import VLLMValidationError
+from checkpoints import (
+    EMBEDDING,
+    HEAD,
+    llama_config,
+    make_tokenizer,
+    make_weights,
+    reference_greedy,
+    save_architecture,
+)
+from engines import PROMPT, V1, Refusal, engine, engine_config, generate, greedy
 
 LAYOUTS = ["safetensors", "sharded", "bin", "sharded-bin", "legacy-bin"]
 PADDING = range(1000, 1032)
@@ -49,29 +56,13 @@ class TestLoading:
             prompt = [*PROMPT, 1031]
             assert greedy(llm, prompt) == reference_greedy(tied, prompt, 8)
 
-    @pytest.mark.parametrize("model_type", ["gpt_neox", "gpt2", "qwen3", "phi", "opt"])
+    @pytest.mark.parametrize("model_type", ["gpt_neox", "gpt2", "qwen2", "phi", "opt"])
     def test_other_architectures(self, tmp_path, model_type):
-        config = AutoConfig.for_model(
-            model_type,
-            vocab_size=1032,
-            hidden_size=128,
-            num_hidden_layers=1,
-            num_attention_heads=2,
-            num_key_value_heads=2,
-            intermediate_size=128,
-            max_position_embeddings=256,
-            initializer_range=0.1,
-            bos_token_id=1,
-            eos_token_id=2,
-        )
-        torch.manual_seed(0)
-        model = AutoModelForCausalLM.from_config(config).eval()
-        model.save_pretrained(tmp_path)
-        make_tokenizer(1032).save_pretrained(tmp_path)
+        model = save_architecture(tmp_path, model_type)
         prompt = [*PROMPT, 1031]
         expected = int(model(torch.tensor([prompt])).logits[0, -1].argmax())
-        config.vocab_size = 1000
-        config.save_pretrained(tmp_path)
+        model.config.vocab_size = 1000
+        model.config.save_pretrained(tmp_path)
         with engine(str(tmp_path)) as llm:
             assert greedy(llm, prompt, 1) == [expected]
 
@@ -83,16 +74,19 @@ class TestLoading:
         for part in (*map(repr, tokens), "1032-1033", '"vocab_size": 1032'):
             assert part in str(refusal.value)
 
-        with engine(model, hf_overrides={"vocab_size": 1032}) as llm:
+        remedy = {"hf_overrides": {"vocab_size": 1032}}
+        if not V1:  # It has no hf_overrides, so config.json is edited.
+            model, remedy = checkpoint(1032, 1032, 1034), {}
+        with engine(model, **remedy) as llm:
             assert len(greedy(llm)) == 8
-            with pytest.raises(VLLMValidationError, match=f"1033.*{tokens[1]!r}"):
+            with pytest.raises(Refusal, match=f"1033.*{tokens[1]!r}"):
                 generate(llm, [*PROMPT, 1033])
         assert len(log("Tokens from id 1032 on have no row")) == 1
 
     def test_a_tokenizer_larger_than_config_and_rows(self, checkpoint, log):
         with engine(checkpoint(1000, 1000, 1002)) as llm:
             token = llm.get_tokenizer().convert_ids_to_tokens(1001)
-            with pytest.raises(VLLMValidationError, match=repr(token)):
+            with pytest.raises(Refusal, match=repr(token)):
                 generate(llm, [*PROMPT, 1001])
             assert len(greedy(llm)) == 8
         assert len(log("the tokenizer has 1002 ids")) == 1
@@ -101,7 +95,7 @@ class TestLoading:
     def test_head_and_embedding_differ_in_padding(self, checkpoint, rows, head_rows):
         model = checkpoint(1032, rows, 1000, head_rows=head_rows, loud=PADDING)
         with engine(model, vocab_limit="off") as llm:
-            assert llm.model_config.get_vocab_size() == 1008
+            assert llm.llm_engine.model_config.get_vocab_size() == 1008
             weights = make_weights(rows, head_rows, PADDING)
             assert greedy(llm) == reference_greedy(weights, PROMPT, 8)
 
@@ -122,20 +116,35 @@ class TestLoading:
     def test_dummy_weights_follow_the_config(self, checkpoint):
         assert vocab_size(checkpoint(1000, 1032, 1000), load_format="dummy") == 1000
 
+    @pytest.mark.v1
     def test_without_a_tokenizer(self, checkpoint):
         assert (
             vocab_size(checkpoint(1000, 1032, 1000), skip_tokenizer_init=True) == 1032
         )
 
-    def test_a_config_with_its_own_padding_is_left_alone(self, checkpoint):
-        model = checkpoint(1000, 1032, 1000, padded_vocab_size=1032)
+    @pytest.mark.parametrize("key", ["padded_vocab_size", "speechlm_output_vocab_size"])
+    def test_a_config_with_its_own_padding_is_left_alone(self, checkpoint, key):
+        model = checkpoint(1000, 1032, 1000, **{key: 1032})
         assert vocab_size(model) == 1000
+
+    @pytest.mark.v1
+    def test_the_remedy_for_a_nested_config(self, tmp_path):
+        text = llama_config(1034).to_dict()
+        LlavaConfig(
+            text_config=text, architectures=["LlavaForConditionalGeneration"]
+        ).save_pretrained(tmp_path)
+        make_tokenizer(1034).save_pretrained(tmp_path)
+        weights = {f"language_model.{name}": WEIGHTS[name] for name in WEIGHTS}
+        save_file(weights, tmp_path / "model.safetensors")
+        with pytest.raises(ValueError, match='1032 in .*, under "text_config"'):
+            engine_config(str(tmp_path))
 
     def test_a_file_outside_the_index_is_not_consulted(self, checkpoint):
         model = checkpoint(1000, 1032, 1000, layout="sharded", seed=1)
         save_file(make_weights(1016), f"{model}/old.safetensors")
         assert vocab_size(model) == 1032
 
+    @pytest.mark.v1
     def test_a_model_on_the_hub(self, tmp_path):
         options = {"hf_overrides": {"vocab_size": 50277}, "download_dir": str(tmp_path)}
         assert vocab_size("EleutherAI/pythia-70m", **options) == 50304
@@ -182,6 +191,7 @@ def test_any_sizes_that_load_give_transformers_tokens(
         assert greedy(llm) == reference_greedy(weights, PROMPT, 8, tokenless)
 
 
+@pytest.mark.v1
 def test_a_draft_model_is_fitted_too(checkpoint, runner):
     def speculate(target, draft):
         options = {"method": "draft_model", "model": draft, "num_speculative_tokens": 2}
@@ -190,6 +200,8 @@ def test_a_draft_model_is_fitted_too(checkpoint, runner):
     stale, right = checkpoint(1000, 1032, 1000), checkpoint(1032, 1032, 1000)
     with pytest.raises(ValueError, match="same vocabulary size"):
         engine_config(**speculate(stale, checkpoint(1000, 1016, 1000)))
+    with pytest.raises(ValueError, match="config.json of the draft model"):
+        engine_config(**speculate(right, checkpoint(1034, 1032, 1034)))
     if runner == "gpu":
         spec = engine_config(**speculate(right, stale)).speculative_config
         assert spec.draft_model_config.get_vocab_size() == 1032
@@ -198,6 +210,7 @@ def test_a_draft_model_is_fitted_too(checkpoint, runner):
 
 
 @pytest.mark.once
+@pytest.mark.v1
 def test_an_update_never_makes_up_rows_that_can_be_sampled(padded):
     with engine(padded, vocab_limit="off") as llm:
         weights = list(make_weights(1000).items())

@@ -3,21 +3,24 @@
 import re
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from logits_processor_zoo import transformers as zoo_batched
-from logits_processor_zoo import vllm as zoo
 
-from engines import PROMPT, engine, engine_config, generate, greedy
+from engines import PROMPT, V1, answer, engine, engine_config, generate, greedy
 from processors import RECORDER, Counter, spec
 from scenarios import PADDING, REFERENCE, expected
 from vllm import SamplingParams
-from vllm.logits_specs import LogitsSpec
-from vllm.v1.engine.logits_specs import LogitsSpecAdmission
-from vllm.v1.serial_utils import MsgpackEncoder
+from vllm.logits_specs import LogitsSpec, Vocabulary
+from vllm.logits_specs.checker import Checker
+from vllm.logits_specs.compiler import Constraint
+
+if V1:
+    from vllm.v1.engine.logits_specs import LogitsSpecAdmission
+    from vllm.v1.serial_utils import MsgpackEncoder
 
 pytestmark = pytest.mark.once
 
@@ -43,7 +46,7 @@ def llm(padded, tmp_path_factory):
     (info / "entry_points.txt").write_text(
         "[vllm.logits_specs]\ncount = processors:Counter\nhidden = unlisted:make\n"
     )
-    allowed = [RECORDER, NO_REPEAT, LAST_PHRASE, "count", "processors:vandal"]
+    allowed = [RECORDER, NO_REPEAT, "count", "processors:vandal"] + [LAST_PHRASE] * V1
     allowed += ["my_processors:StopAfter", "outlines", "lm_format_enforcer"]
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
@@ -57,6 +60,13 @@ def run(llm, *processors, count=4):
     )
     assert output.finish_reason == "length", output.stop_reason
     return list(output.token_ids)
+
+
+@pytest.mark.parametrize("name", ["nowhere:make", "processors:nothing", "nothing"])
+def test_a_listed_name_that_does_not_load_stops_the_start(padded, name):
+    with pytest.raises(ValueError, match=f"Cannot load '{name}' of allowed_"):
+        config = engine_config(padded, allowed_logits_processors=[name])
+        LogitsSpecAdmission(config)  # On V0, the line above has raised.
 
 
 class TestListed:
@@ -91,7 +101,11 @@ class TestListed:
         for form in forms:
             assert greedy(llm, prompt, 30, logits_processors=[form]) == theirs
 
+    @pytest.mark.v1
     def test_logits_processor_zoo(self, llm):
+        from logits_processor_zoo import transformers as zoo_batched
+        from logits_processor_zoo import vllm as zoo
+
         tokenizer = llm.get_tokenizer()
         phrase = tokenizer.encode("bada kelo", add_special_tokens=False)
         ending = spec(LAST_PHRASE, phrase="bada kelo")
@@ -115,13 +129,9 @@ class TestListed:
         run(llm, spec("processors:vandal"))
         assert llm.get_tokenizer().backend_tokenizer.token_to_id("<vandalized>") is None
 
-    @pytest.mark.parametrize("name", ["nowhere:make", "processors:nothing", "nothing"])
-    def test_a_listed_name_that_does_not_load_stops_the_start(self, padded, name):
-        with pytest.raises(ValueError, match=f"Cannot load '{name}' of allowed_"):
-            LogitsSpecAdmission(engine_config(padded, allowed_logits_processors=[name]))
-
 
 class TestLive:
+    @pytest.mark.v1
     def test_each_sequence_gets_a_copy(self, llm):
         counter = Counter()
         params = SamplingParams(n=2, max_tokens=2, logits_processors=[counter])
@@ -131,6 +141,7 @@ class TestLive:
         ] * 4
         assert counter.next == 300 and params.logits_processors == [counter]
 
+    @pytest.mark.v1
     def test_clone_is_preferred(self, llm):
         class Locked(Counter):
             lock = None
@@ -144,10 +155,19 @@ class TestLive:
         Locked.clone = lambda self: Counter()
         assert run(llm, locked, count=2) == [300, 301]
 
+    @pytest.mark.v0
+    def test_requests_share_it_as_on_stock(self, llm):
+        counter = Counter()
+        assert run(llm, counter, count=2) + run(llm, counter, count=1) == [
+            300,
+            301,
+            302,
+        ]
+
     def test_assigned_after_construction(self, llm):
         params = SamplingParams(max_tokens=2)
         params.logits_processors = [Counter()]
-        (result,) = llm.generate([PROMPT], params.clone(), use_tqdm=False)
+        (result,) = answer(llm, [PROMPT], [params])
         assert list(result.outputs[0].token_ids) == [300, 301]
 
     def test_a_processor_cannot_change_the_history(self, llm):
@@ -187,7 +207,7 @@ REFUSALS = {
     "missing argument": ([BAN, spec("regex")], r"\[1\] \(regex\).*'pattern'"),
     "extra argument": ([spec(NO_REPEAT, ngram_size=1, x=1)], "takes: ngram_size"),
     "own tokenizer": (
-        [spec(LAST_PHRASE, tokenizer="a/b")],
+        [spec("processors:vandal", tokenizer="a/b")],
         "engine supplies tokenizer",
     ),
     "wrong type": ([spec("regex", pattern=5)], "must be a string"),
@@ -200,6 +220,9 @@ REFUSALS = {
     "window": ([spec("no_repeat_ngram", size=3, window=2)], "at least size"),
     "both kinds": ([spec("outlines", regex="a", json_schema={})], "exactly one"),
     "regex": ([spec("regex", pattern="ab(c")], r"ab\(c\n +\^\n.*unclosed group"),
+    "backslash": ([spec("regex", pattern="ab\\")], "lone backslash at position 2"),
+    "rounded": ([spec("json_schema", schema={"enum": [2**60 + 1]})], r"beyond 2\*\*53"),
+    "repeats": ([spec("ban_tokens", ids=[5] * 1033)], "longer than the vocabulary"),
     "outlines regex": ([spec("outlines", regex="ab(c")], "at position 2"),
     "enforcer regex": ([spec("lm_format_enforcer", regex="ab(c")], "at position 2"),
     "empty language": ([spec("regex", pattern=r"[^\s\S]")], "no text matches"),
@@ -215,7 +238,7 @@ REFUSALS = {
         "too costly",
     ),
     "costly regex": ([spec("outlines", regex="[ab]*a[ab]{40}")], "too costly"),
-    "17 specs": ([BAN] * 17, "17 entries; the limit is 16"),
+    "17 specs": ([BAN] * 17, "17 specs; the limit is 16"),
     "4 MiB": ([spec(RECORDER, log="x" * (2 << 20))] * 2, "4 MiB"),
     "nesting": ([spec(RECORDER, log=nested(64))], "deeper than 64"),
     "an object": ([spec(RECORDER, log={1})], "plain data.*got set"),
@@ -238,12 +261,18 @@ def test_bad_input_is_refused_at_admission(llm, case):
 
 def test_the_limits_themselves_are_served(llm):
     assert run(llm, *[BAN] * 16) == expected(count=4)
-    admit = llm.llm_engine.input_processor.logits_specs.admit
+    core = llm.llm_engine
+    admit = (
+        core.input_processor.logits_specs.admit
+        if V1
+        else core.logits_specs.admit_params
+    )
     for log in (nested(63), "x" * ((4 << 20) - len('{"log":""}'))):
         admitted = admit(SamplingParams(logits_processors=[spec(RECORDER, log=log)]))
         assert admitted.logits_processors == [spec(RECORDER, log=log)]
 
 
+@pytest.mark.v1
 def test_libraries_must_be_listed_and_constraints_need_a_tokenizer(padded):
     admit = LogitsSpecAdmission(engine_config(padded, skip_tokenizer_init=True)).admit
     with pytest.raises(ValueError, match="not allowed here"):
@@ -253,6 +282,7 @@ def test_libraries_must_be_listed_and_constraints_need_a_tokenizer(padded):
     assert admit(SamplingParams(logits_processors=[BAN])).logits_processors == [BAN]
 
 
+@pytest.mark.v1
 def test_the_worker_applies_the_allow_list_too(llm):
     core = llm.llm_engine
     request = core.input_processor.process_inputs(
@@ -265,6 +295,7 @@ def test_the_worker_applies_the_allow_list_too(llm):
     assert "unlisted" not in sys.modules
 
 
+@pytest.mark.v1
 def test_the_dict_form_equals_the_typed_one_and_is_small(llm):
     typed = LogitsSpec("regex", {"pattern": "a"})
     assert typed == spec("regex", pattern="a") != LogitsSpec("regex")
@@ -276,3 +307,26 @@ def test_the_dict_form_equals_the_typed_one_and_is_small(llm):
         return sum(map(len, MsgpackEncoder().encode(admitted)))
 
     assert 0 < wire_size([typed]) - wire_size(None) < 100
+
+
+def test_a_constraint_is_tried_once_and_charged_each_time(llm, monkeypatch):
+    checker = Checker(Vocabulary(1032, llm.get_tokenizer))
+    constraint, trials, real = (
+        Constraint("outlines", "regex", "[a-z]{9}"),
+        [],
+        checker._try,
+    )
+    monkeypatch.setattr(checker, "_try", lambda *args: trials.append(1) or real(*args))
+    with ThreadPoolExecutor(8) as pool:
+        (left,) = set(pool.map(checker.check, [constraint] * 8, [30] * 8))
+    assert 0 < left < 30
+    with pytest.raises(ValueError, match="too costly"):
+        checker.check(constraint, (30 - left) / 2)
+    assert len(trials) == 1
+
+
+@pytest.mark.v1
+def test_a_thinking_budget_is_refused(llm):
+    params = SamplingParams(logits_processors=[BAN], thinking_token_budget=2)
+    with pytest.raises(ValueError, match="not supported with thinking_token_budget"):
+        llm.llm_engine.input_processor.logits_specs.admit(params)

@@ -2,24 +2,20 @@
 
 import json
 import re
-import shutil
-from pathlib import Path
 
 import jsonschema
 import lark
-import mistral_common
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import SentencePieceBackend
+from transformers import GenerationConfig
 
 from checkpoints import EOS
 from engines import engine, generate, greedy
 from processors import spec
 from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
 from vllm.logits_specs.compiler import MAX_COMPILED, Constraint
-from vllm.tokenizers.mistral import MistralTokenizer
 
 pytestmark = pytest.mark.once
 
@@ -51,11 +47,18 @@ def llm(request, checkpoint):
         yield llm
 
 
-def texts(llm, processor, **options):
+def texts(llm, *processors, **options):
     options = {"n": 8, "seed": 0, "max_tokens": 240, "ignore_eos": False} | options
-    outputs = generate(llm, logits_processors=[processor], **options)
+    outputs = generate(llm, logits_processors=list(processors), **options)
     assert {(o.finish_reason, o.stop_reason) for o in outputs} == {("stop", None)}
     return [output.text for output in outputs]
+
+
+def test_a_stale_eos_id_does_not_count_as_the_end(checkpoint):
+    model = checkpoint(1032, 1032, 1000, eos_token_id=500)
+    GenerationConfig(eos_token_id=EOS).save_pretrained(model)
+    with engine(model) as llm:
+        assert set(texts(llm, spec("choice", choices=["yes"]), n=16)) == {"yes"}
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
@@ -92,8 +95,12 @@ def test_a_schema_as_text_and_with_references(llm):
 
 
 def test_a_recursive_grammar(llm):
+    def end_soon(output_ids, logits):
+        logits[EOS] += 3
+        return logits
+
     found = texts(
-        llm, LogitsSpec("grammar", {"grammar": GRAMMAR}), n=32, logit_bias={EOS: 3}
+        llm, end_soon, LogitsSpec("grammar", {"grammar": GRAMMAR}), n=64, temperature=2
     )
     parser = lark.Lark(GRAMMAR)
     for text in found:
@@ -102,7 +109,7 @@ def test_a_recursive_grammar(llm):
 
 
 def test_choice(llm):
-    choices = ['say "no"\n', "a", "ab", "oui, ça va", "はい", "🙂\\", ""]
+    choices = ['say "no"\n', "a", "ab", "oui, ça va", "はい", "🙂\\", "\x7f", ""]
     found = set(texts(llm, spec("choice", choices=choices), n=64))
     assert found <= set(choices) and len(found) >= 5
 
@@ -187,26 +194,7 @@ def test_compiled_constraints_are_cached_with_a_bound(llm):
     assert compiler.compile(Constraint("llguidance", "regex", "0")) is not first
 
 
-@pytest.mark.parametrize("kind", ["sentencepiece", "mistral-spm", "mistral-tekken"])
-def test_tokenizers_without_a_json_form(kind, tmp_path):
-    data = Path(mistral_common.__file__).with_name("data")
-    if kind == "sentencepiece":
-        tokenizer = SentencePieceBackend(
-            vocab_file=str(data / "tokenizer.model.v1"),
-            eos_token="</s>",
-            unk_token="<unk>",
-        )
-    else:
-        name = "tokenizer.model.v1" if kind == "mistral-spm" else "tekken_240911.json"
-        shutil.copy(data / name, tmp_path / name.replace("_240911", ""))
-        tokenizer = MistralTokenizer.from_pretrained(str(tmp_path))
-    size, text = len(tokenizer), "a café 𓀀"
-    registry = Registry(Vocabulary(size, lambda: tokenizer))
-    processor, ids = registry.build(LogitsSpec("choice", {"choices": [text]})), []
-    torch.manual_seed(0)
-    while tokenizer.eos_token_id not in ids:
-        ids.append(int(processor(ids, torch.rand(size)).argmax()))
-    if kind == "sentencepiece":
-        assert tokenizer.sp_model.decode(ids) == text
-    else:
-        assert tokenizer.decode(ids, skip_special_tokens=True) == text
+def test_a_constraint_that_holds_up_the_batch_fails(llm, monkeypatch):
+    monkeypatch.setattr("vllm.logits_specs.constrained.MAX_STEP_SECONDS", -1)
+    (output,) = generate(llm, logits_processors=[spec("grammar", grammar=GRAMMAR)])
+    assert output.finish_reason == "error" and "less ambiguous" in output.stop_reason

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from engines import PROMPT, wait_until
+from engines import PROMPT, V1, wait_until
 from processors import (
     FAULTY,
     all_released,
@@ -69,6 +69,7 @@ def test_a_failing_processor_is_named(server, chat, stream):
     assert int(failure.value.code) == 400
 
 
+@pytest.mark.v1
 def test_guarantees(server, tmp_path):
     log = tmp_path / "events"
     answer = create(
@@ -100,13 +101,16 @@ def test_others_go_on_while_a_costly_constraint_is_tried(server):
 def test_where_they_would_be_ignored_is_a_400(server):
     ban = [spec("ban_tokens", ids=[5])]
     with pytest.raises(openai.BadRequestError, match="not supported with beam search"):
-        create(server, ban, extra={"use_beam_search": True})
+        create(server, ban, n=2, temperature=0, extra={"use_beam_search": True})
+    if not V1:
+        return
     with pytest.raises(openai.BadRequestError, match="not supported on this route"):
         server.client.responses.create(
             model="tiny", input="bada", extra_body={"logits_processors": ban}
         )
 
 
+@pytest.mark.v1
 def test_batch_chat(server):
     allow = [spec("allow_tokens", ids=[500])]
     body = {"model": "tiny", "messages": [MESSAGES], "max_tokens": 2}
@@ -117,6 +121,19 @@ def test_batch_chat(server):
     word = server.http.post("/detokenize", json={"tokens": [500, 500]}).json()["prompt"]
     assert forced["choices"][0]["message"]["content"].strip() == word.strip()
     assert free["choices"][0]["message"]["content"].strip() != word.strip()
+
+
+@pytest.mark.v1
+def test_the_messages_route(server):
+    body = {"model": "tiny", "messages": MESSAGES, "max_tokens": 8}
+    body["logits_processors"] = [spec("choice", choices=["yes"])]
+    answer = server.http.post("/v1/messages", json=body).json()
+    assert answer["content"][0]["text"] == "yes"
+
+
+def test_a_grammar(server):
+    grammar = spec("grammar", grammar='start: "(" ("a" | "b") ")"')
+    assert text(server, [grammar]) in ("(a)", "(b)")
 
 
 def test_the_openapi_schema(server):

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from engines import engine, generate, greedy, ray_cluster, sampled_ids
+from engines import V1, engine, generate, greedy, ray_cluster, sampled_ids
 from processors import FAULTY, RECORDER, Counter, spec
 from scenarios import PADDING, check_faults, check_guarantees, expected
 
@@ -13,6 +13,8 @@ LAYOUTS = {
     "pipeline": {"pipeline_parallel_size": 2},
     "ray": {"tensor_parallel_size": 2, "distributed_executor_backend": "ray"},
 }
+if not V1:  # Its ranks are always Ray's.
+    LAYOUTS = {"ray": {"tensor_parallel_size": 2}}
 
 
 @pytest.fixture(scope="module", params=LAYOUTS)
@@ -46,6 +48,7 @@ def test_a_constraint(llm):
     assert output.text == "café"
 
 
+@pytest.mark.v1
 def test_a_live_processor_needs_the_pickle_switch(llm):
     with pytest.raises(ValueError, match='{"name": "processors:.*INSECURE_SERIAL'):
         generate(llm, logits_processors=[Counter()])

@@ -11,16 +11,22 @@ def test_each_vocabulary_line_is_logged_once(server):
     assert log.count("vocab_limit=auto masks 32 of 1032 ids") == 1
 
 
+@pytest.mark.v1
 def test_padding_is_never_sampled(server):
     answer = server.complete(n=4, seed=0, logprobs=5, return_token_ids=True).json()
     assert max(i for choice in answer["choices"] for i in choice["token_ids"]) < 1000
 
 
 def test_an_id_without_a_token_has_empty_text(server):
-    prompt = [*PROMPT, 1010, 300]
-    answer = server.complete(prompt, echo=True, logprobs=5, prompt_logprobs=5).json()
+    answer = server.complete([*PROMPT, 1010, 300], echo=True, logprobs=5).json()
+    tokens = answer["choices"][0]["logprobs"]["tokens"]
+    assert tokens[len(PROMPT)] == "" and tokens.count("") == 1
+
+
+@pytest.mark.v1
+def test_so_it_has_on_the_other_routes(server):
+    answer = server.complete([*PROMPT, 1010, 300], prompt_logprobs=5).json()
     (choice,) = answer["choices"]
-    assert choice["logprobs"]["tokens"][len(PROMPT)] == ""
     assert choice["prompt_logprobs"][len(PROMPT)]["1010"]["decoded_token"] == ""
     assert (
         server.http.post("/detokenize", json={"tokens": [1010]}).json()["prompt"] == ""
@@ -37,7 +43,11 @@ def test_an_id_without_a_token_has_empty_text(server):
 
 
 @pytest.mark.parametrize(
-    "body", [{"allowed_token_ids": [1005]}, {"logit_bias": {1005: 5}}]
+    "body",
+    [
+        pytest.param({"allowed_token_ids": [1005]}, marks=pytest.mark.v1),
+        {"logit_bias": {1005: 5}},
+    ],
 )
 def test_asking_for_a_masked_id_is_a_400(server, body):
     answer = server.complete(**body)

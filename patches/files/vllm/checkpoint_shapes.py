@@ -5,6 +5,7 @@
 import fnmatch
 import json
 import os
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,15 @@ def read_vocab_shapes(
     return {}
 
 
+def load_without_data(path: str | Path) -> dict[str, Any]:
+    """A `.bin` file's tensors, on the meta device."""
+    if not hasattr(torch.serialization, "skip_data"):  # Before PyTorch 2.5.
+        mmap = zipfile.is_zipfile(path)
+        return torch.load(str(path), "meta", weights_only=True, mmap=mmap)
+    with torch.serialization.skip_data():
+        return torch.load(path, "meta", weights_only=True)
+
+
 class _Folder:
     def __init__(self, model: str) -> None:
         self.model = model
@@ -78,8 +88,7 @@ class _Folder:
             with safe_open(path, "pt") as file:
                 keys = filter(is_vocab_tensor, file.keys())
                 return {key: file.get_slice(key).get_shape() for key in keys}
-        with torch.serialization.skip_data():
-            state = torch.load(path, map_location="meta", weights_only=True)
+        state = load_without_data(path)
         return {k: v.shape for k, v in state.items() if isinstance(v, torch.Tensor)}
 
 

@@ -18,8 +18,8 @@ MAX_NUM_ALLOWED_TOKEN_IDS = 1024
 MAX_NUM_LOGIT_BIAS_TOKENS = 1024
 MAX_NUM_STOP_TOKEN_IDS = 128
 
-# Scores are float32. Beyond this factor they become infinite, and then NaN.
-_MAX_REPETITION_PENALTY = 1e30
+# Scores are float32. Scaled or shifted further, they become infinite, and then NaN.
+_HUGE = 1e30
 _MAX_INT32 = 2**31 - 1
 
 
@@ -39,6 +39,16 @@ def fit_to_sampler(params: "SamplingParams", model_config: "ModelConfig") -> Non
     _check_sizes(params)
     _check_ranges(params)
     _check_some_token_is_left(params, model_config)
+
+
+def check_bad_words(params: "SamplingParams") -> None:
+    """Tokenizers raise on half of a surrogate pair, which JSON can carry."""
+    try:
+        "".join(params.bad_words or ()).encode()
+    except UnicodeEncodeError:
+        raise VLLMValidationError(
+            "bad_words must be valid Unicode.", parameter="bad_words"
+        ) from None
 
 
 def explain_rejected_token(params: "SamplingParams | None") -> RequestError | None:
@@ -100,10 +110,9 @@ def _check_ranges(params: "SamplingParams") -> None:
             "consecutive seeds.",
             parameter="seed",
         )
-    bound = _MAX_REPETITION_PENALTY
-    if not 1 / bound <= params.repetition_penalty <= bound:
+    if not 1 / _HUGE <= params.repetition_penalty <= _HUGE:
         raise VLLMValidationError(
-            f"repetition_penalty must be between {1 / bound:g} and {bound:g}.",
+            f"repetition_penalty must be between {1 / _HUGE:g} and {_HUGE:g}.",
             parameter="repetition_penalty",
         )
     if params.logit_bias and any(map(math.isnan, params.logit_bias.values())):
@@ -119,7 +128,7 @@ def _check_some_token_is_left(
     bans: dict[str, Collection[int]] = {
         "vocab_limit and masked_token_ids": model_config.masked_token_ids or (),
         "min_tokens": params.all_stop_token_ids if params.min_tokens else (),
-        "logit_bias": [i for i, value in bias.items() if value == -math.inf],
+        "logit_bias": [i for i, value in bias.items() if value <= -_HUGE],
         "bad_words": [word[0] for word in words if len(word) == 1],
     }
     allowed = params.allowed_token_ids or range(model_config.get_vocab_size())

@@ -13,7 +13,10 @@ _LISTED = "_vllm_listed_ids"
 
 def _listed_ids(tokenizer: Any) -> frozenset[int]:
     if (ids := getattr(tokenizer, _LISTED, None)) is None:
-        ids = frozenset(tokenizer.get_vocab().values())
+        try:
+            ids = frozenset(tokenizer.get_vocab().values())
+        except (AttributeError, NotImplementedError):  # A minimal custom tokenizer.
+            ids = frozenset(range(len(tokenizer)))
         setattr(tokenizer, _LISTED, ids)
     return ids
 

@@ -45,8 +45,8 @@ def select_masked_ids(
         return []
     elif tokenizer is None:
         raise ValueError(
-            "vocab_limit='tokenizer' needs a tokenizer, but skip_tokenizer_init is "
-            "set. Give vocab_limit the number of ids instead."
+            "vocab_limit='tokenizer' needs a tokenizer, but none was loaded (is "
+            "skip_tokenizer_init set?). Give vocab_limit the number of ids instead."
         )
     else:
         candidates = ids_without_token(tokenizer, size)

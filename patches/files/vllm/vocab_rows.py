@@ -27,6 +27,7 @@ _OWN_SIZE_FIELDS = (
     "additional_vocab_size",
     "embedding_size",
     "padded_vocab_size",
+    "speechlm_output_vocab_size",
     "unpadded_vocab_size",
 )
 
@@ -91,9 +92,16 @@ class Padding:
 
 
 def choose_vocab_size(
-    size: int, rows: Mapping[str, int], tokenizer: Any, padding: Padding
+    size: int,
+    rows: Mapping[str, int],
+    tokenizer: Any,
+    padding: Padding,
+    where: str = "config.json or in hf_overrides",
 ) -> int:
-    """The size to build the model with, given the config's and the tensors'."""
+    """The size to build the model with, given the config's and the tensors'.
+
+    `where` tells the user where this model's vocab_size can be set.
+    """
     fewest, most = min(rows.values()), max(rows.values())
     if fewest != most and not padding.covers(fewest, most):
         # Some models mean this. For the others, loading names the tensor.
@@ -107,8 +115,7 @@ def choose_vocab_size(
             f"The config has vocab_size={size}, but {name} has only {fewest} rows, "
             f"so {len(lost)} tokens have none: {tokens} (ids {format_ids(lost)}). "
             "Save the checkpoint again with its resized embeddings. To load it "
-            f'without those tokens, set "vocab_size": {fewest} in config.json or '
-            "in hf_overrides."
+            f'without those tokens, set "vocab_size": {fewest} in {where}.'
         )
     return fewest
 

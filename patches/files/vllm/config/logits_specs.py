@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from vllm.logits_specs import Registry, Vocabulary
 from vllm.tokenizers import cached_tokenizer_from_config
-
-from .vocab_limit import configured_eos_ids
+from vllm.vocab_limit import eos_ids
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -19,7 +18,8 @@ def make_registry(vllm_config: "VllmConfig") -> Registry:
     vocabulary = Vocabulary(
         config.get_vocab_size(),
         partial(cached_tokenizer_from_config, config),
-        partial(configured_eos_ids, config),
+        # Only those that the engine stops at: config.json's may be stale.
+        lambda: eos_ids(config.try_get_generation_config().get("eos_token_id")),
         config.masked_token_ids or (),
     )
     return Registry(vocabulary, config.allowed_logits_processors or ())

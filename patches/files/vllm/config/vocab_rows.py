@@ -35,12 +35,11 @@ def fit_vocab_sizes(vllm_config: "VllmConfig") -> None:
     if spec is not None and spec.draft_model_config is not None:
         load_config = spec.draft_load_config or vllm_config.load_config
         fit_vocab_size(spec.draft_model_config, load_config)
+        # Only now are the two sizes known.
         spec.verify_equal_vocab_size_if_draft_model()
 
 
-def fit_vocab_size(
-    config: "ModelConfig", load_config: LoadConfig | None = None
-) -> None:
+def fit_vocab_size(config: "ModelConfig", load_config: LoadConfig) -> None:
     """Set `vocab_size` to the checkpoint's rows, once."""
     if config.vocab_padding is not None:
         return
@@ -55,13 +54,19 @@ def fit_vocab_size(
     tokenizer = try_get_tokenizer(config)
     padding = Padding.find(tokenizer, config.vocab_limit, configured_eos_ids(config))
     config.vocab_padding = padding
-    shapes = read_shapes(config, load_config or LoadConfig())
+    shapes = read_shapes(config, load_config)
     if not (rows := vocab_tensor_rows(shapes, size)):
         return
     if getattr(text_config, "draft_vocab_size", None) not in (None, size):
         return  # The head is smaller by design.
 
-    chosen = choose_vocab_size(size, rows, tokenizer, padding)
+    where = "config.json or in hf_overrides"
+    if config.runner_type == "draft":  # hf_overrides does not reach it.
+        where = f"the config.json of the draft model, {config.model}"
+    for key, value in vars(config.hf_config).items():
+        if value is text_config:
+            where += f', under "{key}"'
+    chosen = choose_vocab_size(size, rows, tokenizer, padding, where)
     if (getattr(text_config, "pad_token_id", None) or 0) >= chosen:
         text_config.pad_token_id = None  # nn.Embedding asserts that it has a row.
     if chosen != size:

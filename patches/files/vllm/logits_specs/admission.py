@@ -33,10 +33,9 @@ class Admission:
                 f"logits_processors must be a list, such as [{EXAMPLE}]; "
                 f"got {type(processors).__name__}."
             )
-        if len(processors) > MAX_SPECS:
+        if (count := sum(not callable(entry) for entry in processors)) > MAX_SPECS:
             raise LogitsSpecError(
-                f"logits_processors has {len(processors)} entries; "
-                f"the limit is {MAX_SPECS}."
+                f"logits_processors has {count} specs; the limit is {MAX_SPECS}."
             )
 
         admitted = Admitted()
@@ -46,7 +45,7 @@ class Admission:
             try:
                 if callable(entry):
                     name = name_of(entry)
-                    admitted.append(self._live(entry))
+                    admitted.append(self.wrap_live(entry))
                     continue
                 spec = LogitsSpec.from_value(entry)
                 name, text = spec.name, to_json(spec.args)
@@ -62,7 +61,7 @@ class Admission:
                 raise LogitsSpecError(f"{label(position, name)}: {e}") from e.__cause__
         return admitted
 
-    def _live(self, processor: Any) -> LiveProcessor:
+    def wrap_live(self, processor: Any) -> LiveProcessor:
         if self.crosses_processes and not self._allow_pickle:
             path = f"{getattr(processor, '__module__', 'my_module')}:make_processor"
             raise LogitsSpecError(

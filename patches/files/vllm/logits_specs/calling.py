@@ -21,7 +21,7 @@ _BATCH_BASES = {
 }
 
 
-def adapt(processor: Any) -> Step:
+def adapt(processor: Any, *, trust_annotations: bool = True) -> Step:
     """Each processor gets lists of its own, so none can change another's history."""
     if not callable(processor):
         raise LogitsSpecError(f"a processor must be callable, got {type(processor)}")
@@ -37,7 +37,8 @@ def adapt(processor: Any) -> Step:
         p for p in positional if p.default is p.empty and p.kind != p.VAR_POSITIONAL
     ]
     bases = {(c.__module__.split(".")[0], c.__name__) for c in type(processor).__mro__}
-    if bases & _BATCH_BASES or (len(required) == 2 and _is_tensor(required[0])):
+    takes_tensor = trust_annotations and len(required) == 2 and _is_tensor(required[0])
+    if bases & _BATCH_BASES or takes_tensor:
         return _BatchOfOne(processor)
     if len(required) == 3:
         return _WithPrompt(processor)

@@ -2,8 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """One sequence's processors, run in order and kept within the rules."""
 
-import copy
 import math
+import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -33,12 +33,12 @@ class Chain:
                     entry = LiveProcessor(entry, crosses_processes=False)
                 if not isinstance(entry, LiveProcessor):
                     # Sequences of one request share the spec; factories may keep args.
-                    entry = copy.deepcopy(LogitsSpec.from_value(entry))
+                    entry = pickle.loads(pickle.dumps(LogitsSpec.from_value(entry)))
             who = label(position, entry.name)
             with _blaming(who):
                 live = isinstance(entry, LiveProcessor)
-                processor = entry.new_copy() if live else registry.build(entry)
-                self._steps.append((who, adapt(processor)))
+                step = entry.new_step() if live else adapt(registry.build(entry))
+                self._steps.append((who, step))
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -78,7 +78,7 @@ class Chain:
             if peak <= -_HUGE:
                 raise ProcessorFailure(
                     f"{who}: left no token to sample. Tokens that earlier processors, "
-                    "the request's other options or vocab_limit mask stay masked"
+                    "vocab_limit or other options (such as min_tokens) mask stay masked"
                 )
 
 

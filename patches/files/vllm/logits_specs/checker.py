@@ -11,8 +11,8 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 import weakref
+from concurrent.futures import Future
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -32,35 +32,50 @@ class Checker:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._passed: LRUCache[bytes, bool] = LRUCache(_MAX_REMEMBERED)
-        self._passed_lock = threading.Lock()
+        self._cost: LRUCache[bytes, float] = LRUCache(_MAX_REMEMBERED)
+        self._running: dict[bytes, Future[float]] = {}
+        self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._process_lock = threading.Lock()
 
     def check(self, constraint: Constraint, seconds: float) -> float:
-        """Raise unless it compiles in `seconds`. Returns the seconds left."""
+        """Raise unless it compiles in `seconds`. Returns the seconds left.
+
+        A known constraint is charged too, as the worker may have to compile it.
+        """
         key = constraint.key
-        with self._passed_lock:
-            if self._passed.get(key):
-                return seconds
+        ours: Future[float] = Future()
+        with self._lock:
+            cost = self._cost.get(key)
+            trial = self._running.setdefault(key, ours) if cost is None else None
+        if trial is ours:
+            try:
+                ours.set_result(self._try(constraint, seconds))
+            except BaseException as e:  # Those who wait for it get the same answer.
+                ours.set_exception(e)
+            with self._lock:
+                del self._running[key]
+                if ours.exception() is None:
+                    self._cost[key] = ours.result()
+        if cost is None:
+            assert trial is not None
+            cost = trial.result()
+        if cost > seconds:
+            raise _too_costly(constraint)
+        return seconds - cost
+
+    def _try(self, constraint: Constraint, seconds: float) -> float:
+        """The processor time that compiling took."""
         try:
             with self._submit(constraint.library) as job, job.makefile("rwb") as stream:
                 pickle.dump((constraint, max(seconds, 0.001)), stream)
                 stream.flush()
-                pickle.load(stream)  # The child has started, and its clock with it.
-                start = time.monotonic()
-                error = pickle.load(stream)
+                answer = pickle.load(stream)
         except (EOFError, OSError, pickle.UnpicklingError):
-            error = (
-                f"the {constraint.kind} is too costly to compile: a request's "
-                f"constraints get {MAX_COMPILE_SECONDS:g} s and 2 GiB. Simplify it, "
-                "or lower its repetition counts"
-            )
-        if error:
-            raise LogitsSpecError(error)
-        with self._passed_lock:
-            self._passed[key] = True
-        return seconds - (time.monotonic() - start)
+            raise _too_costly(constraint) from None
+        if isinstance(answer, str):
+            raise LogitsSpecError(answer)
+        return float(answer)
 
     def _submit(self, library: str) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -87,6 +102,14 @@ class Checker:
         with process.stdin as stdin:
             pickle.dump(sys.path, stdin)
             pickle.dump(table, stdin)
+
+
+def _too_costly(constraint: Constraint) -> LogitsSpecError:
+    return LogitsSpecError(
+        f"the {constraint.kind} is too costly to compile: a request's constraints get "
+        f"{MAX_COMPILE_SECONDS:g} s and 2 GiB. Simplify it or lower its repetition "
+        "counts. If the host was overloaded, try again"
+    )
 
 
 def _stop(process: "subprocess.Popen[bytes]", jobs: socket.socket) -> None:

@@ -12,6 +12,7 @@ import resource
 import signal
 import socket
 import sys
+import time
 import types
 from contextlib import suppress
 from pathlib import Path
@@ -31,11 +32,9 @@ def _load_compiler() -> Any:
 
 
 def _check(compiler: Any, job: socket.socket) -> None:
-    """Answer with the error, or None. A child that dies answers nothing."""
+    """Answer with the error, or the seconds. A child that dies answers nothing."""
     with job.makefile("rwb") as stream:
         constraint, seconds = pickle.load(stream)
-        pickle.dump("started", stream)
-        stream.flush()
         os.nice(5)
         with suppress(OSError, ValueError):
             used = int(Path("/proc/self/statm").read_text().split()[0])
@@ -46,7 +45,7 @@ def _check(compiler: Any, job: socket.socket) -> None:
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
             compiler.compile(constraint)
-            pickle.dump(None, stream)
+            pickle.dump(time.process_time(), stream)
         except ValueError as e:
             pickle.dump(str(e), stream)
 

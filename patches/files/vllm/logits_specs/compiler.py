@@ -88,12 +88,15 @@ class Compiler:
         from llguidance import LLMatcher, LLParserLimits, regex_to_lark
 
         if kind == "regex":
+            if (len(text) - len(text.rstrip("\\"))) % 2:  # llguidance would drop it.
+                raise ValueError(f"lone backslash at position {len(text) - 1}")
             text = f"start: /{regex_to_lark(text, 'd')}/"
         elif kind == "choice":
             literals = (json.dumps(c, ensure_ascii=False) for c in json.loads(text))
             text = "start: CHOICE\nCHOICE: " + " | ".join(literals)
+            text = text.replace("\x7f", r"\u007f")
         elif kind == "json_schema":
-            schema = json.loads(text)
+            schema = json.loads(text, object_hook=_refuse_rounding)
             schema["x-guidance"] = _JSON_STYLE | schema.get("x-guidance", {})
             text = f"start: %json {json.dumps(schema)}"
         matcher = LLMatcher(
@@ -156,6 +159,15 @@ class _GuidanceTokens:
     def __call__(self, text: bytes) -> list[int]:
         """Any tokenization will do, as none is forced."""
         return [self._byte_ids[byte] for byte in text if byte in self._byte_ids]
+
+
+def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
+    """llguidance holds numbers as float64, and would generate a neighbour."""
+    listed = part.get("enum")
+    for value in [part.get("const"), *(listed if isinstance(listed, list) else ())]:
+        if isinstance(value, int) and abs(value) > 2**53:
+            raise ValueError(f"{value} is beyond 2**53. Use a string or a regex")
+    return part
 
 
 def _locate(constraint: Constraint) -> str | None:

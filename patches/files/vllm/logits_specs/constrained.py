@@ -3,6 +3,7 @@
 """The built-in processors that keep the output in a language, on llguidance."""
 
 import json
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,9 @@ from .compiler import Constraint
 from .spec import LogitsSpecError, to_json
 from .token_filters import ban
 from .vocabulary import Vocabulary
+
+MAX_STEP_SECONDS = 0.5
+"""Processor time for one mask. The whole batch waits for it."""
 
 
 class Constrained:
@@ -75,11 +79,22 @@ class Guidance(Constrained):
         self._matcher.consume_token(token_id)
 
     def restrict(self, logits: torch.Tensor) -> torch.Tensor:
-        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        start = time.thread_time()
+        bits = self._matcher.compute_bitmask()
+        if time.thread_time() - start > MAX_STEP_SECONDS:
+            raise LogitsSpecError(
+                f"one token took over {MAX_STEP_SECONDS:g} s. Make the constraint "
+                "less ambiguous"
+            )
         if self._matcher.is_error():
             raise RuntimeError(self._matcher.get_error().replace("<non-verbose/>", ""))
-        banned = np.unpackbits(~bits, bitorder="little").view(bool)
-        return ban(logits, torch.from_numpy(banned))
+        return keep_bits(logits, bits)
+
+
+def keep_bits(logits: torch.Tensor, bits: bytes) -> torch.Tensor:
+    """Mask each id whose bit is not set."""
+    banned = np.unpackbits(~np.frombuffer(bits, np.uint8), bitorder="little")
+    return ban(logits, torch.from_numpy(banned.view(bool)))
 
 
 def regex(vocabulary: Vocabulary, /, pattern: str) -> Guidance:

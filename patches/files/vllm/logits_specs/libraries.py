@@ -4,13 +4,15 @@
 
 import codecs
 import copy
+import functools
+import importlib.metadata
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
-from .constrained import Constrained
+from .constrained import Constrained, keep_bits
 from .spec import LogitsSpecError
 from .token_filters import ban
 from .vocabulary import Vocabulary
@@ -35,23 +37,44 @@ class _OnLibrary(Constrained):
 
 
 class Outlines(_OnLibrary):
+    """outlines' own processor where 1.0 or newer is installed, else its engine."""
+
     library = "outlines"
 
     def start(self, compiled: Any) -> None:
-        from outlines.backends.outlines_core import OutlinesCoreLogitsProcessor
+        from outlines_core import Guide
 
-        self._processor = OutlinesCoreLogitsProcessor(compiled, "torch")
+        self._guide = self._processor = None
         self._last_id = self.vocabulary.table.eos_ids[0]
+        if _has_outlines_1():
+            from outlines.backends.outlines_core import OutlinesCoreLogitsProcessor
+
+            self._processor = OutlinesCoreLogitsProcessor(compiled, "torch")
+        else:
+            self._guide = Guide(compiled)
 
     def advance(self, token_id: int) -> None:
         self._last_id = token_id
+        if self._guide is not None:
+            self._guide.advance(token_id, return_tokens=False)
 
     def restrict(self, logits: torch.Tensor) -> torch.Tensor:
+        if self._guide is not None:
+            words = np.zeros(-(-self.vocabulary.size // 32), np.uint32)
+            self._guide.write_mask_into(words.ctypes.data, len(words), words.itemsize)
+            return keep_bits(logits, words.tobytes())
+        assert self._processor is not None
         # It reads only the last id. Compiling its kernel would stall the batch.
         with torch.compiler.set_stance("force_eager"):
             logits = self._processor(torch.tensor([self._last_id]), logits)
         self._last_id = self.vocabulary.table.eos_ids[0]
         return logits
+
+
+@functools.cache
+def _has_outlines_1() -> bool:
+    found = importlib.metadata.distributions(name="outlines")
+    return any(not outlines.version.startswith("0.") for outlines in found)
 
 
 class _EnforcerTokens:

@@ -5,7 +5,7 @@
 import copy
 from typing import Any
 
-from .calling import adapt
+from .calling import Step, adapt
 from .spec import LogitsSpecError
 
 
@@ -32,7 +32,10 @@ class LiveProcessor:
         except Exception as e:
             raise LogitsSpecError(f"it cannot be pickled: {e}. Use a spec") from e
 
-    def new_copy(self) -> Any:
+    def new_step(self) -> Step:
+        return adapt(self._new_copy())
+
+    def _new_copy(self) -> Any:
         processor: Any = self._processor
         if self._pickled is not None:
             import cloudpickle
@@ -46,6 +49,17 @@ class LiveProcessor:
             return copy.deepcopy(processor)
         except Exception as e:
             raise LogitsSpecError(f"it cannot be copied: {e}. Give it a clone()") from e
+
+
+class SharedProcessor(LiveProcessor):
+    """For releases that take callables already: one object for all sequences, which
+    gets a list of ids however it is annotated."""
+
+    def __init__(self, processor: Any) -> None:
+        super().__init__(processor, crosses_processes=False)
+
+    def new_step(self) -> Step:
+        return adapt(self._processor, trust_annotations=False)
 
 
 def name_of(processor: Any) -> str:

@@ -35,7 +35,7 @@ _IF_LISTED: dict[str, tuple[Factory, str, str]] = {
         "lmformatenforcer",
         "lm-format-enforcer",
     ),
-    "outlines": (libraries.Outlines, "outlines", "outlines"),
+    "outlines": (libraries.Outlines, "outlines_core", "outlines-core"),
 }
 
 

@@ -16,6 +16,10 @@ class BanTokens:
     def __init__(self, vocabulary: Vocabulary, /, ids: list[int]) -> None:
         if not isinstance(ids, list) or not all(type(i) is int for i in ids):
             raise LogitsSpecError("ids must be a list of integers")
+        if len(ids) > vocabulary.size:
+            raise LogitsSpecError(
+                f"ids is longer than the vocabulary ({vocabulary.size}). Remove repeats"
+            )
         if outside := [i for i in ids if not 0 <= i < vocabulary.size]:
             raise LogitsSpecError(
                 f"ids must be in [0, {vocabulary.size}), got {outside[:8]}"

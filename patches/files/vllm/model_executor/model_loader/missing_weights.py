@@ -33,30 +33,35 @@ def check_missing_weights(
         name: layer
         for name, layer in model.named_modules()
         if isinstance(layer, LinearBase | VocabParallelEmbedding)
-        and (own := {id(p) for p in layer.parameters() if p.numel()})
+        and (own := _weights_of(layer))
         and own.isdisjoint(filled)
     }
 
     heads = [
         n for n, layer in model.named_modules() if isinstance(layer, ParallelLMHead)
     ]
-    if len(heads) == 1 and heads[0] in empty:
-        # The head that untied them was in a file that is not part of the checkpoint.
-        if model_config.word_embeddings_untied_by_checkpoint and (
-            untied := _get_untied_lm_head(model)
-        ):
-            untied.tie(model)
-        elif not any(
-            getattr(config, "tie_word_embeddings", False)
-            for config in (model_config.hf_config, model_config.hf_text_config)
-        ):
-            raise ValueError(
-                f"The checkpoint has no {heads[0]}.weight, and its config does not "
-                "tie the head to the embedding. If they are tied, set "
-                '"tie_word_embeddings": true in config.json or in hf_overrides. '
-                "Otherwise save the checkpoint again with its head."
-            )
-        del empty[heads[0]]
+    # Some model classes ignore the setting, and upstream unties when it sees a head.
+    tied = model_config.word_embeddings_untied_by_checkpoint or any(
+        getattr(config, "tie_word_embeddings", False)
+        for config in (model_config.hf_config, model_config.hf_text_config)
+    )
+    if tied and (pair := _get_untied_lm_head(model)):
+        embedding = next(
+            name for name, layer in model.named_modules() if layer is pair.embed_tokens
+        )
+        if pair.name in empty and embedding not in empty:
+            pair.tie(model)
+            del empty[pair.name]
+        elif embedding in empty and pair.name not in empty:
+            pair.embed_tokens.weight.data.copy_(pair.lm_head.weight.data)
+            del empty[embedding]
+    if len(heads) == 1 and heads[0] in empty and not tied:
+        raise ValueError(
+            f"The checkpoint has no {heads[0]}.weight, and its config does not "
+            "tie the head to the embedding. If they are tied, set "
+            '"tie_word_embeddings": true in config.json or in hf_overrides. '
+            "Otherwise save the checkpoint again with its head."
+        )
     if empty:  # Not an error: some models build layers that they never use.
         logger.warning(
             "The checkpoint has no weights for %d layers, so the output may be "
@@ -64,3 +69,8 @@ def check_missing_weights(
             len(empty),
             ", ".join(list(empty)[:8]),
         )
+
+
+def _weights_of(layer: nn.Module) -> set[int]:
+    named = layer.named_parameters()
+    return {id(p) for name, p in named if p.numel() and name != "bias"}

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
+from vllm.checkpoint_shapes import load_without_data
 from vllm.logger import init_logger
 
 logger = init_logger(__name__)
@@ -67,8 +68,7 @@ def _open(file: str) -> tuple[set[str], _Reader]:
     if file.endswith(".safetensors"):
         opened = safe_open(file, "pt")
         return set(opened.keys()), opened.get_tensor
-    with torch.serialization.skip_data():
-        names = set(torch.load(file, map_location="meta", weights_only=True))
+    names = set(load_without_data(file))
     return names, lambda name: torch.load(file, "cpu", weights_only=True)[name]
 
 

@@ -49,6 +49,8 @@ class LogitsSpecAdmission:
             feature = "streaming input"
         elif getattr(params, "trace_decode_token_ids", None):
             feature = "trace_decode_token_ids"
+        elif getattr(params, "thinking_token_budget", None) is not None:
+            feature = "thinking_token_budget"  # It forces tokens after them.
         try:
             if feature and processors:
                 raise LogitsSpecError(

@@ -8,7 +8,13 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from checkpoints import EMBEDDING, HEAD, make_weights, reference_greedy
+from checkpoints import (
+    EMBEDDING,
+    HEAD,
+    make_weights,
+    reference_greedy,
+    save_architecture,
+)
 from engines import PROMPT, engine, greedy
 from scenarios import PADDING, WEIGHTS, expected
 
@@ -86,6 +92,30 @@ def test_a_missing_head_is_refused(copy, architecture):
     with pytest.raises(ValueError, match="no lm_head.weight.*tie_word_embeddings"):
         served(folder)
     assert served(folder, hf_overrides={"tie_word_embeddings": True}) == TIED
+
+
+@pytest.mark.once
+def test_a_bias_does_not_stand_for_its_head(tmp_path):
+    weights = save_architecture(tmp_path, "phi").state_dict()
+    del weights[HEAD]
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="no lm_head.weight"):
+        served(tmp_path)
+
+
+@pytest.mark.once
+def test_a_class_that_ignores_the_setting_is_tied(tmp_path):
+    settings = {"tie_word_embeddings": True, "head_dim": 64}
+    model = save_architecture(tmp_path, "glm4_moe", **settings)
+    assert served(tmp_path)[0] == model(torch.tensor([PROMPT])).logits[0, -1].argmax()
+
+
+@pytest.mark.once
+def test_tied_weights_that_are_stored_as_the_head(copy):
+    folder = copy(tied=True)
+    weights = without(EMBEDDING) | {HEAD: WEIGHTS[EMBEDDING]}
+    save_file(weights, folder / "model.safetensors")
+    assert served(folder) == TIED
 
 
 @pytest.mark.once

@@ -54,6 +54,8 @@ REFUSED = [
         "no token.*allowed_token_ids, min_tokens",
     ),
     ({"allowed_token_ids": [7], "logit_bias": {7: -INF}}, "no token.*logit_bias"),
+    ({"allowed_token_ids": [7], "logit_bias": {7: -1e39}}, "no token.*logit_bias"),
+    ({"bad_words": ["\ud800"]}, "valid Unicode"),
 ]
 
 

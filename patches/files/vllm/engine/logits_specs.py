@@ -1,0 +1,122 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Admits and runs a request's logits processors in the V0 engine.
+
+The engine and the only worker that samples share a process, so a request's
+processors live on its own copy of the sampling parameters, and end with it.
+"""
+
+import copy
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary
+from vllm.logits_specs.admission import Admission, Admitted
+from vllm.logits_specs.chain import Chain, ProcessorFailure
+from vllm.logits_specs.live import LiveProcessor, SharedProcessor
+
+
+class LogitsSpecAdmission(Admission):
+    def __init__(self, config: Any, tokenizers: Any) -> None:
+        vocabulary = Vocabulary(
+            config.get_vocab_size(),
+            lambda: tokenizers.tokenizer,
+            # No other EOS ids: this engine stops only at the tokenizer's.
+            masked_ids=config.masked_token_ids,
+        )
+        self.registry = Registry(vocabulary, config.allowed_logits_processors or ())
+        super().__init__(self.registry, crosses_processes=False, allow_pickle=True)
+
+    def wrap_live(self, processor: Any) -> LiveProcessor:
+        return SharedProcessor(processor)
+
+    def admit_params(self, params: Any) -> Any:
+        """`params`, or a shallow copy with checked processors."""
+        if not params.logits_processors or isinstance(
+            params.logits_processors, Admitted
+        ):
+            return params
+        params = copy.copy(params)
+        params.logits_processors = self.admit(params.logits_processors)
+        if params.use_beam_search and any(
+            isinstance(entry, dict) for entry in params.logits_processors
+        ):
+            raise LogitsSpecError("Logits specs are not supported with beam search.")
+        return params
+
+    def start(self, params: Any) -> None:
+        """`params` is the request's own copy."""
+        if params.logits_processors:
+            params.running_processors = RequestProcessors(
+                self.registry, params.logits_processors, params.best_of > 1
+            )
+
+
+class RequestProcessors:
+    """A chain for each of one request's sequences."""
+
+    def __init__(self, registry: Registry, processors: list[Any], forks: bool) -> None:
+        self._new_chain = partial(Chain, registry, processors)
+        self._has_state = any(isinstance(entry, dict) for entry in processors)
+        self._forks = forks
+        self._chains: dict[int, Chain] = {}
+        self._first_logits: torch.Tensor | None = None
+        self.error: str | None = None
+
+    def chain(self, seq_id: int, data: Any, logits: torch.Tensor) -> Chain:
+        key = seq_id if self._has_state else 0
+        if key not in self._chains:
+            self._chains[key] = self._new_chain()
+            # Sequences fork after their first token, which all draw from one row.
+            # A new one's processors see that row too, to start from the beginning.
+            if self._first_logits is not None:
+                self._chains[key].run(
+                    data.prompt_token_ids, [], self._first_logits.clone()
+                )
+            elif self._has_state and self._forks:
+                self._first_logits = logits.clone()
+        return self._chains[key]
+
+
+def apply_logits_processors(logits: torch.Tensor, metadata: Any) -> torch.Tensor:
+    ran, peaks = [], []
+    for index, seq_id, params in _rows_with_processors(metadata):
+        request, data = params.running_processors, metadata.seq_data[seq_id]
+        if request.error:
+            continue
+        row = logits[index].to(torch.float32, copy=True)
+        try:
+            chain = request.chain(seq_id, data, row)
+            peaks += chain.run(data.prompt_token_ids, data.output_token_ids, row)
+            ran.append((index, request, chain, row))
+        except ProcessorFailure as e:
+            request.error = str(e)
+
+    values = iter(torch.stack(peaks).tolist() if peaks else ())
+    for index, request, chain, row in ran:
+        own = [next(values) for _ in range(len(chain))]
+        try:
+            chain.check(own)
+            # A forced token's score would overflow half precision.
+            logits[index] = row - own[-1] if abs(own[-1]) > 500 else row
+        except ProcessorFailure as e:
+            request.error = str(e)
+    return logits
+
+
+def _rows_with_processors(metadata: Any) -> Iterator[tuple[int, int, Any]]:
+    index = 0
+    for group, (seq_ids, params) in enumerate(metadata.seq_groups):
+        if group < metadata.num_prompts and params.prompt_logprobs is not None:
+            index += metadata.prompt_lens[group] - 1
+        if params.logits_processors:
+            if params.running_processors is None:  # A sampler without an engine.
+                live = [SharedProcessor(p) for p in params.logits_processors]
+                registry = Registry(Vocabulary(0, lambda: None))
+                params.running_processors = RequestProcessors(registry, live, False)
+            for offset, seq_id in enumerate(seq_ids):
+                yield index + offset, seq_id, params
+        index += len(seq_ids)

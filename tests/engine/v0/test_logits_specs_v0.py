@@ -1,0 +1,72 @@
+"""The guarantees that a processor gets, in every way that the V0 engine schedules."""
+
+import pytest
+
+from engines import PROMPT, answer, engine, generate, run_together
+from processors import (
+    FAULTY,
+    RECORDER,
+    Counter,
+    assert_one_call_per_token,
+    recorder,
+    spec,
+)
+from scenarios import REFERENCE, check_faults, check_guarantees, expected
+from vllm import SamplingParams
+
+OPTIONS = {"allowed_logits_processors": [RECORDER, FAULTY]}
+
+
+@pytest.fixture
+def llm(padded):
+    with engine(padded, **OPTIONS) as llm:
+        yield llm
+
+
+def test_guarantees(llm, tmp_path):
+    check_guarantees(llm, tmp_path / "events")
+
+
+def test_faults(llm):
+    check_faults(llm)
+
+
+def test_beside_prompt_logprobs(llm):
+    greedy = {"temperature": 0, "max_tokens": 2}
+    params = [
+        SamplingParams(prompt_logprobs=1, **greedy),
+        SamplingParams(logits_processors=[Counter()], **greedy),
+        SamplingParams(prompt_logprobs=1, logits_processors=[Counter()], **greedy),
+    ]
+    plain, counted, both = answer(llm, [PROMPT] * 3, params)
+    assert plain.outputs[0].token_ids == expected(count=2)
+    assert counted.outputs[0].token_ids == both.outputs[0].token_ids == [300, 301]
+    assert both.prompt_logprobs[1] == pytest.approx(plain.prompt_logprobs[1])
+
+
+def test_beam_search_takes_callables_but_no_specs(llm):
+    def force(output_ids, logits):
+        logits[77] = 100
+        return logits
+
+    beams = {"use_beam_search": True, "best_of": 2, "temperature": 0, "max_tokens": 2}
+    (output,) = generate(llm, logits_processors=[force], **beams)
+    assert output.token_ids == [77, 77]
+    with pytest.raises(ValueError, match="not supported with beam search"):
+        generate(llm, logits_processors=[spec("ban_tokens", ids=[5])], **beams)
+
+
+def test_preemption(padded, tmp_path, monkeypatch):
+    log, preempted = tmp_path / "events", []
+    prompts = [list(range(first, first + 14)) for first in (300, 400, 500, 600)]
+    request = {"logits_processors": [recorder(log)], "max_tokens": 8}
+    with engine(padded, num_gpu_blocks_override=4, max_model_len=64, **OPTIONS) as llm:
+        scheduler = llm.llm_engine.scheduler
+        preempt = scheduler._preempt
+        monkeypatch.setattr(
+            scheduler, "_preempt", lambda *a: preempted.append(preempt(*a))
+        )
+        results = run_together(llm, *((prompt, request) for prompt in prompts))
+    assert preempted
+    outputs = [output.token_ids for (output,) in results]
+    assert_one_call_per_token(log, zip(prompts, outputs, strict=True), REFERENCE)
