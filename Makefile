@@ -2,10 +2,10 @@ PYTHON ?= python3
 RUN = @$(PYTHON) -I scripts/run.py
 ON = --release '$(RELEASE)'
 
-.PHONY: help wheel env demo test lint tree export lock bench
+.PHONY: help wheel env demo test lint tree export lock bench status prove bump stage submodule
 
 help:
-	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 16
+	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 18
 	@echo 'Variables: RELEASE (0.35.0), DEVICE (cuda or cpu). See docs/building.md.'
 
 wheel: ## Build the patched wheel in dist/ (DEVICE=, ARCH=)
@@ -28,6 +28,21 @@ tree: ## Turn the series into commits in vllm/
 
 export: ## Turn the commits in vllm/ back into the series
 	$(RUN) export $(ON)
+
+status: ## Show each series as a table, and write it to docs/patches.md
+	$(RUN) status $(ON)
+
+prove: ## Check that each patch's test fails without it and passes with it (RELEASE=, PATCH=)
+	$(RUN) prove $(ON) --patch '$(PATCH)'
+
+bump: ## Carry RELEASE's series over to another release (TO=)
+	$(RUN) bump $(ON) --to '$(TO)'
+
+stage: ## Make a branch and a pull request text for upstream (PATCH=, ONTO=)
+	$(RUN) stage $(ON) --patch '$(PATCH)' --onto '$(ONTO)'
+
+submodule: ## Put upstream's history under vllm/ (UPSTREAM=mirror)
+	$(RUN) submodule $(ON) --upstream '$(UPSTREAM)'
 
 lock: ## Regenerate the lock files (UPGRADE=1 takes the newest versions)
 	$(RUN) lock $(ON) --upgrade '$(UPGRADE)'

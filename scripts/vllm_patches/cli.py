@@ -5,6 +5,7 @@ from pathlib import Path
 
 from . import (
     bench,
+    bump,
     demo,
     engine,
     export,
@@ -12,6 +13,10 @@ from . import (
     lock,
     pin,
     project,
+    prove,
+    stage,
+    status,
+    submodule,
     testing,
     tree,
     wheel,
@@ -27,6 +32,10 @@ def _switch(name: str, value: str) -> bool:
 
 def _release(args: argparse.Namespace) -> pin.Release:
     return pin.load(args.release or project.DEFAULT_RELEASE)
+
+
+def _releases(args: argparse.Namespace) -> list[pin.Release]:
+    return list(map(pin.load, [args.release] if args.release else pin.versions()))
 
 
 def _wheel(args: argparse.Namespace) -> None:
@@ -61,8 +70,7 @@ def _lint(args: argparse.Namespace) -> None:
 
 
 def _test(args: argparse.Namespace) -> None:
-    versions = [args.release] if args.release else pin.versions()
-    testing.test([pin.load(version) for version in versions], args.suite, args.keyword)
+    testing.test(_releases(args), args.suite, args.keyword)
 
 
 def _demo(args: argparse.Namespace) -> None:
@@ -71,6 +79,26 @@ def _demo(args: argparse.Namespace) -> None:
 
 def _bench(args: argparse.Namespace) -> None:
     bench.bench(_release(args))
+
+
+def _status(args: argparse.Namespace) -> None:
+    status.status(_releases(args))
+
+
+def _prove(args: argparse.Namespace) -> None:
+    prove.prove(_releases(args), args.patch)
+
+
+def _bump(args: argparse.Namespace) -> None:
+    bump.bump(_release(args), args.to)
+
+
+def _stage(args: argparse.Namespace) -> None:
+    stage.stage(_release(args), args.patch, args.onto)
+
+
+def _submodule(args: argparse.Namespace) -> None:
+    submodule.attach(_release(args), args.upstream)
 
 
 _COMMANDS = {
@@ -83,6 +111,11 @@ _COMMANDS = {
     "test": (_test, "release suite keyword"),
     "demo": (_demo, "release"),
     "bench": (_bench, "release"),
+    "status": (_status, "release"),
+    "prove": (_prove, "release patch"),
+    "bump": (_bump, "release to"),
+    "stage": (_stage, "release patch onto"),
+    "submodule": (_submodule, "release upstream"),
 }
 
 

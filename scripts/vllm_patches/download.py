@@ -3,6 +3,7 @@
 import logging
 import os
 import ssl
+from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,31 +30,55 @@ def fetch(artifact: Artifact) -> Path:
     return path
 
 
-def _download(artifact: Artifact, target: Path) -> None:
+def listed() -> dict[str, str | None]:
+    """The index's files, with their SHA-256 where it states one."""
+    with _client() as client:
+        links = list(_links(client, causes := list[str]()))
+    if not links:
+        raise Failure(
+            f"Cannot list vLLM's files:{''.join(causes)}\nCheck `pip config list`."
+        )
+    return {
+        link.filename: (link.hash_option or {}).get("sha256", [None])[0]
+        for link in reversed(links)
+    }
+
+
+def digest(file: str) -> str:
+    """Download a file that is not pinned yet, and return its SHA-256."""
+    path = project.CACHE / "downloads" / file
+    with files.exclusive(file), files.replacing(path) as partial:
+        _stream(file, partial)
+    return files.sha256(path)
+
+
+def _stream(file: str, target: Path) -> None:
     # Imported here, as a build with a warm cache should not pay for them.
     import httpx2
     from tqdm import tqdm
 
     with _client() as client, target.open("wb") as out:
-        link = _find(client, artifact.file)
+        link = _find(client, file)
         try:
             with client.get_stream(link.normalized) as response:
                 if response.status_code != 200:
                     raise Failure(
                         f"The index answered {response.status_code} for "
-                        f"{artifact.file}. Check pip's index settings, or try again."
+                        f"{file}. Check pip's index settings, or try again."
                     )
                 size = int(response.headers.get("Content-Length", 0)) or None
-                with tqdm(
-                    desc=artifact.file, total=size, unit="B", unit_scale=True
-                ) as progress:
+                with tqdm(desc=file, total=size, unit="B", unit_scale=True) as progress:
                     for chunk in response.iter_bytes():
                         progress.update(out.write(chunk))
         except httpx2.HTTPError as error:
             raise Failure(
-                f"The download of {artifact.file} was cut off after {out.tell():,} "
+                f"The download of {file} was cut off after {out.tell():,} "
                 f"bytes ({error}). Run the command again."
             ) from None
+
+
+def _download(artifact: Artifact, target: Path) -> None:
+    _stream(artifact.file, target)
     if (actual := files.sha256(target)) != artifact.sha256:
         raise Failure(
             f"{artifact.file} ({target.stat().st_size:,} bytes) has the wrong SHA-256."
@@ -88,7 +113,8 @@ def _index_urls() -> list[str]:
     return [config.main, *config.extra] if config.main else []
 
 
-def _find(client: Any, file: str) -> "Link":
+def _links(client: Any, causes: list[str]) -> Iterator["Link"]:
+    """Every place's files. `causes` gets a line for each place that is passed."""
     import httpx2
     from unearth import Link
     from unearth.collector import collect_links_from_location
@@ -103,17 +129,21 @@ def _find(client: Any, file: str) -> "Link":
         Link(place) if "://" in place else Link.from_path(place)
         for place in index.configured().find_links
     ]
-    causes = []
     for place in folders + pages:
         try:
-            for link in collect_links_from_location(client, place, place in folders):
-                if link.filename == file:
-                    return link
+            yield from collect_links_from_location(client, place, place in folders)
             cause = complaints.buffer[-1].getMessage() if complaints.buffer else None
         except httpx2.HTTPError as error:
             cause = str(error)
         complaints.flush()
         causes.append(f"\n  {place.redacted}: {cause or 'not listed'}")
+
+
+def _find(client: Any, file: str) -> "Link":
+    causes: list[str] = []
+    for link in _links(client, causes):
+        if link.filename == file:
+            return link
     raise Failure(
         f"Cannot get {file}:{''.join(causes)}\nCheck pip's index settings "
         f"(`pip config list`), or put the file in "

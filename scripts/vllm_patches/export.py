@@ -1,8 +1,9 @@
 """`make export`: the commits in `vllm/` back into the series."""
 
+import shutil
 from dataclasses import replace
 
-from . import commits, files, git, pin, project, series, sync
+from . import commits, files, git, pin, project, series, status, sync
 from .errors import Failure, say
 from .pin import Release
 from .source import File
@@ -14,10 +15,7 @@ def export(version: str) -> None:
         if last is None:
             say("There is no vllm/, so nothing to export. `make tree` makes one.")
             return
-        if version and version != last.release:
-            raise Failure(f"vllm/ holds {last.release}, not {version}. Omit RELEASE.")
         sync.require_committed()
-        release = pin.load(last.release)
         head = git.text(project.TREE, "rev-parse", "HEAD")
         if git.resolve(project.TREE, f"refs/heads/{sync.BRANCH}") != head:
             raise Failure(
@@ -25,6 +23,10 @@ def export(version: str) -> None:
                 f"Run `git -C vllm checkout {sync.BRANCH}`, or `checkout -B` to move "
                 "the branch here."
             )
+        last = _finish_bump(last, head)
+        if version and version != last.release:
+            raise Failure(f"vllm/ holds {last.release}, not {version}. Omit RELEASE.")
+        release = pin.load(last.release)
         _warn_of_ignored_files()
         order, wanted = _contents(release, last.base, head)
         old_order, before = _contents(release, last.base, last.head)
@@ -69,11 +71,45 @@ def export(version: str) -> None:
         stored = {path: sync.on_disk(path) for path in wanted}
         stored |= {path: last.stored.get(path) for path in edited}
         replace(last, head=head, stored=stored).save(project.TREE)
+    if status.PAGE.exists():
+        status.write_page()
     say("\n".join(changed) or "The series is up to date.")
     if edited:
         say(
             f"Kept edits under patches/ ({', '.join(sorted(edited))}); run `make tree`."
         )
+
+
+def _finish_bump(last: sync.Sync, head: str) -> sync.Sync:
+    """If `make bump` has moved the branch to another release, start that series."""
+    waiting = sync.bump_folder()
+    if not (waiting / "target").exists():
+        return last
+    version, base = (waiting / "target").read_text().split()
+    if git.run(project.TREE, "merge-base", "--is-ancestor", base, head).returncode:
+        return last  # It was given up.
+    if (folder := waiting / version).exists():
+        if (project.PATCHES / version).exists():
+            raise Failure(
+                f"patches/{version} has appeared since the bump. Move it away."
+            )
+        patches, _ = commits.read(project.TREE, base, head)
+        for stale in folder.glob("*.patch"):
+            stale.unlink()
+        for patch in patches:
+            files.write(folder / patch.name, patch.render())
+        order = [patch.name for patch in patches]
+        files.write(folder / "series", series.render(pin.load(last.release), order))
+        shutil.move(folder, project.PATCHES / version)
+        say(f"Wrote patches/{version}")
+    shared = {
+        path: mark for path, mark in last.stored.items() if path.startswith("files/")
+    }
+    started = sync.Sync(version, base, base, shared)
+    git.output(project.TREE, "update-ref", sync.BASE, base)
+    started.save(project.TREE)
+    shutil.rmtree(waiting)
+    return started
 
 
 def _contents(

@@ -8,8 +8,9 @@ from .errors import Failure
 
 
 def run(
-    cwd: Path, *args: str | Path, stdin: bytes = b""
+    cwd: Path, *args: str | Path, stdin: bytes = b"", as_user: bool = False
 ) -> subprocess.CompletedProcess[bytes]:
+    """`as_user` keeps the user's settings, which fetching needs for its credentials."""
     env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")} | {
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
@@ -17,6 +18,10 @@ def run(
         "LC_ALL": "C",
     }
     settings = ["safe.directory=*", "core.quotePath=false", "core.autocrlf=false"]
+    settings += ["user.name=vllm-patches", "user.email="]
+    if as_user:
+        local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        env, settings = {k: v for k, v in os.environ.items() if k not in local}, []
     options = [word for setting in settings for word in ("-c", setting)]
     try:
         return subprocess.run(
@@ -42,3 +47,9 @@ def resolve(cwd: Path, name: str) -> str | None:
     """The object that a ref names, if it exists."""
     done = run(cwd, "rev-parse", "--verify", "--quiet", name)
     return done.stdout.decode().strip() or None
+
+
+def gitlink(checkout: Path) -> str | None:
+    """The commit that the checkout records for `vllm/`, if any."""
+    entry = run(checkout, "ls-files", "--stage", "vllm").stdout.decode().split()
+    return entry[1] if entry[:1] == ["160000"] else None

@@ -2,12 +2,27 @@
 
 import re
 import subprocess
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
-from . import pin, process, project, reach, series, venvs
-from .apply import apply
+from . import (
+    commits,
+    git,
+    pin,
+    process,
+    project,
+    reach,
+    series,
+    status,
+    sync,
+    tree,
+    venvs,
+)
+from .apply import Applied, apply
 from .errors import Failure, say
 from .patch import Patch
+from .pin import Release
 
 _STATUS = r"Pending|Submitted https://\S+|Backport \S+|Inappropriate .+"
 
@@ -21,7 +36,7 @@ def lint() -> None:
             [python, "-Pm", *tool], cwd=project.ROOT, env=process.environment()
         )
     ]
-    if problems := list(series_problems()):
+    if problems := [*series_problems(), *checkout_problems()]:
         say("\n".join(problems))
         failed.append("the series checks")
     if failed:
@@ -35,10 +50,10 @@ def series_problems() -> Iterator[str]:
         release = pin.load(version)
         patches = series.load(release)
         reach.check_repackable(release, patches)
-        apply(release, patches)
-        for patch in patches:
+        yield from _export_problems(release, apply(release, patches))
+        for position, patch in enumerate(patches):
             owned.update(patch.adds)
-            for problem in _header_problems(patch):
+            for problem in _header_problems(patch, patches[:position]):
                 yield f"{project.shown(release.folder / patch.name)}: {problem}"
         listed = {patch.name for patch in patches}
         for path in sorted(release.folder.glob("*.patch")):
@@ -54,18 +69,60 @@ def series_problems() -> Iterator[str]:
             yield f"{project.shown(path)}: no patch adds it. Add or remove it."
 
 
-def _header_problems(patch: Patch) -> Iterator[str]:
+def _header_problems(patch: Patch, earlier: list[Patch]) -> Iterator[str]:
     if not patch.author or not patch.subject:
         yield "needs From: and Subject: lines."
     for key in ("Upstream-Status", "Test", "Drop-When"):
         if not any(patch.field(key)):
             yield f"needs a line `{key}: ...`."
-    for status in patch.field("Upstream-Status"):
-        if not re.fullmatch(_STATUS, status):
+    for state in patch.field("Upstream-Status"):
+        if not re.fullmatch(_STATUS, state):
             yield (
                 "Upstream-Status must be Pending, Submitted URL, Backport VERSION "
                 "or Inappropriate REASON."
             )
-    for test in patch.field("Test"):
-        if not (project.ROOT / test).is_file():
+    for url in patch.field("Bug"):
+        if not re.fullmatch(r"https://\S+", url):
+            yield f"Bug: must be the URL of a public report, not {url!r}."
+    for name in patch.field("Needs"):
+        if name not in [other.name for other in earlier]:
+            yield f"Needs: must name an earlier patch's file, not {name!r}."
+    for test in patch.tests:
+        file, *names = test.partition("[")[0].split("::")
+        path = project.ROOT / file
+        if not path.is_file() or not all(
+            re.search(rf"(def|class) {re.escape(name)}\b", path.read_text())
+            for name in names
+        ):
             yield f"its Test: {test} does not exist."
+
+
+def _export_problems(release: Release, applied: Applied) -> Iterator[str]:
+    """Round-trips the series on just the files that it touches."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        git.output(folder, "init", "--quiet")
+        base = tree.root_commit(
+            folder, sync.BASE, "upstream", applied.originals.items()
+        )
+        patches, _ = commits.read(
+            folder, base, tree.commit_series(folder, base, applied)
+        )
+    for patch in patches:
+        if (path := release.folder / patch.name).read_bytes() != patch.render():
+            yield (
+                f"{project.shown(path)}: export would change it. "
+                f"Run `make tree export RELEASE={release.version}`."
+            )
+
+
+def checkout_problems() -> Iterator[str]:
+    if not status.PAGE.exists() or status.PAGE.read_bytes() != status.page():
+        yield f"{project.shown(status.PAGE)}: the table is stale. Run `make status`."
+    if link := git.gitlink(project.ROOT):
+        pinned = pin.load(project.DEFAULT_RELEASE).commit
+        if not pinned or not link.startswith(pinned):
+            yield (
+                f"vllm: the gitlink is {link[:12]}, but the pin's commit is {pinned}. "
+                "Run `make submodule`, or `git rm --cached vllm`."
+            )

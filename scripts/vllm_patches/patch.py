@@ -47,6 +47,23 @@ class Patch:
         """The values of all `Key: value` lines of the description."""
         return re.findall(rf"(?m)^{key}:[ \t]*(.*?)[ \t]*$", self.body)
 
+    @property
+    def tests(self) -> list[str]:
+        """What proves it, as pytest takes them: a file, or `file::test`."""
+        return [test for test in self.field("Test") if test]
+
+    @property
+    def test_files(self) -> list[str]:
+        return list(dict.fromkeys(test.partition("::")[0] for test in self.tests))
+
+    @cached_property
+    def line_counts(self) -> tuple[int, int]:
+        """The lines that the diff adds and removes."""
+        with tempfile.TemporaryDirectory() as folder:
+            rows = git.output(Path(folder), "apply", "--numstat", stdin=self.diff)
+        counts = re.findall(rb"(?m)^(\d+)\t(\d+)", rows)
+        return sum(int(a) for a, _ in counts), sum(int(b) for _, b in counts)
+
     @cached_property
     def adds(self) -> list[str]:
         """The files that come whole from `patches/files/`."""

@@ -1,5 +1,6 @@
 """A release's pin: `patches/<version>/release.toml`."""
 
+import json
 import re
 import tomllib
 from dataclasses import dataclass, fields
@@ -93,6 +94,21 @@ def load(version: str) -> Release:
     except ValueError as error:
         raise Failure(f"{project.shown(path)}: {error}. Correct the pin.") from None
     return release
+
+
+def render(release: Release) -> str:
+    keys = ["version", "tag", "commit", "revision"]
+    keys += [key for key in _OPTIONAL if getattr(release, key) != getattr(Release, key)]
+    values = {key: getattr(release, key) for key in keys}
+    lines = [f"{key} = {json.dumps(v)}" for key, v in values.items() if v is not None]
+    wheels = {f"wheels.{arch}": wheel for arch, wheel in release.wheels.items()}
+    for table, artifact in ({"sdist": release.sdist} | wheels).items():
+        lines += [
+            f"\n[{table}]",
+            f'file = "{artifact.file}"',
+            f'sha256 = "{artifact.sha256}"',
+        ]
+    return "\n".join(lines) + "\n"
 
 
 def _parse(pin: dict[str, Any]) -> Release:

@@ -16,6 +16,12 @@ def path(release: Release) -> Path:
     return release.folder / "series"
 
 
+def file_name(typed: str) -> str:
+    """The patch that a user means by a name, with or without folder and suffix."""
+    name = Path(typed).name
+    return name if name.endswith((".patch", ".diff")) else f"{name}.patch"
+
+
 def _lines(release: Release) -> Iterator[tuple[str, list[str]]]:
     for line in files.read_typed(path(release)).splitlines():
         yield line, line.partition("#")[0].split()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import files, git, project
 from .errors import Failure
+from .pin import Release
 from .source import File
 
 BRANCH = "patched"
@@ -29,13 +30,32 @@ class Sync:
 
 
 def load() -> Sync | None:
-    """None if `vllm/` is absent or empty."""
+    """None if `vllm/` is absent, empty, or as `git submodule update` left it."""
     tree = project.TREE
     if not tree.exists() or not any(tree.iterdir()):
         return None
     if not (tree / ".git").exists() or not _record(tree).exists():
+        if _is_fresh_submodule(tree):
+            return None
         raise Failure("vllm/ was not made by `make tree`. Move it out of the way.")
     return Sync(**json.loads(_record(tree).read_text()))
+
+
+def _is_fresh_submodule(tree: Path) -> bool:
+    link = git.gitlink(project.ROOT)
+    at_link = link is not None and link == git.resolve(tree, "HEAD")
+    claimed = git.resolve(tree, f"refs/heads/{BRANCH}")
+    return at_link and not claimed and not git.text(tree, "status", "--porcelain")
+
+
+def history_ref(release: Release) -> str:
+    """Upstream's own commit for a pin, once `make submodule` has checked it."""
+    return f"refs/vllm-patches/history/{release.sdist.sha256}"
+
+
+def bump_folder() -> Path:
+    """Where `make bump` leaves a new release's pin for `make export`."""
+    return _git_dir(project.TREE) / "vllm-patches-bump"
 
 
 def fingerprint(file: File | None) -> str | None:

@@ -13,22 +13,32 @@ _TOOL = "make tree <>"
 _STAGING = "refs/vllm-patches/staging"
 
 
-def make_tree(release: Release) -> None:
+def make_tree(release: Release, *, quiet: bool = False) -> None:
     with files.exclusive("tree"):
         if last := sync.load():
             _require_exported(last)
         applied = apply(release, series.load(release))
-        if last:
+        if (project.TREE / ".git").exists():
             _fill(project.TREE, release, applied)
         else:
             with files.fresh_folder(project.ROOT / ".cache" / "new-tree") as new:
                 git.output(new, "init", "--quiet", f"--initial-branch={sync.BRANCH}")
                 _fill(new, release, applied)
                 new.rename(project.TREE)
+    if quiet:
+        return
     say(
         f"vllm/ holds vLLM {release.version} (tag `upstream`) and "
         f"{len(applied.steps)} patches. Commit your edits there, then `make export`."
     )
+
+
+def exported() -> sync.Sync:
+    """The state of `vllm/`, which must hold no work of its own."""
+    if (last := sync.load()) is None:
+        raise Failure("vllm/ has gone. Run the command again.")
+    _require_exported(last)
+    return last
 
 
 def _require_exported(last: sync.Sync) -> None:
@@ -42,14 +52,23 @@ def _require_exported(last: sync.Sync) -> None:
             )
 
 
-def _fill(tree: Path, release: Release, applied: Applied) -> None:
-    """Write all commits first; the working files change only in the last step."""
-    base_ref = f"refs/vllm-patches/sdist/{release.sdist.sha256}"
-    if not git.resolve(tree, base_ref):
-        message = f"vLLM {release.version}\n"
-        _import(tree, _commit(base_ref, _TOOL, message, source.read(release)))
-    base = git.text(tree, "rev-parse", base_ref)
+def sdist_commit(tree: Path, release: Release) -> str:
+    ref = f"refs/vllm-patches/sdist/{release.sdist.sha256}"
+    message = f"vLLM {release.version}\n"
+    return git.resolve(tree, ref) or root_commit(
+        tree, ref, message, source.read(release)
+    )
 
+
+def root_commit(
+    tree: Path, ref: str, message: str, content: Iterable[tuple[str, File]]
+) -> str:
+    _import(tree, _commit(ref, _TOOL, message, content))
+    return git.text(tree, "rev-parse", ref)
+
+
+def commit_series(tree: Path, base: str, applied: Applied) -> str:
+    """One commit per patch on top of `base`. Returns the last."""
     stream = [f"reset {_STAGING}\nfrom {base}\n".encode()]
     for patch, changes in applied.steps:
         # Trailers share a paragraph, so that git sees them as one block.
@@ -58,8 +77,13 @@ def _fill(tree: Path, release: Release, applied: Applied) -> None:
         message = f"{patch.subject or patch.name}\n\n{patch.body}{gap}{name}\n"
         stream += _commit(_STAGING, patch.author or _TOOL, message, changes.items())
     _import(tree, stream)
-    head = git.text(tree, "rev-parse", _STAGING)
+    return git.text(tree, "rev-parse", _STAGING)
 
+
+def _fill(tree: Path, release: Release, applied: Applied) -> None:
+    """Write all commits first; the working files change only in the last step."""
+    base = git.resolve(tree, sync.history_ref(release)) or sdist_commit(tree, release)
+    head = commit_series(tree, base, applied)
     paths = [f"{release.version}/series"]
     for patch, _ in applied.steps:
         paths += [

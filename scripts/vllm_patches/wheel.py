@@ -10,14 +10,22 @@ from pathlib import Path
 from . import cpu_build, download, files, reach, repack, series, stamp
 from .apply import apply
 from .errors import Failure
+from .patch import Patch
 from .pin import Release
 
 DEVICES = ("cuda", "cpu")
 
 
 def build(
-    release: Release, device: str, out: Path, *, arch: str = "", stock: bool = False
+    release: Release,
+    device: str,
+    out: Path,
+    *,
+    arch: str = "",
+    stock: bool = False,
+    patches: list[Patch] | None = None,
 ) -> Path:
+    """`patches` stand in for the series, to test a part of it."""
     if device not in DEVICES:
         raise Failure(f"Unknown device {device!r}. Choose from: {', '.join(DEVICES)}.")
     host = platform.machine().replace("arm64", "aarch64")
@@ -29,7 +37,8 @@ def build(
         version += ".cpu"  # vLLM selects the CPU platform by this
 
     with files.exclusive(f"vllm-{version}"):
-        patches = series.load(release)
+        if patches is None:
+            patches = series.load(release)
         if stock:
             patches = [patch for patch in patches if patch.name == series.CPU_PATCH]
         repacked = device == "cuda" or not release.compile_cpu

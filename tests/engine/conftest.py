@@ -3,6 +3,7 @@
 import importlib.metadata
 import logging
 import os
+from importlib.util import find_spec
 
 import pytest
 
@@ -24,6 +25,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    for marker in (
+        "once: does not depend on the model runner, so only the CPU runner runs it",
+        "gpu_runner: needs a feature that only the GPU model runner has",
+        "v0: only for the V0 engine (0.3.3)",
+        "v1: only for the V1 engine",
+    ):
+        config.addinivalue_line("markers", marker)
     # vLLM reads these at import, so test modules are collected after this.
     os.environ.update(
         TRITON_INTERPRET=str(int(config.getoption("runner") == "gpu")),
@@ -95,8 +103,11 @@ def server(checkpoint, tmp_path_factory):
     from processors import FAULTY, RECORDER
 
     log = tmp_path_factory.mktemp("server") / "log"
-    flags = ["--allowed-logits-processors", RECORDER, FAULTY]
-    with serve(checkpoint(1000, 1032, 1000), log, *flags) as server:
+    # `make prove` and `make stage` run it on a part of the series.
+    listed = ["--allowed-logits-processors", RECORDER, FAULTY]
+    flags = listed if find_spec("vllm.logits_specs") else []
+    config = 1000 if find_spec("vllm.vocab_rows") else 1032
+    with serve(checkpoint(config, 1032, 1000), log, *flags) as server:
         yield server
     if OTHER_ENGINE == "v0":
         assert server.process.returncode == 0, "A requested shutdown is no failure."

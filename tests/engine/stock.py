@@ -1,4 +1,4 @@
-"""Run by the stock environment's Python: greedy tokens for a JSON list of jobs."""
+"""Run by another Python, such as stock's: greedy tokens for a JSON list of jobs."""
 
 import json
 import sys

@@ -201,7 +201,9 @@ def test_a_draft_model_is_fitted_too(checkpoint, runner):
     with pytest.raises(ValueError, match="same vocabulary size"):
         engine_config(**speculate(stale, checkpoint(1000, 1016, 1000)))
     with pytest.raises(ValueError, match="config.json of the draft model"):
-        engine_config(**speculate(right, checkpoint(1034, 1032, 1034)))
+        engine_config(
+            **speculate(checkpoint(1034, 1034, 1034), checkpoint(1034, 1032, 1034))
+        )
     if runner == "gpu":
         spec = engine_config(**speculate(right, stale)).speculative_config
         assert spec.draft_model_config.get_vocab_size() == 1032

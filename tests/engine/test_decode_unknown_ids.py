@@ -29,7 +29,15 @@ def test_a_sampled_id_without_a_token_adds_no_text(padded):
             assert i < 1000 or not V1 or logprobs[i].decoded_token == ""
 
 
-def test_such_an_id_in_the_prompt_or_as_a_stop_id(padded):
+@pytest.mark.once
+def test_such_an_id_in_the_prompt(padded):
+    with engine(padded) as llm:
+        (output,) = generate(llm, [*PROMPT, 1010], max_tokens=2)
+    assert output.finish_reason == "length"
+
+
+@pytest.mark.once
+def test_such_an_id_as_a_stop_id(padded):
     params = SamplingParams(temperature=0, stop_token_ids=list(range(1000, 1032)))
     with engine(padded, vocab_limit="off") as llm:
         (result,) = answer(llm, [[*PROMPT, 1010]], [params])

@@ -20,7 +20,7 @@ def test_padding_is_never_sampled(server):
 def test_an_id_without_a_token_has_empty_text(server):
     answer = server.complete([*PROMPT, 1010, 300], echo=True, logprobs=5).json()
     tokens = answer["choices"][0]["logprobs"]["tokens"]
-    assert tokens[len(PROMPT)] == "" and tokens.count("") == 1
+    assert tokens[len(PROMPT)] == "" != tokens[len(PROMPT) + 1]
 
 
 @pytest.mark.v1

@@ -214,3 +214,8 @@ class TestNoWorkIsLost:
 def test_a_commit_that_cannot_be_a_patch(checkout, message, changes, refusal):
     checkout.commit(message, changes)
     assert refusal in checkout.refuses("export")
+
+
+def test_a_file_that_git_ignores_is_pointed_out(checkout):
+    checkout.write("vllm/vllm/sub/_version.py", "")
+    assert "git ignores it: vllm/vllm/sub/_version.py" in checkout.make("export")

@@ -1,8 +1,5 @@
 """The series, the pin and the patches, as editors save them."""
 
-import subprocess
-import sys
-
 import pytest
 
 from toy import edit, mail
@@ -53,18 +50,8 @@ def test_a_mistake_is_named(checkout, name, old, new, message):
     assert message in checkout.refuses("wheel")
 
 
-def series_problems(checkout):
-    script = "from vllm_patches import lint; print(*lint.series_problems(), sep='\\n')"
-    return subprocess.check_output(
-        [sys.executable, "-c", script],
-        cwd=checkout.root / "scripts",
-        env=checkout.env,
-        text=True,
-    ).strip()
-
-
 def test_the_series_checks(checkout):
-    assert series_problems(checkout) == ""
+    assert checkout.problems("series_problems") == ""
     text = mail(
         "Sloppy", edit("vllm/sampler.py", "@@ -1 +1 @@\n-MASK = True\n+MASK = 1\n")
     )
@@ -72,7 +59,7 @@ def test_the_series_checks(checkout):
     checkout.add_patch("sloppy.patch", text.replace("Makefile", "tests/none.py"))
     checkout.write("patches/0.35.0/stray.patch", text)
     checkout.write("patches/files/vllm/orphan.py", "")
-    problems = series_problems(checkout)
+    problems = checkout.problems("series_problems")
     for expected in (
         "sloppy.patch: needs a line `Drop-When",
         "sloppy.patch: Upstream-Status must be",
@@ -81,3 +68,36 @@ def test_the_series_checks(checkout):
         "orphan.py: no patch adds it",
     ):
         assert expected in problems
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        ("Test: Makefile", "Test: Makefile::test_it", "test_it does not exist"),
+        ("Why.", "Bug: 123", "Bug: must be the URL"),
+        ("Why.", "Needs: late.patch", "Needs: must name an earlier patch"),
+        ("@@ line_6 = 6", "@@ stale", "export would change it"),
+    ],
+)
+def test_a_flaw_in_a_patch(checkout, old, new, problem):
+    checkout.replace("patches/0.35.0/mask.patch", old, new)
+    assert problem in checkout.problems("series_problems")
+
+
+def test_the_table_follows_the_series(checkout):
+    assert "stale" in checkout.problems("checkout_problems")
+    table = checkout.make("status")
+    (row,) = (line for line in table.splitlines() if "mask.patch" in line)
+    assert [cell.strip() for cell in row.split("|")[2:-1]] == [
+        "[Bugfix] Mask the padding, naïvely",
+        "Pending",
+        "+2 -2",
+        "1",
+        "Makefile",
+    ]
+    assert row in (checkout.root / "docs/patches.md").read_text()
+    assert checkout.problems("checkout_problems") == ""
+    checkout.replace("patches/0.35.0/late.patch", "Pending", "Backport 0.36.0")
+    assert "stale" in checkout.problems("checkout_problems")
+    checkout.make("tree", "export")
+    assert checkout.problems("checkout_problems") == ""

@@ -33,6 +33,10 @@ SOURCE = {
     "vllm/engine.py": NUMBERED,
     "vllm/sampler.py": "MASK = False\n",
     "vllm/windows.py": "a = 1\r\nb = 2\r\n",
+    ".github/PULL_REQUEST_TEMPLATE.md": (
+        "### Motivation\n<!-- Why? -->\n### Result\n- [ ] AI assistance was used\n"
+    ),
+    "ruff.toml": "lint.select = ['F', 'I', 'T20']\nformat.quote-style = 'preserve'\n",
     "vllm/unshipped.txt": "only in the sdist\n",
 }
 KERNEL = hashlib.shake_128(b"kernel").digest(100_000) * 3
@@ -75,11 +79,11 @@ PATCHES = {
 }
 
 
-def make_sdist():
+def make_sdist(version="0.35.0", source=SOURCE):
     out = io.BytesIO()
     with tarfile.open(fileobj=out, mode="w:gz") as tar:
-        for path, text in SOURCE.items():
-            member = tarfile.TarInfo(f"vllm-0.35.0/{path}")
+        for path, text in source.items():
+            member = tarfile.TarInfo(f"vllm-{version}/{path}")
             member.size = len(text.encode())
             tar.addfile(member, io.BytesIO(text.encode()))
     return out.getvalue()
@@ -186,6 +190,7 @@ class Checkout:
             self.write(f"patches/0.35.0/{name}", text)
 
         ours = ("PIP_", "MAKE", "MFLAGS", "GIT_", "VLLM_", "RELEASE", "DEVICE", "ARCH")
+        ours += ("PATCH", "ONTO", "UPSTREAM", "SUITE")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(ours)} | {
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": index.url,
@@ -196,6 +201,19 @@ class Checkout:
     def write(self, path, text):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         (self.root / path).write_bytes(text.encode())
+
+    def replace(self, path, old, new):
+        text = (self.root / path).read_bytes().decode()
+        assert old in text
+        self.write(path, text.replace(old, new))
+
+    def problems(self, function):
+        """What one of lint's checks says."""
+        script = f"from vllm_patches import lint; print(*lint.{function}(), sep='\\n')"
+        command, scripts = [sys.executable, "-c", script], self.root / "scripts"
+        return subprocess.check_output(
+            command, cwd=scripts, env=self.env, text=True
+        ).strip()
 
     def add_patch(self, name, text):
         self.write(f"patches/0.35.0/{name}", text)
@@ -219,13 +237,16 @@ class Checkout:
         assert process.returncode == 0, output
         return output
 
+    def fails(self, *args):
+        process = self.start(*args)
+        output = process.communicate()[0]
+        assert process.returncode != 0 and "Traceback" not in output, output
+        return output
+
     def refuses(self, *args):
         """Runs a command that must fail briefly and change nothing of the user's."""
         before = self.snapshot("patches"), self.snapshot("dist"), self.snapshot("vllm")
-        process = self.start(*args)
-        output = process.communicate()[0]
-        assert process.returncode != 0, output
-        assert "Traceback" not in output, output
+        output = self.fails(*args)
         after = self.snapshot("patches"), self.snapshot("dist"), self.snapshot("vllm")
         assert after == before
         message = output[output.index("error: ") :]
@@ -238,6 +259,7 @@ class Checkout:
     def git(self, *args, cwd=None):
         identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.org"]
         env = self.env | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_SEQUENCE_EDITOR": ":"}
+        env["GIT_EDITOR"] = ":"
         command = ["git", *identity, *args]
         return subprocess.check_output(
             command, cwd=cwd or self.tree, env=env, text=True

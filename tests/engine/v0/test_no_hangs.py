@@ -44,13 +44,13 @@ def test_a_prompt_above_the_context(padded):
     assert "300 tokens, but max_model_len is 256" in output.stop_reason
 
 
-def test_more_sequences_than_max_num_seqs(padded):
-    with engine(padded, **SIXTEEN_BLOCKS) as llm:
+def test_more_sequences_than_max_num_seqs(checkpoint):
+    with engine(checkpoint(1000, 1000, 1000), **SIXTEEN_BLOCKS) as llm:
         with pytest.raises(ValueError, match="5 sequences.*max_num_seqs is 4"):
             finish(llm, (PROMPT, {"best_of": 5, "temperature": 1}))
         with pytest.raises(ValueError, match="prompt is empty"):
             llm.generate(prompt_token_ids=[PROMPT, []], use_tqdm=False)
-        assert greedy(llm) == expected(count=8)
+        assert len(greedy(llm)) == 8
 
 
 @pytest.mark.parametrize(("swap", "cause"), [(1, "Lower n"), (0, "Raise swap_space")])

@@ -105,7 +105,12 @@ def test_a_bias_does_not_stand_for_its_head(tmp_path):
 
 @pytest.mark.once
 def test_a_class_that_ignores_the_setting_is_tied(tmp_path):
-    settings = {"tie_word_embeddings": True, "head_dim": 64}
+    settings = {"tie_word_embeddings": True, "head_dim": 64, "num_hidden_layers": 2}
+    settings |= {
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 128,
+    }
     model = save_architecture(tmp_path, "glm4_moe", **settings)
     assert served(tmp_path)[0] == model(torch.tensor([PROMPT])).logits[0, -1].argmax()
 

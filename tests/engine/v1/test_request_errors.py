@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from engines import PROMPT, SMALL, engine, generate, greedy, run_together
-from scenarios import expected
+from scenarios import PADDING, expected
 from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.exceptions import GenerationError, VLLMValidationError
@@ -20,7 +20,7 @@ OTHER = [1, 700, 701]
 
 @pytest.fixture(scope="module")
 def llm(padded):
-    with engine(padded, block_size=32) as llm:
+    with engine(padded, block_size=32, masked_token_ids=list(PADDING)) as llm:
         yield llm
 
 

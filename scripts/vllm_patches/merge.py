@@ -1,0 +1,57 @@
+"""Tries the series' commits on another base, away from the files in `vllm/`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import files, git, project
+from .errors import Failure
+from .patch import Patch
+
+
+@contextmanager
+def scratch(commit: str) -> Iterator[Path]:
+    """A second checkout of `vllm/`'s repository, at `commit`."""
+    try:
+        with files.fresh_folder(project.ROOT / ".cache" / "scratch-tree") as folder:
+            options = ["--quiet", "--force", "--detach"]
+            git.output(project.TREE, "worktree", "add", *options, folder, commit)
+            yield folder
+    finally:
+        git.run(project.TREE, "worktree", "prune")
+
+
+def pick(folder: Path, commit: str) -> list[str]:
+    """Merge a commit into the index. On a conflict, undo that and name the files."""
+    done = git.run(folder, "cherry-pick", "--no-commit", commit)
+    if not done.returncode:
+        return []
+    conflicts = git.text(folder, "diff", "--name-only", "--diff-filter=U").splitlines()
+    git.output(folder, "reset", "--quiet", "--hard")
+    if not conflicts:
+        raise Failure(f"git cherry-pick failed: {done.stderr.decode().strip()}")
+    return conflicts
+
+
+def needs(patch: Patch, earlier: list[Patch]) -> list[Patch]:
+    """The earlier patches whose files it imports, or that its `Needs:` lines name."""
+    code = b"\n".join(re.findall(rb"(?m)^\+(.*)", patch.diff)).decode(errors="replace")
+    imported = set(re.findall(r"(?:from|import) (vllm[\w.]*)", code))
+    for path in patch.adds:
+        text = (project.ADDED_FILES / path).read_text(errors="replace")
+        imported.update(re.findall(r"(?:from|import) (vllm[\w.]*)", text))
+        package = ".".join(Path(path).parent.parts)
+        imported.update(
+            package + name for name in re.findall(r"from (\.\w+) import", text)
+        )
+    return [
+        other
+        for other in earlier
+        if other.name in patch.field("Needs")
+        or imported & set(map(_module, other.adds))
+    ]
+
+
+def _module(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

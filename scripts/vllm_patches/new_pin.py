@@ -1,0 +1,52 @@
+"""Pins a release from what the package index lists."""
+
+import re
+from dataclasses import replace
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from . import download, source
+from .errors import Failure
+from .pin import Artifact, Release
+
+
+def find(version: str, like: Release) -> Release:
+    """A pin with the architectures and the optional keys of `like`."""
+    listed = download.listed()
+    sdist = f"vllm-{version}.tar.gz"
+    if sdist not in listed:
+        raise Failure(
+            f"The index lists no {sdist}. Check TO=, and pip's index settings."
+        )
+    wheels = {}
+    for arch in like.wheels:
+        if names := [name for name in listed if _is_wheel(name, version, arch)]:
+            wheels[arch] = Artifact(
+                names[-1], listed[names[-1]] or download.digest(names[-1])
+            )
+    if not wheels:
+        raise Failure(
+            f"The index lists no wheel of {version} to repack. Choose another TO=."
+        )
+    release = replace(
+        like,
+        version=version,
+        tag=f"v{version}",
+        revision=1,
+        sdist=Artifact(sdist, listed[sdist] or download.digest(sdist)),
+        wheels=wheels,
+    )
+    stated = b"".join(
+        file.data for _, file in source.read(release, [like.version_file])
+    )
+    commit = re.search(rb"commit_id = ['\"]g([0-9a-f]+)", stated)
+    return replace(release, commit=commit[1].decode() if commit else None)
+
+
+def _is_wheel(name: str, version: str, arch: str) -> bool:
+    try:
+        _, found, _, tags = parse_wheel_filename(name)
+    except InvalidWheelFilename:
+        return False
+    platforms = {tag.platform for tag in tags if "linux" in tag.platform}
+    return str(found) == version and any(p.endswith(arch) for p in platforms)

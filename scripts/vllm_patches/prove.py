@@ -1,0 +1,103 @@
+"""`make prove`: each patch's test fails just before that patch, and passes with it."""
+
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+from . import engine, files, process, project, series, venvs, wheel
+from .errors import Failure, say
+from .patch import Patch
+from .pin import Release
+
+_NO_PROOF = {
+    "passes": "obsolete: its test passes without it",
+    "breaks": "unproven: without it, set-up or collection fails",
+}
+
+
+def prove(releases: list[Release], name: str) -> None:
+    chosen = [
+        (release, patches[:position], patch)
+        for release in releases
+        for patches in [series.load(release)]
+        for position, patch in enumerate(patches)
+        if not name or patch.name == series.file_name(name)
+    ]
+    if not chosen:
+        raise Failure(f"No series has a patch {name!r}. `make status` lists them.")
+    width = max(len(patch.name) for _, _, patch in chosen)
+    row = f"{{:9}}{{:{width + 2}}}{{:9}}{{:9}}{{}}".format
+    print(row("Release", "Patch", "Before", "With", "Verdict"), flush=True)
+    unproven = 0
+    with files.exclusive("prove"):
+        for release, earlier, patch in chosen:
+            before = _outcome(release, earlier, patch, "fails")
+            after = _outcome(release, [*earlier, patch], patch, "passes")
+            verdict = _NO_PROOF.get(before, "proven")
+            if after != "passes":
+                verdict = "unproven: its test does not pass with it"
+            unproven += verdict != "proven"
+            print(row(release.version, patch.name, before, after, verdict), flush=True)
+    print(f"{len(chosen) - unproven} of {len(chosen)} patches proven", flush=True)
+    if unproven:
+        logs = project.shown(project.CACHE / "logs")
+        raise Failure(
+            f"Correct each unproven patch or its Test: line, or drop the patch. "
+            f"The tests' output is in {logs}/prove-*.log."
+        )
+
+
+def _outcome(release: Release, patches: list[Patch], proven: Patch, hoped: str) -> str:
+    """Only the hoped-for outcome is remembered, so a retry runs the others again."""
+    if not proven.tests:
+        raise Failure(f"{proven.name} has no Test: line. Add one.")
+    memo = project.CACHE / "proofs" / _key(release, patches, proven, hoped)
+    if memo.exists():
+        return hoped
+    side = "with" if proven in patches else "before"
+    say(f"Testing {release.version} {side} {proven.name}")
+    # Upstream cannot be built for a CPU without that patch: its own wheel stands in.
+    on_cpu = any(patch.name == series.CPU_PATCH for patch in patches)
+    device, out = "cpu" if on_cpu else "cuda", project.CACHE / "wheels" / "prove"
+    built = wheel.build(release, device, out, patches=patches)
+    home = project.VENVS / f"{release.version}-prove"
+    python = venvs.ensure(home, release.engine_lock, built, release.python)
+    log = project.CACHE / "logs" / f"prove-{release.version}-{side}-{proven.name}.log"
+    if (outcome := _run(python, proven.tests, log)) == hoped:
+        files.write(memo, b"")
+    return outcome
+
+
+def _key(release: Release, patches: list[Patch], proven: Patch, hoped: str) -> str:
+    """All that the outcome depends on: the engine, its environment and the tests."""
+    read = [release.folder / "release.toml", release.engine_lock]
+    read += [project.ADDED_FILES / path for patch in patches for path in patch.adds]
+    read += [project.ROOT / test.partition("::")[0] for test in proven.tests]
+    helpers = sorted((project.ROOT / "tests" / "engine").rglob("*.py"))
+    read += [path for path in helpers if not path.name.startswith("test_")]
+    return files.digest(
+        hoped,
+        *proven.tests,
+        *(patch.diff for patch in patches),
+        *(files.digest(project.shown(path), path.read_bytes()) for path in read),
+    )
+
+
+def _run(python: Path, tests: list[str], log: Path) -> str:
+    """ "passes", "fails" in a test's own body, or "breaks" before it gets there."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder, log.open("wb") as out:
+        report = Path(folder, "report.xml")
+        command = [str(python), "-Pm", "pytest", "-x", f"--junitxml={report}", *tests]
+        env = engine.environment()
+        with process.started(
+            command, cwd=project.ROOT, env=env, stdout=out, stderr=out
+        ) as child:
+            status = child.wait()
+        cases = (
+            list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+        )
+    kinds = {part.tag for case in cases for part in case}
+    if "failure" in kinds:
+        return "fails"
+    return "passes" if status == 0 and cases and "skipped" not in kinds else "breaks"

@@ -1,0 +1,155 @@
+import hashlib
+import os
+import re
+import signal
+import tomllib
+
+import pytest
+
+from toy import NUMBERED, OFFICIAL, SOURCE, edit, line_hunk, mail, make_sdist
+
+NEW_WHEEL = OFFICIAL.replace("0.35.0", "0.36.0")
+CLASH = {"vllm/sampler.py": "MASK = None\n"}
+
+
+@pytest.fixture
+def publish(index):
+    def publish(changes):
+        source = SOURCE | {"vllm/_version.py": "commit_id = 'gabc123'\n"} | changes
+        source = {path: text for path, text in source.items() if text is not None}
+        index.files["vllm-0.36.0.tar.gz"] = make_sdist("0.36.0", source)
+        index.files[NEW_WHEEL] = b"a wheel"
+
+    return publish
+
+
+def verdicts(output):
+    return dict(re.findall(r"(?m)^(\S+)\.patch +(.*)", re.sub(" +", " ", output)))
+
+
+def new_series(checkout):
+    return (checkout.root / "patches/0.36.0/series").read_text().split()
+
+
+def test_clean_and_merged(checkout, publish):
+    crlf = edit("vllm/windows.py", "@@ -1,2 +1,2 @@\n a = 1\r\n-b = 2\r\n+b = 3\r\n")
+    checkout.add_patch("crlf.patch", mail("[Core][V1] Brackets", crlf))
+    checkout.replace("patches/0.35.0/series", "late", "# why\nlate")
+    engine = "moved = 1\n" + NUMBERED.replace("line_27 = 27", "line_27 = 0")
+    renamed = {"vllm/windows.py": None, "vllm/dos.py": SOURCE["vllm/windows.py"]}
+    publish({"vllm/engine.py": engine} | renamed)
+    old = checkout.snapshot("patches")
+
+    assert verdicts(checkout.make("bump", "TO=0.36.0")) == {
+        "cpu-build": "clean",
+        "mask": "clean",
+        "late": "merged",
+        "crlf": "merged",
+    }
+    assert old.items() <= checkout.snapshot("patches").items()
+    new = checkout.root / "patches/0.36.0"
+    assert (new / "series").read_text() == (checkout.release / "series").read_text()
+    assert b"Subject: [Core][V1] Brackets" in (new / "crlf.patch").read_bytes()
+    pin = tomllib.loads((new / "release.toml").read_text())
+    assert (pin["tag"], pin["commit"]) == ("v0.36.0", "abc123")
+    digest = hashlib.sha256(b"a wheel").hexdigest()
+    assert list(pin["wheels"].values()) == [{"file": NEW_WHEEL, "sha256": digest}]
+    assert checkout.problems("series_problems") == ""
+    checkout.make("tree", "RELEASE=0.36.0")
+    assert (checkout.tree / "vllm/dos.py").read_bytes() == b"a = 1\r\nb = 3\r\n"
+
+
+class TestConflict:
+    @pytest.fixture(autouse=True)
+    def output(self, checkout, publish):
+        again = "@@ -1 +1 @@\n-MASK = True\n+MASK = 2\n"
+        checkout.add_patch("again.patch", mail("Again", edit("vllm/sampler.py", again)))
+        uses = line_hunk(20).replace("line_20 = 'patched'", "from vllm.mask import IDS")
+        checkout.add_patch("uses.patch", mail("Uses", edit("vllm/engine.py", uses)))
+        publish(CLASH)
+        return checkout.fails("bump", "TO=0.36.0")
+
+    def test_going_on(self, checkout, output):
+        assert verdicts(output) == {
+            "cpu-build": "clean",
+            "mask": "conflict vllm/sampler.py",
+            "late": "clean",
+            "again": "blocked by mask.patch",
+            "uses": "blocked by mask.patch",
+        }
+        assert "<<<<<<<" in (checkout.tree / "vllm/sampler.py").read_text()
+        checkout.write("vllm/vllm/sampler.py", "MASK = True\n")
+        for command in (["export"], ["tree"], ["bump", "TO=0.36.0"]):
+            assert "in a rebase" in checkout.refuses(*command)
+        assert not (checkout.root / "patches/0.36.0").exists()
+        checkout.git("add", "-u")
+        checkout.git("rebase", "--continue")
+        assert "not exported" in checkout.refuses("tree")
+        checkout.make("export")
+        assert len(new_series(checkout)) == 5
+        assert (
+            "-MASK = None" in (checkout.root / "patches/0.36.0/mask.patch").read_text()
+        )
+        assert checkout.problems("series_problems") == ""
+
+    def test_giving_up(self, checkout, output):
+        assert "git -C vllm rebase --abort" in output
+        checkout.git("rebase", "--abort")
+        assert "up to date" in checkout.make("export")
+        checkout.make("tree")
+        assert not (checkout.root / "patches/0.36.0").exists()
+
+
+def test_an_obsolete_patch_waits_for_the_maintainer(checkout, publish):
+    publish({"vllm/engine.py": NUMBERED.replace("= 30\n", "= 'patched'\n")})
+    assert verdicts(checkout.fails("bump", "TO=0.36.0"))["late"].startswith("obsolete")
+    assert "in a rebase" in checkout.refuses("export")
+    checkout.git("rebase", "--skip")
+    checkout.make("export")
+    assert new_series(checkout) == ["cpu-build.patch", "mask.patch"]
+
+
+def test_an_obsolete_patch_that_adds_a_file(checkout, publish):
+    engine = NUMBERED.replace("= 10\n", "= 'patched'\n")
+    publish({"vllm/engine.py": engine, "vllm/sampler.py": "MASK = True\n"})
+    output = checkout.fails("bump", "TO=0.36.0")
+    assert verdicts(output)["mask"].startswith("obsolete") and "drop them" in output
+    assert "edits no file" in checkout.refuses("export")
+    checkout.git(*re.search("Give up: git -C vllm (.*)", output)[1].split())
+    assert "up to date" in checkout.make("export")
+
+
+@pytest.mark.parametrize(
+    ("to", "message"),
+    [
+        ("", "is no version"),
+        ("../x", "is no version"),
+        ("v0.35.0", "patches/0.35.0 exists"),
+        ("9.9", "lists no vllm-9.9.tar.gz"),
+        ("0.36.0", "lists no wheel"),
+    ],
+)
+def test_refusals(checkout, index, publish, to, message):
+    publish({})
+    del index.files[NEW_WHEEL]
+    checkout.make("tree")
+    assert message in checkout.refuses("bump", f"TO={to}")
+
+
+def test_unexported_work_stays(checkout, publish):
+    publish({})
+    checkout.make("tree")
+    checkout.write("vllm/vllm/sampler.py", "mine\n")
+    assert "uncommitted" in checkout.refuses("bump", "TO=0.36.0")
+
+
+def test_an_interrupted_bump_can_be_run_again(checkout, publish):
+    publish({})
+    old = checkout.snapshot("patches")
+    process = checkout.start("bump", "TO=0.36.0", start_new_session=True)
+    next(line for line in process.stdout if line.startswith("cpu-build.patch"))
+    os.killpg(process.pid, signal.SIGINT)
+    process.communicate()
+    assert checkout.snapshot("patches") == old
+    checkout.make("bump", "TO=0.36.0")
+    assert len(new_series(checkout)) == 3
