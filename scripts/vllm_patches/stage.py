@@ -1,7 +1,6 @@
 """`make stage`: one patch as a branch on upstream, ready for a pull request."""
 
 import re
-import subprocess
 from pathlib import Path
 
 from . import (
@@ -13,7 +12,7 @@ from . import (
     series,
     staged_tests,
     tree,
-    venvs,
+    upstream_style,
 )
 from .errors import Failure, say
 from .patch import Patch
@@ -53,7 +52,9 @@ def stage(release: Release, name: str, onto: str) -> None:
         with merge.scratch(base) as folder:
             *needed, _ = _carry(folder, base, patch, commits)
             tests = staged_tests.place(patch, folder)
-            _ruff(folder, base, tests)
+            upstream_style.tidy(folder, tests)
+            git.output(folder, "add", "--force", tests)
+            upstream_style.check(folder, base)
             git.output(folder, "commit", "--quiet", "--amend", "--no-edit")
             head = git.text(folder, "rev-parse", "HEAD")
             text = pull_request.text(folder, patch, needed, tests)
@@ -116,32 +117,6 @@ def _commit(folder: Path, patch: Patch, *, required: bool) -> None:
         raise Failure(
             f"Upstream already has {patch.name} there. Nothing is left to stage."
         )
-
-
-def _ruff(folder: Path, base: str, tests: Path) -> None:
-    """Under upstream's settings: tidy the copied tests, and check all that changed."""
-    ruff = [str(venvs.dev()), "-Pm", "ruff", "--quiet"]
-    fix = ["check", "--fix-only", "--extend-select=F401"]
-    for command in (fix, ["format"]):
-        subprocess.run([*ruff, *command, "--no-cache", tests], cwd=folder, check=False)
-    git.output(folder, "add", "--force", tests)
-    changed = ["diff", "--cached", "--name-only", "--diff-filter=d", base, "--", "*.py"]
-    paths = ["--no-cache", "--force-exclude", *git.text(folder, *changed).splitlines()]
-    for command in (["check"], ["format", "--check"]):
-        done = subprocess.run(
-            [*ruff, *command, "--output-format=concise", *paths],
-            cwd=folder,
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            found = "\n".join(
-                f"  {line}" for line in (done.stdout + done.stderr).splitlines()[:5]
-            )
-            raise Failure(
-                f"Upstream's ruff settings reject it:\n{found}\n"
-                "Correct the patch or its test, and stage it again."
-            )
 
 
 def _keep(branch: str, head: str) -> None:

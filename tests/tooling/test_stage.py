@@ -30,7 +30,9 @@ def checkout(checkout, monkeypatch):
     checkout.replace("patches/0.35.0/mask.patch", "Test: Makefile", NAMED)
     # ruff comes from the real checkout's environment: the toy index has none.
     checkout.replace(
-        "scripts/vllm_patches/stage.py", "venvs.dev()", repr(sys.executable)
+        "scripts/vllm_patches/upstream_style.py",
+        "venvs.dev()",
+        f"Path({sys.executable!r})",
     )
     checkout.make("tree")
     return checkout
@@ -96,7 +98,7 @@ def test_the_patches_that_it_needs_come_along(checkout):
 
 def test_onto_another_ref(checkout):
     for branch, changes in [
-        ("newer", {"vllm/engine.py": "new = 1\n" + NUMBERED}),
+        ("newer", {"vllm/engine.py": "print('a finding of its own')\n" + NUMBERED}),
         ("clash", {"vllm/sampler.py": "MASK = None\n"}),
     ]:
         checkout.git("checkout", "-qb", branch, "upstream")

@@ -162,7 +162,7 @@ class _GuidanceTokens:
 
 
 def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
-    """llguidance holds numbers as float64, and would generate a neighbour."""
+    """Numbers are float64 in llguidance, which would generate a neighbour."""
     listed = part.get("enum")
     for value in [part.get("const"), *(listed if isinstance(listed, list) else ())]:
         if isinstance(value, int) and abs(value) > 2**53:
