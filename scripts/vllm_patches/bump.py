@@ -23,15 +23,15 @@ def bump(old: Release, to: str) -> None:
         raise Failure(
             f"patches/{version} exists, and stays as it is. Choose another TO=."
         )
-    tree.make_tree(old, quiet=True)
     new = new_pin.find(version, old)
+    tree.make_tree(old, quiet=True)
     with files.exclusive("tree"):
         last = tree.exported()
         base = tree.sdist_commit(project.TREE, new)
         commits = git.text(
             project.TREE, "rev-list", "--reverse", f"{last.base}..{last.head}"
         )
-        verdicts = _verdicts(series.load(old), commits.split(), base)
+        verdicts = _verdicts(series.load(old), commits.split(), last.base, base)
         _prepare(old, new, base)
         rebase = ["rebase", "--empty=ask", "--onto", base, last.base, sync.BRANCH]
         stopped = git.run(project.TREE, *rebase).returncode
@@ -41,23 +41,24 @@ def bump(old: Release, to: str) -> None:
     say(f"Next: make lock RELEASE={version}, then make prove test RELEASE={version}")
 
 
-def _verdicts(patches: list[Patch], commits: list[str], base: str) -> set[str]:
+def _verdicts(
+    patches: list[Patch], commits: list[str], old_base: str, base: str
+) -> set[str]:
     """Print a line for each patch. One that does not merge is left out of the trial."""
     verdicts, left_out = set(), list[Patch]()
     width = max((len(patch.name) for patch in patches), default=0)
+    by_patch = dict(zip(patches, commits, strict=True))
     with merge.scratch(base) as folder:
-        for patch, commit in zip(patches, commits, strict=True):
+        for patch, commit in by_patch.items():
             as_it_is = not git.run(
                 folder, "apply", "--check", stdin=patch.diff
             ).returncode
             blockers = merge.needs(patch, left_out)
             conflicts = [] if blockers else merge.pick(folder, commit)
-            if conflicts and set(conflicts) <= {
-                p for other in left_out for p in other.edits
-            }:
-                blockers = [
-                    other for other in left_out if set(other.edits) & set(conflicts)
-                ]
+            if conflicts:
+                blockers = [p for p in left_out if set(p.edits) & set(conflicts)]
+                if blockers and _stands_without(left_out, patch, by_patch, old_base):
+                    blockers = []
             if blockers:
                 verdict, detail = "blocked", "by " + ", ".join(p.name for p in blockers)
             elif conflicts:
@@ -75,6 +76,21 @@ def _verdicts(patches: list[Patch], commits: list[str], base: str) -> set[str]:
             print(f"{patch.name:{width}}  {verdict:8}  {detail}".rstrip(), flush=True)
             verdicts.add(verdict)
     return verdicts
+
+
+def _stands_without(
+    left_out: list[Patch], patch: Patch, commits: dict[Patch, str], old_base: str
+) -> bool:
+    """Whether it merges on the old release without those, so a conflict is its own."""
+    with merge.scratch(old_base, "second") as folder:
+        for other, commit in commits.items():
+            if other is patch:
+                break
+            if other not in left_out and not merge.pick(folder, commit):
+                git.output(
+                    folder, "commit", "--quiet", "--allow-empty", "-m", other.name
+                )
+        return not merge.pick(folder, commits[patch])
 
 
 def _prepare(old: Release, new: Release, base: str) -> None:

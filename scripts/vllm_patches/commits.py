@@ -15,15 +15,15 @@ _DIFF = ["diff-tree", "-r", "--no-renames", "--no-commit-id"]
 def read(tree: Path, base: str, head: str) -> tuple[list[Patch], dict[str, File]]:
     if git.run(tree, "merge-base", "--is-ancestor", base, head).returncode:
         raise Failure(
-            "vllm/ is not on top of the tag `upstream`. "
-            f"Run `git -C vllm checkout {sync.BRANCH}`."
+            "vllm/ is not on top of the tag `upstream`. Rebase it there, or run "
+            "`make tree` again if that was interrupted."
         )
     if git.text(tree, "rev-list", "--merges", f"{base}..{head}"):
-        raise Failure("vllm/ has merge commits. Run `git -C vllm rebase upstream`.")
+        raise Failure(f"vllm/ has merge commits. Run `git -C vllm rebase {base[:12]}`.")
     patches: dict[str, Patch] = {}
     added: dict[str, File] = {}
     for commit in git.text(tree, "rev-list", "--reverse", f"{base}..{head}").split():
-        patch = _patch(tree, commit, added)
+        patch = _patch(tree, base, commit, added)
         if patch.name in patches:
             raise Failure(
                 f"Two commits would be {patch.name}. "
@@ -33,7 +33,7 @@ def read(tree: Path, base: str, head: str) -> tuple[list[Patch], dict[str, File]
     return list(patches.values()), added
 
 
-def _patch(tree: Path, commit: str, added: dict[str, File]) -> Patch:
+def _patch(tree: Path, base: str, commit: str, added: dict[str, File]) -> Patch:
     """The commit as a patch. Its new files go into `added`."""
     shown = git.output(tree, "show", "-s", "--format=%an <%ae>%x00%s%x00%b", commit)
     author, subject, body = shown.decode().split("\0")
@@ -41,7 +41,7 @@ def _patch(tree: Path, commit: str, added: dict[str, File]) -> Patch:
     if re.match("(fixup|squash|amend)! ", subject):
         raise Failure(
             f"{where} is not folded in yet. "
-            "Run `git -C vllm rebase -i --autosquash upstream`."
+            f"Run `git -C vllm rebase -i --autosquash {base[:12]}`."
         )
 
     adds = []

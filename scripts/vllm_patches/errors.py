@@ -18,9 +18,18 @@ def say(message: str) -> None:
 @contextmanager
 def reported() -> Iterator[None]:
     """Turn failures and signals into a short message, after all clean-up has run."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        # make repeats a signal that its group got, which must not cut clean-up short.
+        nonlocal interrupted
+        if not interrupted:
+            interrupted = True
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
     try:
         yield
     except (Failure, OSError) as error:

@@ -20,16 +20,19 @@ def export(version: str) -> None:
         if git.resolve(project.TREE, f"refs/heads/{sync.BRANCH}") != head:
             raise Failure(
                 f"vllm/ is not at the branch `{sync.BRANCH}`: patches could be lost. "
-                f"Run `git -C vllm checkout {sync.BRANCH}`, or `checkout -B` to move "
-                "the branch here."
+                f"Run `git -C vllm checkout {sync.BRANCH}`, and bring any commits "
+                "of yours there."
             )
-        last = _finish_bump(last, head)
-        if version and version != last.release:
-            raise Failure(f"vllm/ holds {last.release}, not {version}. Omit RELEASE.")
+        bumped = _bumped_to(head)
+        if version and version != (held := bumped[0] if bumped else last.release):
+            raise Failure(f"vllm/ holds {held}, not {version}. Omit RELEASE.")
+        old_order, before = _contents(pin.load(last.release), last.base, last.head)
+        if bumped:
+            last = _finish_bump(last, *bumped, head)
+            before = {path: before[path] for path in before if path in last.stored}
         release = pin.load(last.release)
         _warn_of_ignored_files()
         order, wanted = _contents(release, last.base, head)
-        old_order, before = _contents(release, last.base, last.head)
 
         # A file that was edited under patches/ stays, unless vllm/ changed it too.
         listing = f"{release.version}/series"
@@ -80,14 +83,20 @@ def export(version: str) -> None:
         )
 
 
-def _finish_bump(last: sync.Sync, head: str) -> sync.Sync:
-    """If `make bump` has moved the branch to another release, start that series."""
+def _bumped_to(head: str) -> tuple[str, str] | None:
+    """The release and the commit that `make bump` has moved the branch onto."""
+    if not (target := sync.bump_folder() / "target").exists():
+        return None
+    version, base = target.read_text().split()
+    given_up = git.run(
+        project.TREE, "merge-base", "--is-ancestor", base, head
+    ).returncode
+    return None if given_up else (version, base)
+
+
+def _finish_bump(last: sync.Sync, version: str, base: str, head: str) -> sync.Sync:
+    """Write the new release's folder, all at once."""
     waiting = sync.bump_folder()
-    if not (waiting / "target").exists():
-        return last
-    version, base = (waiting / "target").read_text().split()
-    if git.run(project.TREE, "merge-base", "--is-ancestor", base, head).returncode:
-        return last  # It was given up.
     if (folder := waiting / version).exists():
         if (project.PATCHES / version).exists():
             raise Failure(

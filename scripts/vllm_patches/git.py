@@ -53,3 +53,8 @@ def gitlink(checkout: Path) -> str | None:
     """The commit that the checkout records for `vllm/`, if any."""
     entry = run(checkout, "ls-files", "--stage", "vllm").stdout.decode().split()
     return entry[1] if entry[:1] == ["160000"] else None
+
+
+def hold_gitlink(checkout: Path) -> None:
+    """Keep `git commit -a` from recording the patched branch in its place."""
+    output(checkout, "update-index", "--skip-worktree", "vllm")

@@ -11,10 +11,10 @@ from .patch import Patch
 
 
 @contextmanager
-def scratch(commit: str) -> Iterator[Path]:
+def scratch(commit: str, name: str = "first") -> Iterator[Path]:
     """A second checkout of `vllm/`'s repository, at `commit`."""
     try:
-        with files.fresh_folder(project.ROOT / ".cache" / "scratch-tree") as folder:
+        with files.fresh_folder(project.ROOT / ".cache" / f"scratch-{name}") as folder:
             options = ["--quiet", "--force", "--detach"]
             git.output(project.TREE, "worktree", "add", *options, folder, commit)
             yield folder
@@ -37,14 +37,10 @@ def pick(folder: Path, commit: str) -> list[str]:
 def needs(patch: Patch, earlier: list[Patch]) -> list[Patch]:
     """The earlier patches whose files it imports, or that its `Needs:` lines name."""
     code = b"\n".join(re.findall(rb"(?m)^\+(.*)", patch.diff)).decode(errors="replace")
-    imported = set(re.findall(r"(?:from|import) (vllm[\w.]*)", code))
+    imported = _imports(code, "")
     for path in patch.adds:
         text = (project.ADDED_FILES / path).read_text(errors="replace")
-        imported.update(re.findall(r"(?:from|import) (vllm[\w.]*)", text))
-        package = ".".join(Path(path).parent.parts)
-        imported.update(
-            package + name for name in re.findall(r"from (\.\w+) import", text)
-        )
+        imported |= _imports(text, ".".join(Path(path).parent.parts))
     return [
         other
         for other in earlier
@@ -55,3 +51,12 @@ def needs(patch: Patch, earlier: list[Patch]) -> list[Patch]:
 
 def _module(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def _imports(code: str, package: str) -> set[str]:
+    """What may be a module. `code` is lines of a diff, which need not parse."""
+    found = set(re.findall(r"import (vllm[\w.]*)", code))
+    for module, names in re.findall(r"from ([\w.]+) import (\([^)]*|.*)", code):
+        module = (package + module).rstrip(".") if module[0] == "." else module
+        found |= {module, *(f"{module}.{name}" for name in re.findall(r"\w+", names))}
+    return found

@@ -9,6 +9,7 @@ from .errors import Failure, say
 from .patch import Patch
 from .pin import Release
 
+_PROOF = ("fails", "passes")
 _NO_PROOF = {
     "passes": "obsolete: its test passes without it",
     "breaks": "unproven: without it, set-up or collection fails",
@@ -31,8 +32,7 @@ def prove(releases: list[Release], name: str) -> None:
     unproven = 0
     with files.exclusive("prove"):
         for release, earlier, patch in chosen:
-            before = _outcome(release, earlier, patch, "fails")
-            after = _outcome(release, [*earlier, patch], patch, "passes")
+            before, after = _outcomes(release, earlier, patch)
             verdict = _NO_PROOF.get(before, "proven")
             if after != "passes":
                 verdict = "unproven: its test does not pass with it"
@@ -47,13 +47,23 @@ def prove(releases: list[Release], name: str) -> None:
         )
 
 
-def _outcome(release: Release, patches: list[Patch], proven: Patch, hoped: str) -> str:
-    """Only the hoped-for outcome is remembered, so a retry runs the others again."""
-    if not proven.tests:
-        raise Failure(f"{proven.name} has no Test: line. Add one.")
-    memo = project.CACHE / "proofs" / _key(release, patches, proven, hoped)
+def _outcomes(release: Release, earlier: list[Patch], patch: Patch) -> tuple[str, str]:
+    """Only a whole proof is remembered: a lone failure may have another cause."""
+    if not patch.tests:
+        raise Failure(f"{patch.name} has no Test: line. Add one.")
+    memo = project.CACHE / "proofs" / _key(release, [*earlier, patch])
     if memo.exists():
-        return hoped
+        return _PROOF
+    found = (
+        _outcome(release, earlier, patch),
+        _outcome(release, [*earlier, patch], patch),
+    )
+    if found == _PROOF:
+        files.write(memo, b"")
+    return found
+
+
+def _outcome(release: Release, patches: list[Patch], proven: Patch) -> str:
     side = "with" if proven in patches else "before"
     say(f"Testing {release.version} {side} {proven.name}")
     # Upstream cannot be built for a CPU without that patch: its own wheel stands in.
@@ -63,20 +73,19 @@ def _outcome(release: Release, patches: list[Patch], proven: Patch, hoped: str) 
     home = project.VENVS / f"{release.version}-prove"
     python = venvs.ensure(home, release.engine_lock, built, release.python)
     log = project.CACHE / "logs" / f"prove-{release.version}-{side}-{proven.name}.log"
-    if (outcome := _run(python, proven.tests, log)) == hoped:
-        files.write(memo, b"")
-    return outcome
+    return _run(python, proven.tests, log)
 
 
-def _key(release: Release, patches: list[Patch], proven: Patch, hoped: str) -> str:
-    """All that the outcome depends on: the engine, its environment and the tests."""
-    read = [release.folder / "release.toml", release.engine_lock]
+def _key(release: Release, patches: list[Patch]) -> str:
+    """What the last patch's proof depends on: engine, environment and tests."""
+    proven = patches[-1]
+    read = [release.folder / "release.toml", project.ROOT / "pyproject.toml"]
+    read += sorted(release.folder.glob("requirements-*.txt"))
     read += [project.ADDED_FILES / path for patch in patches for path in patch.adds]
     read += [project.ROOT / test.partition("::")[0] for test in proven.tests]
     helpers = sorted((project.ROOT / "tests" / "engine").rglob("*.py"))
     read += [path for path in helpers if not path.name.startswith("test_")]
     return files.digest(
-        hoped,
         *proven.tests,
         *(patch.diff for patch in patches),
         *(files.digest(project.shown(path), path.read_bytes()) for path in read),
@@ -89,7 +98,7 @@ def _run(python: Path, tests: list[str], log: Path) -> str:
     with tempfile.TemporaryDirectory() as folder, log.open("wb") as out:
         report = Path(folder, "report.xml")
         command = [str(python), "-Pm", "pytest", "-x", f"--junitxml={report}", *tests]
-        env = engine.environment()
+        env = engine.environment(PYTEST_ADDOPTS="")
         with process.started(
             command, cwd=project.ROOT, env=env, stdout=out, stderr=out
         ) as child:

@@ -65,13 +65,15 @@ def stage(release: Release, name: str, onto: str) -> None:
     else:
         files.write(target, text.encode())
 
-    print(f"Branch  {branch} in vllm/")
+    if not onto and not tree.has_history(release):
+        say("Its base is the sdist. A pull request needs `make submodule` first.")
+    print(f"Branch  {branch} in vllm/, with the patch for {release.version}")
     print(f"Needs   {', '.join(other.name for other in needed) or 'no other patch'}")
     print(f"Test    {staged_tests.command(tests)}")
     print(f"Text    {project.shown(target)}")
     print(
         "Nothing was pushed or signed. Upstream requires that you review every line, "
-        "run the test,\nsign off each commit yourself (`git rebase --signoff "
+        "run the test,\nsign off each commit yourself (`git -C vllm rebase --signoff "
         f"{base[:12]} {branch}`),\nand disclose any AI help in the pull request."
     )
 
@@ -123,7 +125,9 @@ def _keep(branch: str, head: str) -> None:
     """A branch from before may hold the user's sign-off or edits, so it never moves."""
     if not git.resolve(project.TREE, f"refs/heads/{branch}"):
         git.output(project.TREE, "branch", branch, head)
-    elif git.text(project.TREE, "diff", "--name-only", branch, head, "--"):
+    elif not git.text(project.TREE, "diff", "--name-only", branch, head, "--"):
+        say(f"Kept the branch {branch}: same files. Delete it for a new one.")
+    else:
         raise Failure(
             f"vllm/ already has a different branch {branch}. Rename it, or delete it "
             f"with `git -C vllm branch -D {branch}`."

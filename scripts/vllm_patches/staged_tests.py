@@ -26,7 +26,10 @@ def place(patch: Patch, upstream: Path) -> Path:
     for name in patch.test_files:
         path = project.ROOT / name
         named = [test.split("::")[1:] for test in patch.tests if test.startswith(name)]
-        texts[path.name] = _only(path.read_text(), named)
+        try:
+            texts[path.name] = _only(path.read_text(), named)
+        except (SyntaxError, LookupError) as error:
+            raise Failure(f"{name}: {error}. Correct it, or the Test: line.") from None
         for parent in path.parents:
             if parent.is_relative_to(project.ROOT / "tests"):
                 helpers |= {
@@ -59,7 +62,10 @@ def _only(source: str, named: list[list[str]]) -> str:
         return source
     kept = {parts[0].partition("[")[0] for parts in named}
     lines = source.splitlines(keepends=True)
-    for node in reversed(ast.parse(source).body):
+    nodes = ast.parse(source).body
+    if missing := kept - {getattr(node, "name", None) for node in nodes}:
+        raise LookupError(f"it has no {min(missing)}")
+    for node in reversed(nodes):
         if (
             isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
             and node.name.lower().startswith("test")

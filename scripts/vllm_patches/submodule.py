@@ -29,6 +29,7 @@ def attach(release: Release, address: str) -> None:
     if release.version == project.DEFAULT_RELEASE:
         entry = f"160000,{commit},vllm"
         git.output(project.ROOT, "update-index", "--add", "--cacheinfo", entry)
+        git.hold_gitlink(project.ROOT)
         say(f"The gitlink for {release.tag} ({commit[:12]}) is staged. Commit it.")
 
 

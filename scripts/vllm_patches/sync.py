@@ -53,9 +53,9 @@ def history_ref(release: Release) -> str:
     return f"refs/vllm-patches/history/{release.sdist.sha256}"
 
 
-def bump_folder() -> Path:
+def bump_folder(tree: Path = project.TREE) -> Path:
     """Where `make bump` leaves a new release's pin for `make export`."""
-    return _git_dir(project.TREE) / "vllm-patches-bump"
+    return _git_dir(tree) / "vllm-patches-bump"
 
 
 def fingerprint(file: File | None) -> str | None:

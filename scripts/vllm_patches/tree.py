@@ -1,5 +1,6 @@
 """`make tree`: the series as one commit per patch in `vllm/`."""
 
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,6 +18,8 @@ def make_tree(release: Release, *, quiet: bool = False) -> None:
     with files.exclusive("tree"):
         if last := sync.load():
             _require_exported(last)
+            if quiet and last.release != release.version:
+                say(f"vllm/ held {last.release}, and now gets {release.version}.")
         applied = apply(release, series.load(release))
         if (project.TREE / ".git").exists():
             _fill(project.TREE, release, applied)
@@ -25,12 +28,20 @@ def make_tree(release: Release, *, quiet: bool = False) -> None:
                 git.output(new, "init", "--quiet", f"--initial-branch={sync.BRANCH}")
                 _fill(new, release, applied)
                 new.rename(project.TREE)
+        if git.gitlink(project.ROOT):
+            git.hold_gitlink(project.ROOT)
+            if not quiet and not has_history(release):
+                say("`make submodule` puts upstream's history under it.")
     if quiet:
         return
     say(
         f"vllm/ holds vLLM {release.version} (tag `upstream`) and "
         f"{len(applied.steps)} patches. Commit your edits there, then `make export`."
     )
+
+
+def has_history(release: Release) -> bool:
+    return git.resolve(project.TREE, sync.history_ref(release)) is not None
 
 
 def exported() -> sync.Sync:
@@ -43,8 +54,12 @@ def exported() -> sync.Sync:
 
 def _require_exported(last: sync.Sync) -> None:
     sync.require_committed()
-    for name in ("HEAD", f"refs/heads/{sync.BRANCH}"):
-        if git.resolve(project.TREE, name) not in (None, last.head, last.base):
+    # Commits on another branch, such as a staged one, stay on that branch.
+    detached = not git.text(project.TREE, "branch", "--show-current")
+    # An interrupted run may have checked out its commits without recording them.
+    ours = (None, last.head, last.base, git.resolve(project.TREE, _STAGING))
+    for name in ["HEAD"] * detached + [f"refs/heads/{sync.BRANCH}"]:
+        if git.resolve(project.TREE, name) not in ours:
             raise Failure(
                 f"vllm/ has commits on {name.rpartition('/')[2]} that are not "
                 "exported. Run `make export`, or give them up with "
@@ -92,6 +107,7 @@ def _fill(tree: Path, release: Release, applied: Applied) -> None:
         ]
     git.output(tree, "checkout", "--quiet", "-B", sync.BRANCH, head)
     git.output(tree, "update-ref", sync.BASE, base)
+    shutil.rmtree(sync.bump_folder(tree), ignore_errors=True)
     stored = {path: sync.on_disk(path) for path in paths}
     sync.Sync(release.version, base, head, stored).save(tree)
 

@@ -1,7 +1,5 @@
 import hashlib
-import os
 import re
-import signal
 import tomllib
 
 import pytest
@@ -85,7 +83,9 @@ class TestConflict:
         checkout.git("add", "-u")
         checkout.git("rebase", "--continue")
         assert "not exported" in checkout.refuses("tree")
-        checkout.make("export")
+        assert "holds 0.36.0" in checkout.refuses("export", "RELEASE=0.35.0")
+        checkout.write("patches/files/vllm/mask.py", "IDS = [2]\n")
+        assert "Kept edits" in checkout.make("export")
         assert len(new_series(checkout)) == 5
         assert (
             "-MASK = None" in (checkout.root / "patches/0.36.0/mask.patch").read_text()
@@ -98,6 +98,13 @@ class TestConflict:
         assert "up to date" in checkout.make("export")
         checkout.make("tree")
         assert not (checkout.root / "patches/0.36.0").exists()
+        assert not (checkout.tree / ".git/vllm-patches-bump").exists()
+
+
+def test_a_conflict_of_its_own_is_not_called_blocked(checkout, publish):
+    publish(CLASH | {"vllm/engine.py": NUMBERED.replace("= 30\n", "= 0\n")})
+    output = checkout.fails("bump", "TO=0.36.0")
+    assert verdicts(output)["late"] == "conflict vllm/engine.py"
 
 
 def test_an_obsolete_patch_waits_for_the_maintainer(checkout, publish):
@@ -145,11 +152,13 @@ def test_unexported_work_stays(checkout, publish):
 
 def test_an_interrupted_bump_can_be_run_again(checkout, publish):
     publish({})
-    old = checkout.snapshot("patches")
+    checkout.make("tree")
+    old, hook = checkout.snapshot("patches"), checkout.tree / ".git/hooks/post-commit"
+    checkout.write(hook, "#!/bin/sh\nkill -TERM 0\n")
+    hook.chmod(0o755)
     process = checkout.start("bump", "TO=0.36.0", start_new_session=True)
-    next(line for line in process.stdout if line.startswith("cpu-build.patch"))
-    os.killpg(process.pid, signal.SIGINT)
-    process.communicate()
+    assert "Interrupted" in process.communicate()[0]
     assert checkout.snapshot("patches") == old
+    hook.unlink()
     checkout.make("bump", "TO=0.36.0")
     assert len(new_series(checkout)) == 3

@@ -66,7 +66,7 @@ def test_a_proof_is_remembered_by_content(checkout):
     assert "1 of 1 patches proven" in output and output.count("Testing") == 2
     assert "Testing" not in checkout.make("prove", "PATCH=mask")
     checkout.write("patches/files/vllm/mask.py", "IDS = [2]\n")
-    assert checkout.make("prove").count("Testing") == 1
+    assert checkout.make("prove").count("Testing") == 2
     checkout.replace(FILE, "assert MASK", "assert not MASK")
     assert "0 of 1" in checkout.fails("prove")
 

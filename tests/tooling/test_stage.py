@@ -77,7 +77,7 @@ def test_a_branch_whose_test_runs(checkout):
 def test_the_patches_that_it_needs_come_along(checkout):
     again = edit("vllm/sampler.py", "@@ -1 +1 @@\n-MASK = True\n+MASK = 2\n")
     add(checkout, "context", again)
-    uses = "import vllm.mask  # noqa: F401, I001"
+    uses = "from vllm import mask  # noqa: F401, I001"
     add(
         checkout,
         "imports",
@@ -118,8 +118,8 @@ def test_the_users_edits_stay(checkout):
     assert (checkout.root / "dist/mask.pull-request.md").read_text() == "mine"
     checkout.git("checkout", "-q", "stage/mask")
     checkout.commit("Mine", {"vllm/mask.py": "IDS = []\n"})
-    checkout.git("checkout", "-q", "patched")
-    assert "different branch stage/mask" in checkout.refuses("stage", "PATCH=mask")
+    assert "not at the branch" in checkout.refuses("export")
+    assert "different branch stage/mask" in checkout.fails("stage", "PATCH=mask")
     assert subjects(checkout, "mask")[0] == "Mine"
 
 
@@ -127,6 +127,9 @@ def test_refusals(checkout):
     assert "cpu-build, mask, late" in checkout.refuses("stage")
     checkout.replace("patches/0.35.0/late.patch", "Pending", "Inappropriate ours")
     assert "not for upstream" in checkout.refuses("stage", "PATCH=late")
+    checkout.write("tests/engine/test_mask.py", "")
+    assert "it has no test_masks" in checkout.fails("stage", "PATCH=mask")
+    checkout.write("tests/engine/test_mask.py", TEST)
     checkout.write("patches/files/vllm/mask.py", "print(1)\n")
     assert "T201" in checkout.fails("stage", "PATCH=mask")
     assert not checkout.git("branch", "--list", "stage/*")

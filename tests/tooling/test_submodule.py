@@ -48,6 +48,8 @@ def test_the_series_sits_on_real_history(checkout, upstream):
     checkout.commit("Mine", {"vllm/sampler.py": "mine\n"})
     assert "mine.patch" in checkout.make("export")
     assert checkout.problems("checkout_problems") == ""
+    checkout.git("commit", "-qam", "All", cwd=checkout.root)
+    assert head(checkout, upstream) in gitlink(checkout)
     pin_commit(checkout, "0" * 9)
     assert "the gitlink is" in checkout.problems("checkout_problems")
 

@@ -1,6 +1,9 @@
 """The guarantees that a processor gets, in every way that the V0 engine schedules."""
 
+import math
+
 import pytest
+import transformers
 
 from engines import PROMPT, answer, engine, generate, run_together
 from processors import (
@@ -54,6 +57,17 @@ def test_beam_search_takes_callables_but_no_specs(llm):
     assert output.token_ids == [77, 77]
     with pytest.raises(ValueError, match="not supported with beam search"):
         generate(llm, logits_processors=[spec("ban_tokens", ids=[5])], **beams)
+
+
+def test_callables_work_as_on_stock(llm):
+    class Force(transformers.LogitsProcessor):
+        def __call__(self, output_ids, logits):
+            logits[300 + len(output_ids)] = 0
+            return logits
+
+    processors = [lambda _, logits: logits.fill_(-math.inf), Force()]
+    (output,) = generate(llm, max_tokens=2, logits_processors=processors)
+    assert output.token_ids == [300, 301]
 
 
 def test_preemption(padded, tmp_path, monkeypatch):

@@ -1,9 +1,10 @@
+import asyncio
 import random
 
 import pytest
 
 from async_engines import async_engine
-from engines import PROMPT, engine, generate, greedy
+from engines import PROMPT, answer, engine, generate, greedy
 from scenarios import expected
 from vllm import SamplingParams
 
@@ -70,9 +71,64 @@ def test_the_async_engine_goes_on_after_a_request_preempts_itself(padded):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_over_http(server, stream):
-    answer = server.complete(n=9, stream=stream)
-    assert answer.status_code == 400 and "max_num_seqs is 8" in answer.text
+    reply = server.complete(n=9, stream=stream)
+    assert reply.status_code == 400 and "max_num_seqs is 8" in reply.text
     assert server.complete().is_success
+
+
+def test_echo(server):
+    assert (
+        server.complete("bada", echo=True)
+        .json()["choices"][0]["text"]
+        .startswith("bada")
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"logprobs": 2000},
+        {"seed": 2**64},
+        {"temperature": 1e39},
+        {
+            "length_penalty": -1000,
+            "use_beam_search": True,
+            "best_of": 2,
+            "temperature": 0,
+        },
+    ],
+)
+def test_a_value_that_would_end_the_engine(server, body):
+    reply = server.complete(**body)
+    assert reply.status_code == 400 and f"{next(iter(body))} must be" in reply.text
+    assert server.complete().is_success
+
+
+def test_prompt_logprobs_survive_preemption(padded):
+    params = SamplingParams(max_tokens=60, ignore_eos=True, prompt_logprobs=1)
+    with engine(padded, **SIXTEEN_BLOCKS) as llm:
+        results = answer(llm, [ids(80)] * 2, [params] * 2)
+    for result in results:
+        assert (len(result.prompt_logprobs), len(result.outputs[0].token_ids)) == (
+            80,
+            60,
+        )
+
+
+def test_an_abort_during_admission(padded, monkeypatch):
+    async def scenario(llm):
+        async def admit(ids, params):
+            await llm.abort("0")
+            llm._request_tracker.get_new_and_finished_requests()  # As a busy loop does.
+            return params
+
+        monkeypatch.setattr(llm, "admit", admit)
+        return [
+            result async for result in llm.generate(None, SamplingParams(), "0", PROMPT)
+        ]
+
+    with async_engine(padded) as (llm, _):
+        assert asyncio.run(scenario(llm)) == []
 
 
 def draw(seed):
@@ -86,6 +142,7 @@ def draw(seed):
     for _ in range(rng.randint(1, 5)):
         own = {"n": rng.randint(1, 4), "max_tokens": rng.randint(1, 60)}
         own |= {"temperature": 1, "seed": seed, "ignore_eos": rng.random() < 0.7}
+        own["prompt_logprobs"] = rng.choice([None, 1])
         if own["n"] > 1 and rng.random() < 0.3:
             own |= {"use_beam_search": True, "temperature": 0, "seed": None}
         requests.append((ids(rng.randint(1, 100)), own))

@@ -10,6 +10,7 @@ from vllm.sequence import SequenceGroup, SequenceStatus
 
 logger = init_logger(__name__)
 
+_MAX_LENGTH_PENALTY = 50  # A million tokens to this power still fit a float.
 _MORE_CACHE = "or give the cache more room with gpu_memory_utilization"
 
 
@@ -17,15 +18,27 @@ class RequestError(ValueError):
     """One request has failed. The engine and the other requests are unharmed."""
 
 
-def check_admissible(scheduler: Any, prompt_ids: list[int], params: Any) -> None:
+def check_admissible(engine: Any, prompt_ids: list[int], params: Any) -> None:
     if not prompt_ids:
         raise RequestError("The prompt is empty.")
-    most = scheduler.scheduler_config.max_num_seqs
+    vocab_size = engine.model_config.get_vocab_size()
+    most = engine.scheduler_config.max_num_seqs
     if params.best_of > most:
         raise RequestError(
             f"The request needs {params.best_of} sequences at once (n or best_of), "
             f"but max_num_seqs is {most}. Ask for fewer, or raise max_num_seqs."
         )
+    # Past these, the sampler raises for the whole batch, or divides -inf by inf.
+    limits = {
+        "logprobs": (0, vocab_size),
+        "prompt_logprobs": (0, vocab_size),
+        "seed": (-(2**63), 2**64 - 1),
+        "temperature": (0, 65504),
+        "length_penalty": (-_MAX_LENGTH_PENALTY, _MAX_LENGTH_PENALTY),
+    }
+    for name, (low, high) in limits.items():
+        if (value := getattr(params, name)) is not None and not low <= value <= high:
+            raise RequestError(f"{name} must be between {low} and {high}.")
 
 
 def fail(scheduler: Any, group: SequenceGroup, message: str) -> None:

@@ -15,6 +15,7 @@ import torch
 
 from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary
 from vllm.logits_specs.admission import Admission, Admitted
+from vllm.logits_specs.calling import Step
 from vllm.logits_specs.chain import Chain, ProcessorFailure
 from vllm.logits_specs.live import LiveProcessor, SharedProcessor
 
@@ -55,30 +56,49 @@ class LogitsSpecAdmission(Admission):
             )
 
 
+class _InARow(LiveProcessor):
+    """A list of only callables counts as one, so one may undo another, as on stock."""
+
+    def __init__(self, processors: list[LiveProcessor]) -> None:
+        self.name = ", ".join(processor.name for processor in processors)
+        self._processors = processors
+
+    def new_step(self) -> Step:
+        steps = [processor.new_step() for processor in self._processors]
+
+        def run(prompt: list[int], output: list[int], logits: torch.Tensor) -> Any:
+            for step in steps:
+                logits = step(prompt, output, logits)
+            return logits
+
+        return run
+
+
 class RequestProcessors:
     """A chain for each of one request's sequences."""
 
     def __init__(self, registry: Registry, processors: list[Any], forks: bool) -> None:
-        self._new_chain = partial(Chain, registry, processors)
         self._has_state = any(isinstance(entry, dict) for entry in processors)
+        if len(processors) > 1 and not self._has_state:
+            processors = [_InARow(processors)]
+        self._new_chain = partial(Chain, registry, processors)
         self._forks = forks
         self._chains: dict[int, Chain] = {}
         self._first_logits: torch.Tensor | None = None
         self.error: str | None = None
 
     def chain(self, seq_id: int, data: Any, logits: torch.Tensor) -> Chain:
-        key = seq_id if self._has_state else 0
-        if key not in self._chains:
-            self._chains[key] = self._new_chain()
+        if seq_id not in self._chains:
+            self._chains[seq_id] = self._new_chain()
             # Sequences fork after their first token, which all draw from one row.
             # A new one's processors see that row too, to start from the beginning.
             if self._first_logits is not None:
-                self._chains[key].run(
+                self._chains[seq_id].run(
                     data.prompt_token_ids, [], self._first_logits.clone()
                 )
             elif self._has_state and self._forks:
                 self._first_logits = logits.clone()
-        return self._chains[key]
+        return self._chains[seq_id]
 
 
 def apply_logits_processors(logits: torch.Tensor, metadata: Any) -> torch.Tensor:

@@ -21,8 +21,11 @@ _BATCH_BASES = {
 }
 
 
-def adapt(processor: Any, *, trust_annotations: bool = True) -> Step:
-    """Each processor gets lists of its own, so none can change another's history."""
+def adapt(processor: Any, *, prefer_lists: bool = False) -> Step:
+    """Each processor gets lists of its own, so none can change another's history.
+
+    With `prefer_lists`, only the libraries' own code is called with tensors.
+    """
     if not callable(processor):
         raise LogitsSpecError(f"a processor must be callable, got {type(processor)}")
     function = (
@@ -37,8 +40,13 @@ def adapt(processor: Any, *, trust_annotations: bool = True) -> Step:
         p for p in positional if p.default is p.empty and p.kind != p.VAR_POSITIONAL
     ]
     bases = {(c.__module__.split(".")[0], c.__name__) for c in type(processor).__mro__}
-    takes_tensor = trust_annotations and len(required) == 2 and _is_tensor(required[0])
-    if bases & _BATCH_BASES or takes_tensor:
+    takes_tensor = bool(bases & _BATCH_BASES)
+    if prefer_lists:
+        author = getattr(type(processor).__call__, "__module__", "").split(".")[0]
+        takes_tensor &= author in ("transformers", "outlines")
+    elif len(required) == 2:
+        takes_tensor |= _is_tensor(required[0])
+    if takes_tensor:
         return _BatchOfOne(processor)
     if len(required) == 3:
         return _WithPrompt(processor)

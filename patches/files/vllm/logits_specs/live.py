@@ -59,7 +59,7 @@ class SharedProcessor(LiveProcessor):
         super().__init__(processor, crosses_processes=False)
 
     def new_step(self) -> Step:
-        return adapt(self._processor, trust_annotations=False)
+        return adapt(self._processor, prefer_lists=True)
 
 
 def name_of(processor: Any) -> str:
