@@ -77,15 +77,11 @@ def test_a_branch_whose_test_runs(checkout):
 def test_the_patches_that_it_needs_come_along(checkout):
     again = edit("vllm/sampler.py", "@@ -1 +1 @@\n-MASK = True\n+MASK = 2\n")
     add(checkout, "context", again)
-    uses = "from vllm import mask  # noqa: F401, I001"
-    add(
-        checkout,
-        "imports",
-        edit("vllm/engine.py", line_hunk(20).replace("line_20 = 'patched'", uses)),
-    )
     add(
         checkout, "stated", edit("vllm/engine.py", line_hunk(37)), "\nNeeds: late.patch"
     )
+    uses = "@@ -1 +1,3 @@\n+from vllm import mask  # noqa: F401\n+\n line_1 = 1\n"
+    add(checkout, "imports", edit("vllm/engine.py", uses))
     for name, needed in [
         ("context", "Mask the"),
         ("imports", "Mask the"),

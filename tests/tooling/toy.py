@@ -36,7 +36,7 @@ SOURCE = {
     ".github/PULL_REQUEST_TEMPLATE.md": (
         "### Motivation\n<!-- Why? -->\n### Result\n- [ ] AI assistance was used\n"
     ),
-    "ruff.toml": "lint.select = ['F', 'I', 'T20']\nformat.exclude = ['vllm/engine.py']\n",
+    "ruff.toml": "lint.select = ['F', 'I', 'T20']\nformat.quote-style = 'preserve'\n",
     "vllm/unshipped.txt": "only in the sdist\n",
 }
 KERNEL = hashlib.shake_128(b"kernel").digest(100_000) * 3
