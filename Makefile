@@ -2,7 +2,8 @@ PYTHON ?= python3
 RUN = @$(PYTHON) -I scripts/run.py
 ON = --release '$(RELEASE)'
 
-.PHONY: help wheel env demo test lint tree export lock bench status prove bump stage submodule
+.PHONY: help wheel verify image test-image env demo test test-upstream lint
+.PHONY: tree export status prove bump stage submodule lock bench
 
 help:
 	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 18
@@ -10,6 +11,15 @@ help:
 
 wheel: ## Build the patched wheel in dist/ (DEVICE=, ARCH=)
 	$(RUN) wheel $(ON) --device '$(DEVICE)' --arch '$(ARCH)'
+
+verify: ## Check that a wheel is the official one plus exactly this series (WHEEL=)
+	$(RUN) verify --wheel '$(WHEEL)'
+
+image: ## Build the pinned container image (DEVICE=, BASE_IMAGE=, TAG=, CONTAINER_TOOL=)
+	$(RUN) image $(ON) --device '$(DEVICE)' --base '$(BASE_IMAGE)' --tag '$(TAG)' --tool '$(CONTAINER_TOOL)'
+
+test-image: ## Build the CPU image on a local base, and serve from it (DEVICE=, K=)
+	$(RUN) test-image $(ON) --device '$(DEVICE)' --keyword '$(K)'
 
 env: ## Make an environment with the CPU wheel and test dependencies (VENV=, STOCK=1)
 	$(RUN) env $(ON) --venv '$(VENV)' --stock '$(STOCK)'
@@ -20,7 +30,7 @@ demo: ## Show stock and patched side by side on a small real model
 test: ## Run all tests of all releases (RELEASE=, SUITE=tooling|engine, K=expression)
 	$(RUN) test $(ON) --suite '$(SUITE)' --keyword '$(K)'
 
-lint: ## Run ruff, mypy and the series checks
+lint: ## Run ruff, mypy, actionlint and the series checks
 	$(RUN) lint
 
 tree: ## Turn the series into commits in vllm/

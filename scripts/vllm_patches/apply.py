@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import git, project, source
+from . import files, git, project, source
 from .errors import Failure
 from .patch import Patch
 from .pin import Release
@@ -22,6 +22,15 @@ class Applied:
     @property
     def changes(self) -> Changes:
         return {path: file for _, step in self.steps for path, file in step.items()}
+
+    @property
+    def digest(self) -> str:
+        """Stands for the series: each patch and the files that it adds, in order."""
+        parts: list[bytes | str] = []
+        for patch, step in self.steps:
+            parts += [patch.name, patch.render()]
+            parts += [file.data for path in patch.adds if (file := step[path])]
+        return files.digest(*parts)
 
 
 def apply(

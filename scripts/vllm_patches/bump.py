@@ -15,6 +15,11 @@ from .pin import Release
 
 
 def bump(old: Release, to: str) -> None:
+    if to == "newest":
+        to = new_pin.newest()
+        if Version(to) <= max(map(Version, pin.versions())):
+            say(f"The newest release is {to}. There is nothing to adopt.")
+            return
     try:
         version = str(Version(to))
     except InvalidVersion:

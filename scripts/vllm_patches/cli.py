@@ -1,6 +1,8 @@
 """The commands behind the make targets. An empty option means its default."""
 
 import argparse
+import glob
+import os
 from pathlib import Path
 
 from . import (
@@ -9,6 +11,7 @@ from . import (
     demo,
     engine,
     export,
+    image,
     lint,
     lock,
     pin,
@@ -19,6 +22,7 @@ from . import (
     submodule,
     testing,
     tree,
+    verify,
     wheel,
 )
 from .errors import Failure, reported
@@ -40,8 +44,25 @@ def _releases(args: argparse.Namespace) -> list[pin.Release]:
 
 def _wheel(args: argparse.Namespace) -> None:
     out = Path(args.out).resolve() if args.out else project.DIST
-    built = wheel.build(_release(args), args.device or "cuda", out, arch=args.arch)
-    print(project.shown(built))
+    recipe = wheel.recipe(_release(args), args.device or "cuda", args.arch)
+    print(project.shown(recipe.write(out)))
+
+
+def _verify(args: argparse.Namespace) -> None:
+    if not args.wheel:
+        raise Failure("Name the wheel: make verify WHEEL=dist/<name>.whl")
+    pattern = os.path.expanduser(args.wheel)
+    for name in sorted(glob.glob(pattern)) or [pattern]:
+        verify.verify(Path(name))
+
+
+def _image(args: argparse.Namespace) -> None:
+    device = args.device or "cuda"
+    print(image.build(_release(args), device, args.base, args.tag, args.tool))
+
+
+def _test_image(args: argparse.Namespace) -> None:
+    testing.test_image(_release(args), args.device or "cpu", args.keyword)
 
 
 def _env(args: argparse.Namespace) -> None:
@@ -103,6 +124,9 @@ def _submodule(args: argparse.Namespace) -> None:
 
 _COMMANDS = {
     "wheel": (_wheel, "release device arch out"),
+    "verify": (_verify, "wheel"),
+    "image": (_image, "release device base tag tool"),
+    "test-image": (_test_image, "release device keyword"),
     "env": (_env, "release venv stock"),
     "lock": (_lock, "release upgrade"),
     "tree": (_tree, "release"),

@@ -126,7 +126,7 @@ def _links(client: Any, causes: list[str]) -> Iterator["Link"]:
 
     pages = [Link(f"{url.rstrip('/')}/vllm/") for url in _index_urls()]
     folders = [
-        Link(place) if "://" in place else Link.from_path(place)
+        Link(place) if "://" in place else Link.from_path(Path(place).resolve())
         for place in index.configured().find_links
     ]
     for place in folders + pages:

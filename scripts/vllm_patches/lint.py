@@ -1,6 +1,7 @@
-"""`make lint`: ruff, mypy, and the rules that a series must follow."""
+"""`make lint`: ruff, mypy, actionlint, and the rules that a series must follow."""
 
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -36,6 +37,10 @@ def lint() -> None:
             [python, "-Pm", *tool], cwd=project.ROOT, env=process.environment()
         )
     ]
+    if not shutil.which("actionlint"):
+        say("actionlint is not installed, so .github/workflows/ was not checked.")
+    elif subprocess.call(["actionlint"], cwd=project.ROOT):
+        failed.append("actionlint")
     if problems := [*series_problems(), *checkout_problems()]:
         say("\n".join(problems))
         failed.append("the series checks")

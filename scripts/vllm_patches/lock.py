@@ -1,16 +1,14 @@
 """`make lock`: names, versions and hashes of everything that gets installed."""
 
-import email
-import shutil
+import re
 import tempfile
 import tomllib
-import zipfile
 from pathlib import Path
 
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.requirements import Requirement
 
-from . import files, project, repack, source, uv, wheel
+from . import files, lock_check, project, source, uv, wheel
 from .errors import say
 from .pin import Release
 
@@ -21,19 +19,27 @@ def lock_tools(upgrade: bool) -> None:
 
 
 def lock_release(release: Release, upgrade: bool) -> None:
-    """Upstream states the requirements: those of its build, then of the CPU wheel."""
+    """Upstream states the requirements: those of its build, then of each wheel."""
     if release.compile_cpu:
         ((_, pyproject),) = source.read(release, ["pyproject.toml"])
         build = tomllib.loads(pyproject.data.decode())["build-system"]["requires"]
         _compile([_on_hosts(r, release) for r in build], release.build_lock, upgrade)
 
-    built = wheel.build(release, "cpu", project.CACHE / "wheels")
-    with zipfile.ZipFile(built) as archive:
-        metadata = archive.read(f"{repack.dist_info(archive)}/METADATA")
-    requires = email.message_from_bytes(metadata).get_all("Requires-Dist", [])
-    runtime = [line for line in requires if "extra ==" not in line]
-    wanted = runtime + _group("engine" if release.is_v1 else "engine-v0")
-    _compile([_on_hosts(r, release) for r in wanted], release.engine_lock, upgrade)
+    for device in ("cpu", "cuda") if release.compile_cpu else ("cpu",):
+        built = wheel.build(release, device, project.CACHE / "wheels")
+        runtime = lock_check.requirements(built)
+        if device == "cpu":
+            tested = runtime + _group("engine" if release.is_v1 else "engine-v0")
+            tested = [_on_hosts(line, release) for line in tested]
+            _compile(tested, release.engine_lock, upgrade)
+        compiled = wheel.is_compiled(release, device)
+        _compile(
+            [_on_hosts(line, release) for line in runtime + _group("image")],
+            release.image_lock(device),
+            upgrade,
+            like=release.engine_lock,
+            note=f"{lock_check.inputs_line(release)}\n" if compiled else "",
+        )
 
 
 def _group(name: str) -> list[str]:
@@ -51,19 +57,40 @@ def _on_hosts(line: str, release: Release) -> str:
     return f"{requirement}; {hosts}" + (f" and ({marker})" if marker else "")
 
 
-def _compile(requirements: list[str], lock: Path, upgrade: bool) -> None:
+def _compile(
+    requirements: list[str],
+    lock: Path,
+    upgrade: bool,
+    like: Path | None = None,
+    note: str = "",
+) -> None:
+    """Versions come from `like` where they can, so that what ships was tested."""
     say(f"Locking {project.shown(lock)}")
     with tempfile.TemporaryDirectory() as folder:
         wanted, result = Path(folder, "wanted.in"), Path(folder, "result.txt")
         wanted.write_text("\n".join(requirements))
-        if lock.exists() and not upgrade:
-            shutil.copy(lock, result)  # uv keeps the versions that it finds there
+        # uv keeps the versions that it finds in its output file.
+        earlier = _entries(lock) if lock.exists() and not upgrade else {}
+        result.write_text(
+            "".join((earlier | (_entries(like) if like else {})).values())
+        )
         uv.run(
             "Resolving the requirements",
             *["pip", "compile", str(wanted), "--output-file", str(result)],
             *["--universal", "--python-version", "3.11", "--generate-hashes"],
             *["--no-header", "--no-annotate"],
+            *["--no-strip-extras"] * bool(like),  # for lock_check
             # A partial mirror would leave out the hashes of other platforms.
             main_index_only=True,
         )
-        files.write(lock, b"# Written by `make lock`.\n" + result.read_bytes())
+        text = f"# Written by `make lock`.\n{note}{result.read_text()}"
+        files.write(lock, text.encode())
+
+
+def _entries(lock: Path) -> dict[str, str]:
+    """Each package's lines."""
+    entries: dict[str, str] = {}
+    text = files.read_typed(lock) + "\n"
+    for found in re.finditer(r"(?m)^(\w[\w.-]*).*\n( .*\n)*", text):
+        entries[found[1]] = entries.get(found[1], "") + found[0]
+    return entries

@@ -1,13 +1,30 @@
 """Pins a release from what the package index lists."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import (
+    InvalidSdistFilename,
+    InvalidWheelFilename,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
 
 from . import download, source
 from .errors import Failure
 from .pin import Artifact, Release
+
+
+def newest() -> str:
+    """The highest final release whose source the index lists."""
+    versions = []
+    for name in download.listed():
+        with suppress(InvalidSdistFilename):
+            versions.append(parse_sdist_filename(name)[1])
+    if not (final := [version for version in versions if not version.is_prerelease]):
+        raise Failure("The index lists no source of vLLM. Check pip's index settings.")
+    return str(max(final))
 
 
 def find(version: str, like: Release) -> Release:

@@ -67,6 +67,11 @@ class Release:
     def engine_lock(self) -> Path:
         return self.folder / "requirements-engine.txt"
 
+    def image_lock(self, device: str) -> Path:
+        """A CPU wheel that is not compiled has the CUDA wheel's requirements."""
+        device = device if self.compile_cpu else "cuda"
+        return self.folder / f"requirements-image-{device}.txt"
+
     def wheel_for(self, arch: str) -> Artifact:
         if arch not in self.wheels:
             raise Failure(

@@ -69,7 +69,7 @@ def _outcome(release: Release, patches: list[Patch], proven: Patch) -> str:
     # Upstream cannot be built for a CPU without that patch: its own wheel stands in.
     on_cpu = any(patch.name == series.CPU_PATCH for patch in patches)
     device, out = "cpu" if on_cpu else "cuda", project.CACHE / "wheels" / "prove"
-    built = wheel.build(release, device, out, patches=patches)
+    built = wheel.recipe(release, device, patches=patches).write(out)
     home = project.VENVS / f"{release.version}-prove"
     python = venvs.ensure(home, release.engine_lock, built, release.python)
     log = project.CACHE / "logs" / f"prove-{release.version}-{side}-{proven.name}.log"

@@ -49,7 +49,8 @@ def repack(base: Path, target: Path, changes: Changes, new_info: str) -> None:
             member = members[name]
             if isinstance(member, File):
                 new.writestr(_entry(name, member.executable), member.data)
-                rows.writerow([name, _record_hash(member.data), len(member.data)])
+                digest = record_hash(io.BytesIO(member.data))
+                rows.writerow([name, digest, len(member.data)])
             elif member is not None:
                 _copy_compressed(member, raw, name, new)
                 rows.writerow([name, *hashes[member.filename]])
@@ -57,8 +58,9 @@ def repack(base: Path, target: Path, changes: Changes, new_info: str) -> None:
         new.writestr(_entry(record_name, False), record.getvalue())
 
 
-def _record_hash(data: bytes) -> str:
-    encoded = base64.urlsafe_b64encode(hashlib.sha256(data).digest())
+def record_hash(file: IO[bytes]) -> str:
+    digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+    encoded = base64.urlsafe_b64encode(digest.digest())
     return "sha256=" + encoded.rstrip(b"=").decode()
 
 

@@ -1,12 +1,13 @@
 """`make test`: the tooling's tests, then the engine's on each model runner."""
 
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import engine, process, project, quilt, venvs
+from . import engine, process, project, quilt, venvs, wheel
 from .errors import Failure, say
 from .pin import Release
 
@@ -35,6 +36,22 @@ def test(releases: list[Release], suite: str, keyword: str) -> None:
     if failed := [name for name, status in results.items() if status not in passing]:
         raise Failure(f"Tests failed: {'; '.join(failed)}.")
     say(f"Tests passed: {'; '.join(results)}.")
+
+
+def test_image(release: Release, device: str, keyword: str) -> None:
+    command = [str(venvs.dev()), "-m", "pytest", "tests/image", "-s", "-k", keyword]
+    command += [f"--release={release.version}", f"--device={device}"]
+    wheel.is_compiled(release, device)  # refuses an unknown device
+    env = engine.environment(VLLM_PATCHES_CACHE=str(project.CACHE))
+    with process.started(command, cwd=project.ROOT, env=env) as child:
+        try:
+            failed = child.wait()
+        except KeyboardInterrupt:
+            child.send_signal(signal.SIGINT)  # It has containers to remove.
+            child.wait()
+            raise
+    if failed:
+        raise Failure("The image's tests failed.")
 
 
 def _engine_tests(release: Release, options: list[str]) -> dict[str, int]:

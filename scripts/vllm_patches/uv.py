@@ -9,12 +9,27 @@ from . import index, process, project
 
 
 def run(what: str, *args: str | Path, main_index_only: bool = False) -> None:
+    env = process.environment(
+        UV_CACHE_DIR=os.environ.get("UV_CACHE_DIR") or str(project.CACHE / "uv"),
+        UV_NO_CONFIG="1",
+        UV_PYTHON_DOWNLOADS="never",
+        **index_settings(main_only=main_index_only),
+    )
+    offline = ["--no-index"] if args[0] == "pip" and not index.configured().main else []
+    process.run_logged(what, [find_uv_bin(), *args, *offline], env)
+
+
+def index_settings(
+    *, main_only: bool = False, remote_only: bool = False
+) -> dict[str, str]:
+    """As variables, where credentials in URLs are not on show."""
     config = index.configured()
-    # Settings go in the environment, where credentials in URLs are not on show.
+
+    def usable(place: str) -> bool:
+        local = "://" in place or Path(place).exists()
+        return is_remote(place) or (local and not remote_only)
+
     settings = {
-        "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(project.CACHE / "uv"),
-        "UV_NO_CONFIG": "1",
-        "UV_PYTHON_DOWNLOADS": "never",
         "UV_DEFAULT_INDEX": config.main,
         "UV_INSECURE_HOST": " ".join(config.trusted_hosts),
         "UV_HTTP_TIMEOUT": str(max(60, int(config.timeout))),
@@ -23,17 +38,15 @@ def run(what: str, *args: str | Path, main_index_only: bool = False) -> None:
         "HTTP_PROXY": config.proxy,
         "HTTPS_PROXY": config.proxy,
     }
-    if not main_index_only:
+    if not main_only:
         settings |= {
-            "UV_INDEX": " ".join(config.extra),
-            "UV_FIND_LINKS": ",".join(
-                place
-                for place in config.find_links
-                if "://" in place or Path(place).exists()
-            ),
+            "UV_INDEX": " ".join(filter(usable, config.extra)),
+            "UV_FIND_LINKS": ",".join(filter(usable, config.find_links)),
             # pip's rule for several indexes. The locked hashes make it safe.
             "UV_INDEX_STRATEGY": "unsafe-first-match",
         }
-    env = process.environment(**{k: v for k, v in settings.items() if v})
-    offline = ["--no-index"] if args[0] == "pip" and not config.main else []
-    process.run_logged(what, [find_uv_bin(), *args, *offline], env)
+    return {name: value for name, value in settings.items() if value}
+
+
+def is_remote(place: str) -> bool:
+    return place.startswith(("http://", "https://"))

@@ -5,68 +5,98 @@ The base is the official wheel, or a cached build where a release has CPU kernel
 
 import platform
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from . import cpu_build, download, files, reach, repack, series, stamp
-from .apply import apply
+from . import cpu_build, download, files, reach, repack, sbom, series, stamp
+from .apply import Applied, apply
 from .errors import Failure
 from .patch import Patch
 from .pin import Release
+from .source import Changes, File
 
 DEVICES = ("cuda", "cpu")
 
 
-def build(
-    release: Release,
-    device: str,
-    out: Path,
-    *,
-    arch: str = "",
-    stock: bool = False,
-    patches: list[Patch] | None = None,
-) -> Path:
-    """`patches` stand in for the series, to test a part of it."""
+@dataclass(frozen=True)
+class Recipe:
+    version: str
+    base: Path
+    compiled: bool
+    """Whether `base` was compiled here, rather than released by upstream."""
+    applied: Applied
+    changes: Changes
+
+    @property
+    def info(self) -> str:
+        return f"vllm-{self.version}.dist-info"
+
+    def write(self, out: Path) -> Path:
+        tags = self.base.name.split("-", 2)[2]
+        target = out / f"vllm-{self.version}-{tags}"
+        with files.exclusive(f"vllm-{self.version}"):
+            for leftover in out.glob(f".{target.name}.*.partial"):  # of a killed build
+                leftover.unlink()
+            with files.replacing(target) as partial:
+                repack.repack(self.base, partial, self.changes, self.info)
+        return target
+
+
+def build(release: Release, device: str, out: Path, *, stock: bool = False) -> Path:
+    return recipe(release, device, stock=stock).write(out)
+
+
+def host() -> str:
+    return platform.machine().replace("arm64", "aarch64")
+
+
+def is_compiled(release: Release, device: str) -> bool:
     if device not in DEVICES:
         raise Failure(f"Unknown device {device!r}. Choose from: {', '.join(DEVICES)}.")
-    host = platform.machine().replace("arm64", "aarch64")
-    if device == "cpu" and arch not in ("", host):
-        raise Failure(f"The CPU wheel is compiled for this {host} host. Omit ARCH.")
+    return device == "cpu" and release.compile_cpu
+
+
+def recipe(
+    release: Release,
+    device: str,
+    arch: str = "",
+    *,
+    stock: bool = False,
+    patches: list[Patch] | None = None,
+) -> Recipe:
+    """`patches` stand in for the series, to test a part of it."""
+    compiled = is_compiled(release, device)
+    if device == "cpu" and arch not in ("", host()):
+        raise Failure(f"The CPU wheel is compiled for this {host()} host. Omit ARCH.")
 
     version = release.version + ("+stock" if stock else f"+patched.{release.revision}")
     if device == "cpu":
         version += ".cpu"  # vLLM selects the CPU platform by this
 
-    with files.exclusive(f"vllm-{version}"):
-        if patches is None:
-            patches = series.load(release)
-        if stock:
-            patches = [patch for patch in patches if patch.name == series.CPU_PATCH]
-        repacked = device == "cuda" or not release.compile_cpu
-        if repacked:
-            official = release.wheel_for(arch or host)
-            reach.check_repackable(release, patches)
-        needed = filter(None, [release.version_file, release.requirements_file])
-        applied = apply(release, patches, also_read=list(needed))
+    if patches is None:
+        patches = series.load(release)
+    if stock:
+        patches = [patch for patch in patches if patch.name == series.CPU_PATCH]
+    upstream = release.sdist if compiled else release.wheel_for(arch or host())
+    if not compiled:
+        reach.check_repackable(release, patches)
+    needed = filter(None, [release.version_file, release.requirements_file])
+    applied = apply(release, patches, also_read=list(needed))
 
-        if repacked:
-            base = download.fetch(official)
-            origin = f"Repacked from {official.file}\nSHA-256 {official.sha256}"
-        else:
-            base = cpu_build.base_wheel(release, reach.build_changes(applied))
-            origin = f"Built from {release.sdist.file}\nSHA-256 {release.sdist.sha256}"
-        info = f"vllm-{version}.dist-info"
-        changes = reach.package_changes(applied)
-        with zipfile.ZipFile(base) as archive:
-            if repacked:
-                reach.check_same_originals(applied, archive)
-            if repacked and device == "cpu":
-                changes |= {n: None for n in archive.namelist() if n.endswith(".so")}
-                origin += "\nIts CUDA kernels are left out."
-            changes |= stamp.stamps(release, version, origin, applied, archive)
-        tags = base.name.split("-", 2)[2]
-        target = out / f"vllm-{version}-{tags}"
-        for leftover in out.glob(f".{target.name}.*.partial"):  # of a killed build
-            leftover.unlink()
-        with files.replacing(target) as partial:
-            repack.repack(base, partial, changes, info)
-    return target
+    if compiled:
+        base = cpu_build.base_wheel(release, reach.build_changes(applied))
+    else:
+        base = download.fetch(upstream)
+    origin = f"{'Built' if compiled else 'Repacked'} from {upstream.file}"
+    origin += f"\nSHA-256 {upstream.sha256}"
+    changes = reach.package_changes(applied)
+    with zipfile.ZipFile(base) as archive:
+        if not compiled:
+            reach.check_same_originals(applied, archive)
+        if not compiled and device == "cpu":
+            changes |= {n: None for n in archive.namelist() if n.endswith(".so")}
+            origin += "\nIts CUDA kernels are left out."
+        changes |= stamp.stamps(release, version, origin, applied, archive)
+    bill = File(sbom.render(release, version, upstream, applied))
+    changes[f"vllm-{version}.dist-info/{sbom.NAME}"] = bill
+    return Recipe(version, base, compiled, applied, changes)

@@ -29,6 +29,14 @@ def new_series(checkout):
     return (checkout.root / "patches/0.36.0/series").read_text().split()
 
 
+def test_the_newest_release(checkout, publish, index):
+    assert "nothing to adopt" in checkout.make("bump", "TO=newest")
+    publish({})
+    index.files["vllm-0.37.0rc1.tar.gz"] = index.files["vllm-0.9.0.tar.gz"] = b""
+    checkout.make("bump", "TO=newest")
+    assert len(new_series(checkout)) == 3
+
+
 def test_clean_and_merged(checkout, publish):
     crlf = edit("vllm/windows.py", "@@ -1,2 +1,2 @@\n a = 1\r\n-b = 2\r\n+b = 3\r\n")
     checkout.add_patch("crlf.patch", mail("[Core][V1] Brackets", crlf))

@@ -32,6 +32,8 @@ def test_contents(checkout):
             "Version: 0.35.0+patched.1",
             "License-File: LICENSE",
             "License-File: NOTICE",
+            "Requires-Dist: fastapi[standard]>=1",
+            "Requires-Dist: colorama; os_name == 'nt'",
             "",
             "Version: prose",
         ]
@@ -77,6 +79,7 @@ def test_pip_installs_the_repository(checkout, tmp_path, source):
         checkout.env["VLLM_PATCHES_CACHE"] = str(checkout.root / ".cache")
         target = f"git+{checkout.root.as_uri()}"
     settings = ["-Crelease=0.35.0", "-Cdevice=cuda"]
+    checkout.env["PIP_NO_DEPS"] = "1"
     done = pip(
         checkout, "wheel", "--no-cache-dir", "-w", tmp_path / "out", target, *settings
     )

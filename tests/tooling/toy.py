@@ -103,7 +103,8 @@ def make_wheel():
         f"{info}/licenses/LICENSE": b"Apache\n",
         f"{info}/METADATA": (
             b"Metadata-Version: 2.4\nName: vllm\nVersion: 0.35.0\n"
-            b"License-File: LICENSE\n\nVersion: prose\n"
+            b"License-File: LICENSE\nRequires-Dist: fastapi[standard]>=1\n"
+            b"Requires-Dist: colorama; os_name == 'nt'\n\nVersion: prose\n"
         ),
         f"{info}/WHEEL": (
             "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n"
@@ -190,7 +191,7 @@ class Checkout:
             self.write(f"patches/0.35.0/{name}", text)
 
         ours = ("PIP_", "MAKE", "MFLAGS", "GIT_", "VLLM_", "RELEASE", "DEVICE", "ARCH")
-        ours += ("PATCH", "ONTO", "UPSTREAM", "SUITE")
+        ours += ("PATCH", "ONTO", "UPSTREAM", "SUITE", "TAG", "BASE_IMAGE", "CONTAINER")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(ours)} | {
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": index.url,
