@@ -30,6 +30,9 @@ demo: ## Show stock and patched side by side on a small real model
 test: ## Run all tests of all releases (RELEASE=, SUITE=tooling|engine, K=expression)
 	$(RUN) test $(ON) --suite '$(SUITE)' --keyword '$(K)'
 
+test-upstream: ## Run upstream's own tests on stock and patched, and compare (RELEASE=, K=)
+	$(RUN) test-upstream $(ON) --keyword '$(K)'
+
 lint: ## Run ruff, mypy, actionlint and the series checks
 	$(RUN) lint
 

@@ -22,6 +22,7 @@ from . import (
     submodule,
     testing,
     tree,
+    upstream_tests,
     verify,
     wheel,
 )
@@ -94,6 +95,10 @@ def _test(args: argparse.Namespace) -> None:
     testing.test(_releases(args), args.suite, args.keyword)
 
 
+def _test_upstream(args: argparse.Namespace) -> None:
+    upstream_tests.test_upstream(_releases(args), args.keyword)
+
+
 def _demo(args: argparse.Namespace) -> None:
     demo.demo(_release(args))
 
@@ -133,6 +138,7 @@ _COMMANDS = {
     "export": (_export, "release"),
     "lint": (_lint, ""),
     "test": (_test, "release suite keyword"),
+    "test-upstream": (_test_upstream, "release keyword"),
     "demo": (_demo, "release"),
     "bench": (_bench, "release"),
     "status": (_status, "release"),

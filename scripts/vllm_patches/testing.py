@@ -40,7 +40,7 @@ def test(releases: list[Release], suite: str, keyword: str) -> None:
 
 def test_image(release: Release, device: str, keyword: str) -> None:
     command = [str(venvs.dev()), "-m", "pytest", "tests/image", "-s", "-k", keyword]
-    command += [f"--release={release.version}", f"--device={device}"]
+    command += ["--tb=short", f"--release={release.version}", f"--device={device}"]
     wheel.is_compiled(release, device)  # refuses an unknown device
     env = engine.environment(VLLM_PATCHES_CACHE=str(project.CACHE))
     with process.started(command, cwd=project.ROOT, env=env) as child:

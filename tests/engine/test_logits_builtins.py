@@ -15,6 +15,7 @@ from checkpoints import EOS
 from engines import engine, generate, greedy
 from processors import spec
 from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
+from vllm.logits_specs.bitmask import apply_masks
 from vllm.logits_specs.compiler import MAX_COMPILED, Constraint
 
 pytestmark = pytest.mark.once
@@ -165,6 +166,24 @@ def test_no_repeat_ngram_against_its_definition(ids, size, extra):
         grams = [recent[i : i + size] for i in range(len(recent) - size + 1)]
         banned = [(recent + [token])[-size:] in grams for token in range(3)]
         assert processor(ids[:count], torch.zeros(3)).isneginf().tolist() == banned
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.data(), st.integers(1, 40), st.sampled_from([torch.float32, torch.float64]))
+def test_masks_against_their_definition(data, width, dtype):
+    """float64 takes the path of a GPU. Masks may be wider or narrower than logits."""
+    score = st.sampled_from([0.0, -2.0, 3.0, torch.inf, -torch.inf, torch.nan])
+    scores = data.draw(st.lists(score, min_size=3 * width, max_size=3 * width))
+    logits = torch.tensor(scores, dtype=dtype).view(3, width)
+    masks = data.draw(st.dictionaries(st.integers(0, 2), st.binary(), min_size=1))
+    expected = logits.clone()
+    for row, bits in masks.items():
+        for i in range(width):
+            kept = int.from_bytes(bits, "little") >> i & 1
+            expected[row, i] = expected[row, i].clamp(max=1e30) if kept else -torch.inf
+    peaks = apply_masks(logits, list(masks), list(masks.values()))
+    torch.testing.assert_close(logits, expected, equal_nan=True)
+    torch.testing.assert_close(peaks, expected[list(masks)].amax(1), equal_nan=True)
 
 
 def test_the_engines_tokenizer_is_unchanged(llm):

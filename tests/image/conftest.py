@@ -69,7 +69,8 @@ def base(cache, work, registry):
     with Builder(work / "base", registry) as builder:
         container = builder.buildah("from", "scratch")
         builder.buildah("add", "--quiet", container, tar, "/")
-        builder.buildah("commit", "--quiet", container, f"docker://{registry}/base:12")
+        target = f"docker://{registry}/base:12"
+        builder.buildah("commit", "--quiet", "--tls-verify=false", container, target)
     return f"{registry}/base:12"
 
 

@@ -66,7 +66,13 @@ def test_a_patch_edit_rebuilds_only_the_last_layer(image):
 
 def test_it_is_pulled_by_digest(image, registry, work):
     digest = work / "digest"
-    push = ["push", "--quiet", f"--digestfile={digest}", image.name]
+    push = [
+        "push",
+        "--quiet",
+        "--tls-verify=false",
+        f"--digestfile={digest}",
+        image.name,
+    ]
     image.builder.buildah(*push, f"docker://{registry}/vllm:test")
     with Builder(work / "another-host", registry) as other:
         name = f"{registry}/vllm@{digest.read_text()}"

@@ -11,6 +11,7 @@ from processors import (
     RECORDER,
     Counter,
     assert_one_call_per_token,
+    faulty,
     recorder,
     spec,
 )
@@ -45,6 +46,15 @@ def test_beside_prompt_logprobs(llm):
     assert plain.outputs[0].token_ids == expected(count=2)
     assert counted.outputs[0].token_ids == both.outputs[0].token_ids == [300, 301]
     assert both.prompt_logprobs[1] == pytest.approx(plain.prompt_logprobs[1])
+
+
+def test_half_precision(padded):
+    with engine(padded, dtype="bfloat16", **OPTIONS) as llm:
+        lists = [[], [Counter()], [spec("regex", pattern="123")], [faulty("nan", at=0)]]
+        requests = [(PROMPT, {"logits_processors": each}) for each in lists]
+        (plain,), (forced,), (masked,), (failed,) = run_together(llm, *requests)
+    assert plain.finish_reason == "length" and masked.text == "123"
+    assert forced.token_ids == list(range(300, 306)) and "NaN" in failed.stop_reason
 
 
 def test_beam_search_takes_callables_but_no_specs(llm):

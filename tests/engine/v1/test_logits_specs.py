@@ -104,6 +104,18 @@ class TestOneEngine:
         ids = results[-1].outputs[0].token_ids
         assert_one_call_per_token(events, [(PROMPT, ids)], REFERENCE)
 
+    def test_a_mask_holds_across_that_reset(self, llm):
+        core, results = llm.llm_engine, []
+        digits = [spec("regex", pattern="1234567")]
+        params = SamplingParams(max_tokens=8, logits_processors=digits)
+        core.add_request("0", {"prompt_token_ids": PROMPT}, params)
+        for _ in range(3):
+            results += core.step()
+        assert llm.reset_prefix_cache(reset_running_requests=True)
+        while core.has_unfinished_requests():
+            results += core.step()
+        assert results[-1].outputs[0].text == "1234567"
+
     def test_they_compose_in_list_order(self, llm):
         def lift(output_ids, logits):
             return logits.fill_(0).index_fill_(0, torch.tensor(500), 1)

@@ -16,7 +16,7 @@ import torch
 from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary
 from vllm.logits_specs.admission import Admission, Admitted
 from vllm.logits_specs.calling import Step
-from vllm.logits_specs.chain import Chain, ProcessorFailure
+from vllm.logits_specs.chain import Chain, Job, ProcessorFailure, run
 from vllm.logits_specs.live import LiveProcessor, SharedProcessor
 
 
@@ -87,43 +87,48 @@ class RequestProcessors:
         self._first_logits: torch.Tensor | None = None
         self.error: str | None = None
 
-    def chain(self, seq_id: int, data: Any, logits: torch.Tensor) -> Chain:
+    def chain(self, seq_id: int, data: Any, logits: torch.Tensor, row: int) -> Chain:
         if seq_id not in self._chains:
-            self._chains[seq_id] = self._new_chain()
+            self._chains[seq_id] = chain = self._new_chain()
             # Sequences fork after their first token, which all draw from one row.
             # A new one's processors see that row too, to start from the beginning.
             if self._first_logits is not None:
-                self._chains[seq_id].run(
-                    data.prompt_token_ids, [], self._first_logits.clone()
-                )
-            elif self._has_state and self._forks:
-                self._first_logits = logits.clone()
+                first = Job(0, chain, data.prompt_token_ids, [])
+                if failures := run([first], self._first_logits.clone()):
+                    raise failures[0]
+            elif self._has_state and self._forks and not chain.only_masks:
+                self._first_logits = logits[row, None].clone()
         return self._chains[seq_id]
 
 
 def apply_logits_processors(logits: torch.Tensor, metadata: Any) -> torch.Tensor:
-    ran, peaks = [], []
-    for index, seq_id, params in _rows_with_processors(metadata):
-        request, data = params.running_processors, metadata.seq_data[seq_id]
-        if request.error:
-            continue
-        row = logits[index].to(torch.float32, copy=True)
+    wanted = list(_rows_with_processors(metadata))
+    if not wanted:
+        return logits
+    indices = [index for index, _, _ in wanted]
+    in_place = logits.dtype == torch.float32
+    block = logits if in_place else logits[indices].float()
+    jobs, requests = [], {}
+    for place, (index, seq_id, params) in enumerate(wanted):
+        row, data = index if in_place else place, metadata.seq_data[seq_id]
+        requests[row] = request = params.running_processors
         try:
-            chain = request.chain(seq_id, data, row)
-            peaks += chain.run(data.prompt_token_ids, data.output_token_ids, row)
-            ran.append((index, request, chain, row))
+            if not request.error:
+                chain = request.chain(seq_id, data, block, row)
+                jobs.append(
+                    Job(row, chain, data.prompt_token_ids, data.output_token_ids)
+                )
         except ProcessorFailure as e:
             request.error = str(e)
 
-    values = iter(torch.stack(peaks).tolist() if peaks else ())
-    for index, request, chain, row in ran:
-        own = [next(values) for _ in range(len(chain))]
-        try:
-            chain.check(own)
-            # A forced token's score would overflow half precision.
-            logits[index] = row - own[-1] if abs(own[-1]) > 500 else row
-        except ProcessorFailure as e:
-            request.error = str(e)
+    for row, failure in run(jobs, block).items():
+        requests[row].error = str(failure)
+    # A forced token's score would overflow half precision, and absorb penalties.
+    if rescored := [job.row for job in jobs if not job.chain.only_masks]:
+        peaks = block[rescored].amax(1, keepdim=True)
+        block[rescored] -= peaks * (peaks.abs() > 500)
+    if not in_place:
+        logits[indices] = block.to(logits.dtype)
     return logits
 
 

@@ -1,23 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""One sequence's processors, run in order and kept within the rules."""
+"""Runs each sequence's processors in order, and keeps them within the rules."""
 
 import math
 import pickle
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from .admission import label
+from .bitmask import HUGE, TokenMask, apply_masks
 from .calling import Step, adapt
 from .live import LiveProcessor
 from .registry import Registry
 from .spec import LogitsSpec, LogitsSpecError, shorten
-
-# Beyond this a score means "certain" or "never", and scaling it would overflow.
-_HUGE = 1e30
 
 
 class ProcessorFailure(Exception):
@@ -25,70 +22,106 @@ class ProcessorFailure(Exception):
 
 
 class Chain:
+    """One sequence's processors."""
+
     def __init__(self, registry: Registry, processors: Sequence[Any]) -> None:
-        self._steps: list[tuple[str, Step]] = []
+        self.steps: list[tuple[str, Step | TokenMask]] = []
         for position, entry in enumerate(processors):
-            with _blaming(label(position, None)):
+            who = label(position, None)
+            try:
                 if callable(entry):  # From a request that bypassed admission.
                     entry = LiveProcessor(entry, crosses_processes=False)
                 if not isinstance(entry, LiveProcessor):
                     # Sequences of one request share the spec; factories may keep args.
                     entry = pickle.loads(pickle.dumps(LogitsSpec.from_value(entry)))
-            who = label(position, entry.name)
-            with _blaming(who):
-                live = isinstance(entry, LiveProcessor)
-                step = entry.new_step() if live else adapt(registry.build(entry))
-                self._steps.append((who, step))
-
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def run(
-        self, prompt: list[int], output: list[int], logits: torch.Tensor
-    ) -> list[torch.Tensor]:
-        """Change one row of logits in place.
-
-        Returns each processor's highest score, for `check`. They stay on the device,
-        so that a whole batch needs one synchronization.
-        """
-        peaks = []
-        for who, step in self._steps:
-            masked = logits.isneginf()
-            with _blaming(who):
-                # On a copy: a processor may keep or reshape what it is given.
-                result = step(prompt, output, logits.clone())
-                if not isinstance(result, torch.Tensor):
-                    raise LogitsSpecError(
-                        f"returned {type(result)} instead of a tensor"
-                    )
-                if result.shape != logits.shape:
-                    raise LogitsSpecError(
-                        f"returned shape {tuple(result.shape)} "
-                        f"instead of {tuple(logits.shape)}"
-                    )
-                logits.copy_(result.detach())
-            logits.masked_fill_(masked, -math.inf).clamp_(max=_HUGE)
-            peaks.append(logits.max())
-        return peaks
-
-    def check(self, peaks: Sequence[float]) -> None:
-        for (who, _), peak in zip(self._steps, peaks, strict=True):
-            if math.isnan(peak):
-                raise ProcessorFailure(f"{who}: returned NaN")
-            if peak <= -_HUGE:
-                raise ProcessorFailure(
-                    f"{who}: left no token to sample. Tokens that earlier processors, "
-                    "vocab_limit or other options (such as min_tokens) mask stay masked"
-                )
+                who = label(position, entry.name)
+                self.steps.append((who, _new_step(registry, entry)))
+            except BaseException as e:
+                raise _blame(who, e) from e
+        self.only_masks = all(isinstance(step, TokenMask) for _, step in self.steps)
 
 
-@contextmanager
-def _blaming(who: str) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise
-    except BaseException as e:  # Also sys.exit(), and the panics of Rust libraries.
-        cause = str(e) if isinstance(e, LogitsSpecError) else f"{type(e).__name__}: {e}"
-        printable = shorten(cause).encode(errors="replace").decode()
-        raise ProcessorFailure(f"{who}: {printable}") from e
+def _new_step(registry: Registry, entry: Any) -> Step | TokenMask:
+    if isinstance(entry, LiveProcessor):
+        return entry.new_step()
+    processor = registry.build(entry)
+    return processor if isinstance(processor, TokenMask) else adapt(processor)
+
+
+class Job(NamedTuple):
+    row: int
+    chain: Chain
+    prompt: list[int]
+    output: list[int]
+
+
+def run(jobs: Sequence[Job], logits: torch.Tensor) -> dict[int, ProcessorFailure]:
+    """Change the jobs' rows in place. Returns the failures by row, whose scores are 0.
+
+    All first processors run, then all second ones, so that masks apply together. The
+    highest scores, which show a failure, come from the device in one transfer.
+    """
+    failures: dict[int, ProcessorFailure] = {}
+    peaks: list[torch.Tensor] = []
+    sources: list[tuple[int, str]] = []
+    position = 0
+    while jobs := [
+        job
+        for job in jobs
+        if position < len(job.chain.steps) and job.row not in failures
+    ]:
+        masks: dict[tuple[int, str], bytes] = {}
+        for job in jobs:
+            who, step = job.chain.steps[position]
+            try:
+                if isinstance(step, TokenMask):
+                    masks[job.row, who] = step.allowed(job.output)
+                else:
+                    peaks.append(_call(step, job, logits[job.row]))
+                    sources.append((job.row, who))
+            except BaseException as e:
+                failures[job.row] = _blame(who, e)
+        if masks:
+            rows = [row for row, _ in masks]
+            peaks.append(apply_masks(logits, rows, list(masks.values())))
+            sources += masks
+        position += 1
+
+    values = torch.cat(peaks).tolist() if peaks else []
+    # Backwards, so that the first processor that went wrong gets the blame.
+    for (row, who), peak in reversed(list(zip(sources, values, strict=True))):
+        if math.isnan(peak):
+            failures[row] = ProcessorFailure(f"{who}: returned NaN")
+        elif peak <= -HUGE:
+            failures[row] = ProcessorFailure(
+                f"{who}: left no token to sample. Tokens that earlier processors, "
+                "vocab_limit or other options (such as min_tokens) mask stay masked"
+            )
+    for row in failures:
+        logits[row] = 0  # The sampler needs a sound row; its token is dropped.
+    return failures
+
+
+def _call(step: Step, job: Job, logits: torch.Tensor) -> torch.Tensor:
+    masked = logits.isneginf()
+    # On a copy: a processor may keep or reshape what it is given.
+    result = step(job.prompt, job.output, logits.clone())
+    if not isinstance(result, torch.Tensor):
+        raise LogitsSpecError(f"returned {type(result)} instead of a tensor")
+    if result.shape != logits.shape:
+        raise LogitsSpecError(
+            f"returned shape {tuple(result.shape)} instead of {tuple(logits.shape)}"
+        )
+    logits.copy_(result.detach()).masked_fill_(masked, -math.inf).clamp_(max=HUGE)
+    return logits.amax(0, keepdim=True)
+
+
+def _blame(who: str, e: BaseException) -> ProcessorFailure:
+    """Also for sys.exit(), and the panics of Rust libraries."""
+    if isinstance(e, KeyboardInterrupt):
+        raise e
+    cause = str(e) if isinstance(e, LogitsSpecError) else f"{type(e).__name__}: {e}"
+    printable = shorten(cause).encode(errors="replace").decode()
+    failure = ProcessorFailure(f"{who}: {printable}")
+    failure.__cause__ = e
+    return failure

@@ -7,12 +7,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import torch
-
+from .bitmask import TokenMask
 from .compiler import Constraint
 from .spec import LogitsSpecError, to_json
-from .token_filters import ban
 from .vocabulary import Vocabulary
 
 MAX_STEP_SECONDS = 0.5
@@ -29,7 +26,7 @@ class Constrained:
         self.constraint = Constraint(library, kind, _text(kind, value))
         self._consumed: int | None = None
 
-    def __call__(self, output_ids: Sequence[int], logits: torch.Tensor) -> torch.Tensor:
+    def follow(self, output_ids: Sequence[int]) -> None:
         if self._consumed is None:
             self.start(self.vocabulary.compiler.compile(self.constraint))
         for token_id in output_ids[self._consumed or 0 :]:
@@ -37,15 +34,11 @@ class Constrained:
             if token_id not in self.vocabulary.table.eos_ids:
                 self.advance(token_id)
         self._consumed = len(output_ids)
-        return self.restrict(logits)
 
     def start(self, compiled: Any) -> None:
         raise NotImplementedError
 
     def advance(self, token_id: int) -> None:
-        raise NotImplementedError
-
-    def restrict(self, logits: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
 
 
@@ -71,14 +64,15 @@ def _text(kind: str, value: Any) -> str:
     return value
 
 
-class Guidance(Constrained):
+class Guidance(Constrained, TokenMask):
     def start(self, compiled: Any) -> None:
         self._matcher = compiled.deep_copy()
 
     def advance(self, token_id: int) -> None:
         self._matcher.consume_token(token_id)
 
-    def restrict(self, logits: torch.Tensor) -> torch.Tensor:
+    def allowed(self, output_ids: Sequence[int]) -> bytes:
+        self.follow(output_ids)
         start = time.thread_time()
         bits = self._matcher.compute_bitmask()
         if time.thread_time() - start > MAX_STEP_SECONDS:
@@ -88,13 +82,7 @@ class Guidance(Constrained):
             )
         if self._matcher.is_error():
             raise RuntimeError(self._matcher.get_error().replace("<non-verbose/>", ""))
-        return keep_bits(logits, bits)
-
-
-def keep_bits(logits: torch.Tensor, bits: bytes) -> torch.Tensor:
-    """Mask each id whose bit is not set."""
-    banned = np.unpackbits(~np.frombuffer(bits, np.uint8), bitorder="little")
-    return ban(logits, torch.from_numpy(banned.view(bool)))
+        return bits
 
 
 def regex(vocabulary: Vocabulary, /, pattern: str) -> Guidance:

@@ -6,15 +6,16 @@ import codecs
 import copy
 import functools
 import importlib.metadata
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
-from .constrained import Constrained, keep_bits
+from .bitmask import TokenMask, keep_bits, pack
+from .constrained import Constrained
 from .spec import LogitsSpecError
-from .token_filters import ban
 from .vocabulary import Vocabulary
 
 
@@ -58,7 +59,8 @@ class Outlines(_OnLibrary):
         if self._guide is not None:
             self._guide.advance(token_id, return_tokens=False)
 
-    def restrict(self, logits: torch.Tensor) -> torch.Tensor:
+    def __call__(self, output_ids: Sequence[int], logits: torch.Tensor) -> torch.Tensor:
+        self.follow(output_ids)
         if self._guide is not None:
             words = np.zeros(-(-self.vocabulary.size // 32), np.uint32)
             self._guide.write_mask_into(words.ctypes.data, len(words), words.itemsize)
@@ -105,7 +107,7 @@ class _EnforcerTokens:
 _enforcer_tokens: WeakKeyDictionary[Vocabulary, _EnforcerTokens] = WeakKeyDictionary()
 
 
-class LMFormatEnforcer(_OnLibrary):
+class LMFormatEnforcer(_OnLibrary, TokenMask):
     """Uses the library's core, as its integrations need modules that are gone.
 
     The library knows characters, not bytes. One that the constraint names and that
@@ -136,7 +138,8 @@ class LMFormatEnforcer(_OnLibrary):
         for char in self._decoder.decode(self.vocabulary.table.texts[token_id]):
             self._parser = self._parser.add_character(char)
 
-    def restrict(self, logits: torch.Tensor) -> torch.Tensor:
+    def allowed(self, output_ids: Sequence[int]) -> bytes:
+        self.follow(output_ids)
         banned = np.ones(self.vocabulary.size, dtype=bool)
         begun = self._decoder.getstate()[0]
         if not begun:
@@ -151,4 +154,4 @@ class LMFormatEnforcer(_OnLibrary):
                 banned[self._tokens.id_of_byte[spelled[len(begun)]]] = False
         if self.constraint.kind == "json_schema":
             banned[self._tokens.control_ids] = True  # It would allow them in strings.
-        return ban(logits, torch.from_numpy(banned))
+        return pack(~banned)

@@ -4,15 +4,17 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
-import torch
+import numpy as np
 
+from .bitmask import TokenMask, pack
 from .spec import LogitsSpecError
 from .vocabulary import Vocabulary
 
 
-class BanTokens:
+class BanTokens(TokenMask):
+    _allows_listed = False
+
     def __init__(self, vocabulary: Vocabulary, /, ids: list[int]) -> None:
         if not isinstance(ids, list) or not all(type(i) is int for i in ids):
             raise LogitsSpecError("ids must be a list of integers")
@@ -24,27 +26,24 @@ class BanTokens:
             raise LogitsSpecError(
                 f"ids must be in [0, {vocabulary.size}), got {outside[:8]}"
             )
-        self._banned = self._select(ids, vocabulary.size)
-        if bool(self._banned.index_fill(0, _tensor(vocabulary.masked_ids), True).all()):
+        allowed = np.full(vocabulary.size, not self._allows_listed)
+        allowed[ids] = self._allows_listed
+        self._bits = pack(allowed)
+        allowed[list(vocabulary.masked_ids)] = False
+        if not allowed.any():
             raise LogitsSpecError(
                 "ids leave no token to sample (ids that vocab_limit masks do not count)"
             )
 
-    def _select(self, ids: list[int], size: int) -> torch.Tensor:
-        nothing = torch.zeros(size, dtype=torch.bool, device="cpu")
-        return nothing.index_fill_(0, _tensor(ids), True)
-
-    def __call__(self, output_ids: Sequence[int], logits: torch.Tensor) -> torch.Tensor:
-        self._banned = self._banned.to(logits.device)
-        return ban(logits, self._banned)
+    def allowed(self, output_ids: Sequence[int]) -> bytes:
+        return self._bits
 
 
 class AllowTokens(BanTokens):
-    def _select(self, ids: list[int], size: int) -> torch.Tensor:
-        return ~super()._select(ids, size)
+    _allows_listed = True
 
 
-class NoRepeatNgram:
+class NoRepeatNgram(TokenMask):
     """No `size` tokens in a row occur twice among the last `window` output tokens."""
 
     def __init__(
@@ -60,11 +59,12 @@ class NoRepeatNgram:
         # For each (size - 1)-gram, where it started and what followed, oldest first.
         self._followers: dict[tuple[int, ...], deque[tuple[int, int]]] = {}
         self._indexed = 0
+        self._all = pack(np.ones(vocabulary.size, dtype=bool))
 
-    def __call__(self, output_ids: Sequence[int], logits: torch.Tensor) -> torch.Tensor:
+    def allowed(self, output_ids: Sequence[int]) -> bytes:
         count, size = len(output_ids), self._size
         if count < size:
-            return logits
+            return self._all
         for start in range(self._indexed, count - size + 1):
             *prefix, follower = output_ids[start : start + size]
             self._followers.setdefault(tuple(prefix), deque()).append((start, follower))
@@ -73,18 +73,7 @@ class NoRepeatNgram:
         seen = self._followers.get(tuple(output_ids[self._indexed :]), deque())
         while seen and self._window and seen[0][0] < count - self._window:
             seen.popleft()
-        if seen:
-            logits[[follower for _, follower in seen]] = -torch.inf
-        return logits
-
-
-def ban(logits: torch.Tensor, banned: torch.Tensor) -> torch.Tensor:
-    """Apply a mask in place. Some models' logits are wider than their vocabulary."""
-    width = min(len(logits), len(banned))
-    logits[:width].masked_fill_(banned[:width].to(logits.device), -torch.inf)
-    logits[width:] = -torch.inf
-    return logits
-
-
-def _tensor(ids: Any) -> torch.Tensor:
-    return torch.tensor(list(ids), dtype=torch.int64, device="cpu")
+        bits = bytearray(self._all)
+        for _, follower in seen:
+            bits[follower >> 3] &= ~(1 << (follower & 7))
+        return bytes(bits)

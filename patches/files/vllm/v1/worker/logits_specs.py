@@ -5,7 +5,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 
@@ -14,7 +13,7 @@ from vllm.config.logits_specs import make_registry, unsupported_feature
 from vllm.distributed import get_tp_group
 from vllm.logger import init_logger
 from vllm.logits_specs import Registry
-from vllm.logits_specs.chain import Chain, ProcessorFailure
+from vllm.logits_specs.chain import Chain, Job, ProcessorFailure, run
 from vllm.outputs import RequestError
 from vllm.sampling_params import SamplingParams
 from vllm.utils.gpu_sync_debug import gpu_sync_allowed
@@ -40,8 +39,9 @@ class _Sequence:
     chain: Chain | None = None
     """None on the ranks that only receive the result, and after a failure."""
     visited: bool = False
-    last_result: tuple[int, torch.Tensor] | None = None
-    """The number of output tokens at the last call, and what the call gave."""
+    last_result: tuple[int, torch.Tensor | None] | None = None
+    """The number of output tokens at the last call, and what the call gave. Masks can
+    be asked again, so theirs is not kept."""
 
     def has_ended(self) -> bool:
         """Async scheduling runs one more step before it sees a sequence end."""
@@ -131,18 +131,13 @@ class RequestLogitsProcessors(LogitsProcessor):
             sequence.visited = True
 
         with gpu_sync_allowed():
-            if len(logits) == len(slots):
-                rows = ctx.idx_mapping.new_tensor(places, dtype=torch.int64)
-            else:
-                rows = _reject_drafts(ctx, places)
+            rows = places if len(logits) == len(slots) else _reject_drafts(ctx, places)
             group = get_tp_group()
-            block = logits[rows]
             if group.is_first_rank:
-                known = torch.stack([ctx.pos[rows], ctx.input_ids[rows].long()], dim=1)
-                _run(sequences, known.tolist(), block, self._fail)
+                known = torch.stack([ctx.pos, ctx.input_ids.long()], dim=1).tolist()
+                _run(dict(zip(rows, sequences, strict=True)), known, logits, self._fail)
             if group.world_size > 1:
-                group.broadcast(block)
-            logits[rows] = block
+                logits[rows] = group.broadcast(logits[rows])
 
         self._share_errors()
         return logits
@@ -167,7 +162,7 @@ class RequestLogitsProcessors(LogitsProcessor):
         self._errors.fail(req_id, RequestError("validation_error", str(cause)))
 
 
-def _reject_drafts(ctx: LogitsContext, places: list[int]) -> torch.Tensor:
+def _reject_drafts(ctx: LogitsContext, places: list[int]) -> list[int]:
     """Make these requests sample from their first row alone, and return those rows.
 
     A processor cannot take a token back. Under speculation `ctx.input_ids` holds the
@@ -176,41 +171,35 @@ def _reject_drafts(ctx: LogitsContext, places: list[int]) -> torch.Tensor:
     is_draft = ctx.expanded_local_pos > 0
     ours = torch.isin(ctx.expanded_idx_mapping, ctx.idx_mapping[places])
     ctx.input_ids.masked_fill_(ours & is_draft, -1)
-    return (ours & ~is_draft).nonzero().flatten()
+    return (ours & ~is_draft).nonzero().flatten().tolist()
 
 
 def _run(
-    sequences: list[_Sequence],
+    sequences: dict[int, _Sequence],
     inputs: list[list[int]],
-    block: torch.Tensor,
+    logits: torch.Tensor,
     fail: Callable[[str, Exception], None],
 ) -> None:
     """Process each sequence's row, given the position and id of its last token."""
-    ran: list[tuple[_Sequence, Chain, torch.Tensor]] = []
-    peaks: list[Any] = []
-    for sequence, (position, token_id), row in zip(
-        sequences, inputs, block, strict=True
-    ):
+    jobs = []
+    for row, sequence in sequences.items():
+        position, token_id = inputs[row]
         try:
-            if (chain := sequence.chain) and _is_due(sequence, position, token_id, row):
-                peaks += chain.run(sequence.prompt, sequence.output, row)
-                sequence.last_result = (len(sequence.output), row.clone())
-                ran.append((sequence, chain, row))
+            if sequence.chain and _is_due(sequence, position, token_id, logits, row):
+                jobs.append(Job(row, sequence.chain, sequence.prompt, sequence.output))
         except ProcessorFailure as e:
             fail(sequence.req_id, e)
-            row.zero_()  # The sampler needs a sound row; its token is dropped.
+            logits[row] = 0
 
-    values = iter(torch.stack(peaks).tolist() if peaks else ())
-    for sequence, chain, row in ran:
-        try:
-            chain.check([next(values) for _ in range(len(chain))])
-        except ProcessorFailure as e:
-            fail(sequence.req_id, e)
-            row.zero_()
+    for row, failure in run(jobs, logits).items():
+        fail(sequences[row].req_id, failure)
+    for job in jobs:
+        result = None if job.chain.only_masks else logits[job.row].clone()
+        sequences[job.row].last_result = (len(job.output), result)
 
 
 def _is_due(
-    sequence: _Sequence, position: int, token_id: int, row: torch.Tensor
+    sequence: _Sequence, position: int, token_id: int, logits: torch.Tensor, row: int
 ) -> bool:
     """Bring the history up to date, and say whether this row yields a new token."""
     count = position + 1 - len(sequence.prompt)
@@ -219,9 +208,9 @@ def _is_due(
     if count == len(sequence.output) + 1:
         sequence.output.append(token_id)
     last = sequence.last_result
-    if last and count == last[0]:
+    if last and count == last[0] and last[1] is not None:
         # The scheduler dropped that step's token, as when it resets the prefix cache.
-        row.copy_(last[1])
+        logits[row] = last[1]
         return False
     if count != len(sequence.output) or (last and count < last[0]):
         raise ProcessorFailure(
