@@ -60,5 +60,5 @@ submodule: ## Put upstream's history under vllm/ (UPSTREAM=mirror)
 lock: ## Regenerate the lock files (UPGRADE=1 takes the newest versions)
 	$(RUN) lock $(ON) --upgrade '$(UPGRADE)'
 
-bench: ## Measure the figures in docs/performance.md
-	$(RUN) bench $(ON)
+bench: ## Measure the figures in docs/performance.md (RELEASE=, SUITE=, DEVICE=)
+	$(RUN) bench $(ON) --suite '$(SUITE)' --device '$(DEVICE)'

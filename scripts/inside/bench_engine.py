@@ -1,49 +1,115 @@
-"""The engine's part of `make bench`. Runs in an engine environment and writes JSON."""
+"""One engine of `make bench`, stock or patched. It answers each line with a number."""
 
+import asyncio
 import json
+import resource
+import socket
 import sys
 import time
-from pathlib import Path
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+from huggingface_hub import snapshot_download
+
+import vllm
+from bench_inputs import SCHEMA, spec
 from vllm import LLM, SamplingParams
 
-MODEL = "EleutherAI/pythia-70m"
-BATCH, TOKENS, REPEATS = 16, 32, 5
+MODEL, PROMPT, TOKENS = "EleutherAI/pythia-70m", "A person, as JSON: ", 24
+STOCK, V0 = "+stock" in vllm.__version__, vllm.__version__.startswith("0.3.")
 
 
-def tokens_per_second(llm: LLM, params: SamplingParams) -> float:
-    """The best of several runs, which is the least disturbed one."""
-    seconds = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        llm.generate(["Once upon a time"] * BATCH, params, use_tqdm=False)
-        seconds.append(time.perf_counter() - start)
-    return BATCH * TOKENS / min(seconds)
+def start() -> LLM:
+    """From a folder, so that the network's delays do not count."""
+    fetch = partial(
+        snapshot_download, MODEL, allow_patterns=["*.json", "*.safetensors"]
+    )
+    try:
+        model = fetch(local_files_only=True)
+    except OSError:
+        model = fetch()
+    cache: dict[str, Any] = {"kv_cache_memory_bytes": 1 << 29}
+    if V0:
+        cache = {"num_gpu_blocks_override": 1024, "swap_space": 0}
+    return LLM(model, dtype="float32", enforce_eager=True, max_model_len=256, **cache)
+
+
+def constraint(llm: LLM, schema: dict[str, Any]) -> dict[str, Any]:
+    """A request's options for a schema, in this engine's own way."""
+    if not STOCK:
+        return {"logits_processors": [spec(schema)]}
+    if not V0:
+        from vllm.sampling_params import StructuredOutputsParams
+
+        return {"structured_outputs": StructuredOutputsParams(json=schema)}
+    from vllm.entrypoints.openai.protocol import CompletionRequest
+    from vllm.model_executor.guided_decoding import (
+        get_guided_decoding_logits_processor as as_the_server_does,
+    )
+
+    request = CompletionRequest(
+        model=MODEL, prompt=PROMPT, guided_json=json.dumps(schema)
+    )
+    processor = asyncio.run(as_the_server_does(request, llm.get_tokenizer().tokenizer))
+    return {"logits_processors": [processor]}
+
+
+def generate(
+    llm: LLM,
+    batch: int,
+    constrained: int = 0,
+    schema: Any = SCHEMA,
+    tokens: int = TOKENS,
+) -> float:
+    """Tokens per second, with the first `constrained` requests under the schema."""
+    begin = time.perf_counter()
+    options = [constraint(llm, schema) for _ in range(constrained)]
+    options += [{"ignore_eos": True}] * (batch - constrained)
+    params = [SamplingParams(temperature=0, max_tokens=tokens, **o) for o in options]
+    if V0:
+        for own in params:
+            llm._add_request(PROMPT, own, None)
+        results = llm._run_engine(use_tqdm=False)
+    else:
+        results = llm.generate([PROMPT] * batch, params, use_tqdm=False)
+    seconds, outputs = time.perf_counter() - begin, [r.outputs[0] for r in results]
+    assert all(output.finish_reason != "error" for output in outputs)
+    assert all(output.text.lstrip()[:1] in "{" for output in outputs[:constrained])
+    return sum(len(output.token_ids) for output in outputs) / seconds
+
+
+def new_schema(llm: LLM) -> float:
+    """Seconds to the first token, for a schema that no cache has seen."""
+    text = json.dumps(SCHEMA).replace("city", uuid.uuid4().hex[:6])
+    return 1 / generate(llm, 1, 1, json.loads(text), tokens=1)
+
+
+def refusal(llm: LLM) -> float:
+    begin = time.perf_counter()
+    try:
+        generate(llm, 1, 1, {"type": "array", "minItems": 10**8})
+    except ValueError:
+        return time.perf_counter() - begin
+    sys.exit("The costly schema was admitted.")
 
 
 def main() -> None:
-    llm = LLM(
-        MODEL,
-        dtype="float32",
-        enforce_eager=True,
-        kv_cache_memory_bytes=1 << 29,
-        max_model_len=256,
-    )
-    params = SamplingParams(temperature=0, max_tokens=TOKENS, ignore_eos=True)
-    report = {"plain": tokens_per_second(llm, params)}
-    if "processors" in sys.argv:
-        params.logits_processors = [
-            {"name": "regex", "args": {"pattern": "[a-z ]{999}"}}
-        ]
-        report["regex"] = tokens_per_second(llm, params)
-        start = time.perf_counter()
-        schema = {"type": "array", "minItems": 10**8}
-        params.logits_processors = [{"name": "json_schema", "args": {"schema": schema}}]
-        try:
-            llm.generate("A", params)
-        except ValueError:
-            report["refusal"] = time.perf_counter() - start
-    Path(sys.argv[1]).write_text(json.dumps(report))
+    llm = start()
+    work: dict[str, Callable[[], float]] = {
+        "first_token": partial(generate, llm, 1, tokens=1),
+        "plain 1": partial(generate, llm, 1),
+        "plain 32": partial(generate, llm, 32),
+        "one_spec": partial(generate, llm, 32, 1),
+        "json": partial(generate, llm, 32, 32),
+        "new_schema": partial(new_schema, llm),
+        "refusal": partial(refusal, llm),
+        "memory": lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1.024e-3,
+    }
+    with socket.socket(fileno=int(sys.argv[1])).makefile("rw") as stream:
+        while line := stream.readline():
+            print(work[line.strip()](), file=stream, flush=True)
 
 
 if __name__ == "__main__":

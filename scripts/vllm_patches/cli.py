@@ -104,7 +104,7 @@ def _demo(args: argparse.Namespace) -> None:
 
 
 def _bench(args: argparse.Namespace) -> None:
-    bench.bench(_release(args))
+    bench.bench(_releases(args), args.suite, args.device or "cpu")
 
 
 def _status(args: argparse.Namespace) -> None:
@@ -140,7 +140,7 @@ _COMMANDS = {
     "test": (_test, "release suite keyword"),
     "test-upstream": (_test_upstream, "release keyword"),
     "demo": (_demo, "release"),
-    "bench": (_bench, "release"),
+    "bench": (_bench, "release suite device"),
     "status": (_status, "release"),
     "prove": (_prove, "release patch"),
     "bump": (_bump, "release to"),

@@ -53,7 +53,8 @@ def build(release: Release, device: str, base: str, tag: str, tool_name: str) ->
         options = [f"--build-arg={name}={value}" for name, value in arguments.items()]
         for name, data in secrets.items():
             files.write(Path(folder, name), data, 0o600)
-            options.append(f"--secret=id={name},src={Path(folder, name)}")
+            # Without a type, buildah prefers a variable of that name.
+            options.append(f"--secret=id={name},type=file,src={Path(folder, name)}")
         file = project.ROOT / "Containerfile"
         tool.build(*options, f"--file={file}", f"--tag={tag}", str(context))
     return tag

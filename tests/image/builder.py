@@ -132,7 +132,7 @@ class Builder(contextlib.AbstractContextManager):
         done = subprocess.run(
             command, cwd=checkout, env=self.env, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stderr[-5000:]
+        assert done.returncode == 0, done.stderr[-2000:]
         assert PASSWORD not in done.stdout + done.stderr
         print(f"\nmake {' '.join(args)}: {time.monotonic() - start:.0f} s")
         return done.stdout.strip()

@@ -1,0 +1,64 @@
+"""A measured ratio, its spread and its goal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median, quantiles
+
+HEADER = (
+    "| Work | Against | Medians | Ratio (quartiles) | Goal |\n|---|---|---|---|---|"
+)
+
+Pairs = list[tuple[float, float]]
+"""Ours and the comparison's, from the same round."""
+
+
+def in_turn(
+    ours: Callable[[], float], theirs: Callable[[], float], rounds: int
+) -> Pairs:
+    """Each side goes first in every other round."""
+    pairs = []
+    for number in range(rounds):
+        early = theirs() if number % 2 else None
+        pairs.append((ours(), theirs() if early is None else early))
+    return pairs
+
+
+@dataclass(frozen=True)
+class Figure:
+    work: str
+    against: str
+    pairs: Pairs
+    unit: str
+    at_most: float | None = None
+    """The goal for ours divided by theirs."""
+    speed: float | None = None
+    """The goal for how many times as fast ours is."""
+
+    @property
+    def ratios(self) -> list[float]:
+        inverse = self.speed is not None and not self.unit.endswith("/s")
+        return [b / a if inverse else a / b for a, b in self.pairs]
+
+    @property
+    def quartiles(self) -> list[float]:
+        ratios = self.ratios
+        return quantiles(ratios, method="inclusive") if ratios[1:] else ratios * 3
+
+    @property
+    def met(self) -> bool:
+        ratio = median(self.ratios)
+        return (self.speed or 0) <= ratio <= (self.at_most or ratio)
+
+    def row(self) -> str:
+        ours, theirs = (short(median(side)) for side in zip(*self.pairs, strict=True))
+        low, middle, high = (short(ratio, 3) for ratio in self.quartiles)
+        goal = f"≥ {self.speed:g}" if self.speed else f"≤ {self.at_most:g}"
+        cells = [self.work, self.against, f"{ours} and {theirs} {self.unit}"]
+        cells += [f"**{middle}** ({low}–{high})" if self.pairs[1:] else f"**{middle}**"]
+        return f"| {' | '.join(cells)} | {goal}{'' if self.met else ', missed'} |"
+
+
+def short(value: float, decimals: int = 2) -> str:
+    if value < 0.1:
+        return f"{value:.2g}"
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 3 else decimals}f}"
