@@ -76,7 +76,9 @@ def generate(
         results = llm.generate([PROMPT] * batch, params, use_tqdm=False)
     seconds, outputs = time.perf_counter() - begin, [r.outputs[0] for r in results]
     assert all(output.finish_reason != "error" for output in outputs)
-    assert all(output.text.lstrip()[:1] in "{" for output in outputs[:constrained])
+    assert tokens == 1 or all(
+        output.text.lstrip().startswith("{") for output in outputs[:constrained]
+    )
     return sum(len(output.token_ids) for output in outputs) / seconds
 
 

@@ -57,6 +57,7 @@ def ours(registry: Registry, processor: Any, ids: list[int], batch: int = 1) -> 
         logits.copy_(scores)
         total += timed(lambda: run(jobs, logits))
         assert logits[-1, token_id] == scores[-1, token_id], "It was masked, or failed."
+        assert logits[-1].isneginf().any()
         output.append(token_id)
     return total / len(ids) / batch
 
@@ -77,9 +78,14 @@ def enforcer(tokenizer: Any, ids: list[int]) -> Callable[[], float]:
         processor = library.build_vllm_logits_processor(data, JsonSchemaParser(SCHEMA))
         for count in range(len(ids)):
             logits = processor(ids[:count], scores)
-        assert logits[ids[-1]] == scores[ids[-1]]
+        assert logits[ids[-1]] == scores[ids[-1]] and logits.isneginf().any()
 
     return lambda: timed(sequence) / len(ids)
+
+
+def ban_first(output_ids: list[int], logits: torch.Tensor) -> torch.Tensor:
+    logits[0] = -torch.inf
+    return logits
 
 
 def main() -> None:
@@ -91,6 +97,7 @@ def main() -> None:
     assert len(many) >= 2000
     single = partial(cost, spec(SCHEMA), one)
     report = {
+        "device": torch.cuda.get_device_name() if DEVICE.type == "cuda" else "",
         "mask 32": mask(32),
         "mask 256": mask(256),
         "enforcer": in_turn(single, enforcer(tokenizer, one)),
@@ -98,7 +105,7 @@ def main() -> None:
     }
     for key, processor in [
         ("length", spec({"type": "array", "items": SCHEMA})),
-        ("own length", lambda output_ids, logits: logits),
+        ("own length", ban_first),
     ]:
         report[key] = in_turn(
             *(partial(cost, processor, many[:n]) for n in (2000, 200))

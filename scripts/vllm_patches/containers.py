@@ -9,6 +9,7 @@ from . import process
 from .errors import Failure
 
 TOOLS = ("docker", "podman", "buildah")
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,17 @@ class Tool:
         return next(iter(own or found), "").rpartition("@")[2]
 
     def build(self, *args: str) -> None:
-        # The OCI format has no health check.
-        options = [] if self.name == "docker" else ["--format=docker", "--layers"]
+        if self.name == "docker":  # The others pass these on unasked.
+            names = [name for name in os.environ if name.lower() in _PROXIES]
+            options = [f"--build-arg={name}" for name in names]
+        else:
+            # The OCI format has no health check, and SELinux would deny the mounts.
+            options = ["--format=docker", "--layers", "--security-opt=label=disable"]
         # On the host's network, the build reaches the index that the host reaches.
         command = [self.name, "build", "--network=host", *options, *args]
         env = os.environ | {"DOCKER_BUILDKIT": "1"}
-        with process.started(command, env=env, stdout=2) as child:
-            if child.wait():
-                raise Failure(f"`{self.name} build` failed. The cause is above.")
+        if process.run_interruptibly(command, env=env, stdout=2):
+            raise Failure(f"`{self.name} build` failed. The cause is above.")
 
 
 def find(wanted: str) -> Tool:

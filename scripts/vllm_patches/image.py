@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import ssl
 import tempfile
 from pathlib import Path
 
@@ -69,6 +70,9 @@ def _secrets() -> dict[str, bytes]:
             "them over HTTP, and set that address as pip's index-url."
         )
     settings, secrets = uv.index_settings(remote_only=True), {}
+    host = os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile
+    if host:  # The base does not know a company's own authority.
+        settings.setdefault("SSL_CERT_FILE", host)
     netrc = Path(os.environ.get("NETRC") or "~/.netrc").expanduser()
     if netrc.is_file():
         settings["NETRC"] = str(netrc)

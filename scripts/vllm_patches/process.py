@@ -34,6 +34,18 @@ def started(command: Command, **options: Any) -> Iterator[subprocess.Popen[bytes
                 os.killpg(child.pid, signal.SIGKILL)
 
 
+def run_interruptibly(command: Command, **options: Any) -> int:
+    """For a command that has things of its own to clean up when it is interrupted."""
+    with started(command, **options) as child:
+        try:
+            return child.wait()
+        except KeyboardInterrupt:
+            child.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(120)
+            raise
+
+
 def run_logged(
     what: str, command: Command, env: Mapping[str, str], cwd: Path = project.ROOT
 ) -> None:

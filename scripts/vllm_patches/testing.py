@@ -1,7 +1,6 @@
 """`make test`: the tooling's tests, then the engine's on each model runner."""
 
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -43,14 +42,7 @@ def test_image(release: Release, device: str, keyword: str) -> None:
     command += ["--tb=short", f"--release={release.version}", f"--device={device}"]
     wheel.is_compiled(release, device)  # refuses an unknown device
     env = engine.environment(VLLM_PATCHES_CACHE=str(project.CACHE))
-    with process.started(command, cwd=project.ROOT, env=env) as child:
-        try:
-            failed = child.wait()
-        except KeyboardInterrupt:
-            child.send_signal(signal.SIGINT)  # It has containers to remove.
-            child.wait()
-            raise
-    if failed:
+    if process.run_interruptibly(command, cwd=project.ROOT, env=env):
         raise Failure("The image's tests failed.")
 
 

@@ -1,7 +1,9 @@
 """Each built-in's output is judged by a checker that shares no code with it."""
 
+import gc
 import json
 import re
+import weakref
 
 import jsonschema
 import lark
@@ -16,6 +18,7 @@ from engines import engine, generate, greedy
 from processors import spec
 from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
 from vllm.logits_specs.bitmask import apply_masks
+from vllm.logits_specs.chain import Chain, Job, run
 from vllm.logits_specs.compiler import MAX_COMPILED, Constraint
 
 pytestmark = pytest.mark.once
@@ -166,6 +169,25 @@ def test_no_repeat_ngram_against_its_definition(ids, size, extra):
         grams = [recent[i : i + size] for i in range(len(recent) - size + 1)]
         banned = [(recent + [token])[-size:] in grams for token in range(3)]
         assert processor(ids[:count], torch.zeros(3)).isneginf().tolist() == banned
+
+
+def test_no_repeat_ngram_on_logits_wider_than_the_vocabulary():
+    registry = Registry(Vocabulary(16, lambda: None))
+    processor = registry.build(LogitsSpec("no_repeat_ngram", {"size": 1}))
+    assert processor([19], torch.zeros(40)).isneginf().nonzero().tolist() == [[19]]
+
+
+def test_a_failure_does_not_keep_its_batch_alive():
+    chain = Chain(Registry(Vocabulary(3, lambda: None)), [lambda ids, logits: 1 / 0])
+    logits = torch.zeros(1, 3)
+    alive = weakref.ref(logits)
+    gc.disable()
+    try:
+        assert "ZeroDivisionError" in str(run([Job(0, chain, [], [])], logits)[0])
+        del logits
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

@@ -84,7 +84,7 @@ def test_it_is_pulled_by_digest(image, registry, work):
             (other.home / "graph/overlay-layers/layers.json").read_text()
         )
     for kind in ("diff-size", "compressed-size"):
-        sizes = [layer[kind] / 1e6 for layer in stored]
+        sizes = [layer.get(kind, 0) / 1e6 for layer in stored]
         print(f"\n{kind}: {sum(sizes):,.0f} MB in layers of {[*map(round, sizes)]}")
 
 
@@ -127,8 +127,9 @@ def complete(url, **body):
 
 
 def padding_sampled(url):
-    """An id without a token has no text, so it shows as an empty token."""
-    choices = complete(url, n=4, seed=1, ignore_eos=True, logprobs=1)
+    """Out of one token and the padding ids, which show as empty tokens."""
+    among = {"name": "allow_tokens", "args": {"ids": [500, *range(TOKENS, 1032)]}}
+    choices = complete(url, n=4, seed=1, logprobs=1, logits_processors=[among])
     tokens = [token for choice in choices for token in choice["logprobs"]["tokens"]]
     assert len(tokens) == 64
     return tokens.count("")

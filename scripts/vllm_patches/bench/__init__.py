@@ -23,6 +23,8 @@ def bench(releases: list[Release], suite: str, device: str) -> None:
     for figure in _measure(releases, [suite] if suite else list(SUITES), device):
         print(figure.row(), flush=True)
         figures.append(figure)
+    if not figures:
+        raise Failure(f"SUITE={suite} has nothing for that release. Omit RELEASE=.")
     lines += [figure.row() for figure in figures]
     files.write(project.DIST / "performance.md", "\n".join([*lines, ""]).encode())
     files.write(project.DIST / "performance.svg", chart.render(figures).encode())

@@ -10,7 +10,7 @@ from .figures import Figure
 def measure(release: Release, device: str) -> Iterator[Figure]:
     python = engine.install(release)
     found = engine.run_script(python, "bench_steps.py", device, OMP_NUM_THREADS="1")
-    on = "" if device == "cpu" else f", on {device}"
+    on = f", on {found['device']}" if found["device"] else ""
     for batch in (32, 256):
         work = f"The mask, batch {batch}{on}"
         yield Figure(work, "One softmax", found[f"mask {batch}"], "µs", at_most=0.01)

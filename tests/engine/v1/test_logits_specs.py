@@ -93,28 +93,18 @@ class TestOneEngine:
         assert all_released(events)
 
     def test_resetting_the_prefix_cache_midway(self, llm, events):
-        core, results = llm.llm_engine, []
-        params = SamplingParams(max_tokens=6, logits_processors=[recorder(events)])
-        core.add_request("0", {"prompt_token_ids": PROMPT}, params)
+        core, last = llm.llm_engine, {}
+        specs = {"own": recorder(events), "mask": spec("regex", pattern="1234567")}
+        for name, each in specs.items():
+            params = SamplingParams(max_tokens=7, logits_processors=[each])
+            core.add_request(name, {"prompt_token_ids": PROMPT}, params)
         for _ in range(3):
-            results += core.step()
+            core.step()
         assert llm.reset_prefix_cache(reset_running_requests=True)
         while core.has_unfinished_requests():
-            results += core.step()
-        ids = results[-1].outputs[0].token_ids
-        assert_one_call_per_token(events, [(PROMPT, ids)], REFERENCE)
-
-    def test_a_mask_holds_across_that_reset(self, llm):
-        core, results = llm.llm_engine, []
-        digits = [spec("regex", pattern="1234567")]
-        params = SamplingParams(max_tokens=8, logits_processors=digits)
-        core.add_request("0", {"prompt_token_ids": PROMPT}, params)
-        for _ in range(3):
-            results += core.step()
-        assert llm.reset_prefix_cache(reset_running_requests=True)
-        while core.has_unfinished_requests():
-            results += core.step()
-        assert results[-1].outputs[0].text == "1234567"
+            last |= {result.request_id: result.outputs[0] for result in core.step()}
+        assert_one_call_per_token(events, [(PROMPT, last["own"].token_ids)], REFERENCE)
+        assert last["mask"].text == "1234567"
 
     def test_they_compose_in_list_order(self, llm):
         def lift(output_ids, logits):

@@ -95,7 +95,7 @@ class RequestProcessors:
             if self._first_logits is not None:
                 first = Job(0, chain, data.prompt_token_ids, [])
                 if failures := run([first], self._first_logits.clone()):
-                    raise failures[0]
+                    raise failures.pop(0)
             elif self._has_state and self._forks and not chain.only_masks:
                 self._first_logits = logits[row, None].clone()
         return self._chains[seq_id]

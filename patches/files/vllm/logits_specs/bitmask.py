@@ -20,12 +20,18 @@ _CEILINGS = np.where(_BITS, HUGE, -np.inf).astype(np.float32)
 
 
 class TokenMask:
+    past_the_end = b"\0"
+    """Some models' logits are wider than their vocabulary, as with LoRA's tokens."""
+
     def allowed(self, output_ids: Sequence[int]) -> bytes:
-        """Lowest bit first. Ids past the end are masked. Asking again is harmless."""
+        """Lowest bit first. Asking again is harmless."""
         raise NotImplementedError
 
+    def fitted(self, output_ids: Sequence[int], width: int) -> bytes:
+        return self.allowed(output_ids).ljust(-(-width // 8), self.past_the_end)
+
     def __call__(self, output_ids: Sequence[int], logits: torch.Tensor) -> torch.Tensor:
-        return keep_bits(logits, self.allowed(output_ids))
+        return keep_bits(logits, self.fitted(output_ids, len(logits)))
 
 
 def pack(allowed: Any) -> bytes:
@@ -42,7 +48,7 @@ def apply_masks(
     logits: torch.Tensor, rows: list[int], masks: list[bytes]
 ) -> torch.Tensor:
     """Change `rows` in place. Returns the highest score that each has left."""
-    size = -(-logits.shape[1] // 8)  # Some models' logits are wider than their masks.
+    size = -(-logits.shape[1] // 8)
     masks = [bits[:size].ljust(size, b"\0") for bits in masks]
     if logits.is_cpu and logits.dtype == torch.float32:
         return _on_the_host(logits.numpy(), rows, masks)

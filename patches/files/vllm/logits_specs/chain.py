@@ -75,7 +75,7 @@ def run(jobs: Sequence[Job], logits: torch.Tensor) -> dict[int, ProcessorFailure
             who, step = job.chain.steps[position]
             try:
                 if isinstance(step, TokenMask):
-                    masks[job.row, who] = step.allowed(job.output)
+                    masks[job.row, who] = step.fitted(job.output, logits.shape[1])
                 else:
                     peaks.append(_call(step, job, logits[job.row]))
                     sources.append((job.row, who))
@@ -99,7 +99,10 @@ def run(jobs: Sequence[Job], logits: torch.Tensor) -> dict[int, ProcessorFailure
             )
     for row in failures:
         logits[row] = 0  # The sampler needs a sound row; its token is dropped.
-    return failures
+    try:
+        return dict(failures)
+    finally:
+        failures.clear()  # Their tracebacks hold this frame, and so the whole batch.
 
 
 def _call(step: Step, job: Job, logits: torch.Tensor) -> torch.Tensor:

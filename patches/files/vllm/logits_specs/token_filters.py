@@ -46,6 +46,8 @@ class AllowTokens(BanTokens):
 class NoRepeatNgram(TokenMask):
     """No `size` tokens in a row occur twice among the last `window` output tokens."""
 
+    past_the_end = b"\xff"
+
     def __init__(
         self, vocabulary: Vocabulary, /, size: int, window: int | None = None
     ) -> None:
@@ -59,12 +61,11 @@ class NoRepeatNgram(TokenMask):
         # For each (size - 1)-gram, where it started and what followed, oldest first.
         self._followers: dict[tuple[int, ...], deque[tuple[int, int]]] = {}
         self._indexed = 0
-        self._all = pack(np.ones(vocabulary.size, dtype=bool))
 
     def allowed(self, output_ids: Sequence[int]) -> bytes:
         count, size = len(output_ids), self._size
         if count < size:
-            return self._all
+            return b""
         for start in range(self._indexed, count - size + 1):
             *prefix, follower = output_ids[start : start + size]
             self._followers.setdefault(tuple(prefix), deque()).append((start, follower))
@@ -73,7 +74,8 @@ class NoRepeatNgram(TokenMask):
         seen = self._followers.get(tuple(output_ids[self._indexed :]), deque())
         while seen and self._window and seen[0][0] < count - self._window:
             seen.popleft()
-        bits = bytearray(self._all)
-        for _, follower in seen:
+        followers = {follower for _, follower in seen}
+        bits = bytearray(b"\xff") * (max(followers, default=0) // 8 + 1)
+        for follower in followers:
             bits[follower >> 3] &= ~(1 << (follower & 7))
         return bytes(bits)
