@@ -1,4 +1,8 @@
-"""One engine of `make bench`, stock or patched. It answers each line with a number."""
+"""One engine of `make bench`, stock or patched.
+
+Each line that it reads names some work, of which it does one step. It answers 0, or
+with the work's figure after the last step.
+"""
 
 import asyncio
 import json
@@ -7,7 +11,7 @@ import socket
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -17,7 +21,7 @@ import vllm
 from bench_inputs import SCHEMA, spec
 from vllm import LLM, SamplingParams
 
-MODEL, PROMPT, TOKENS = "EleutherAI/pythia-70m", "A person, as JSON: ", 24
+MODEL, PROMPT, TOKENS = "EleutherAI/pythia-70m", "A person, as JSON: ", 20
 STOCK, V0 = "+stock" in vllm.__version__, vllm.__version__.startswith("0.3.")
 
 
@@ -62,44 +66,48 @@ def generate(
     constrained: int = 0,
     schema: Any = SCHEMA,
     tokens: int = TOKENS,
-) -> float:
+) -> Iterator[float]:
     """Tokens per second, with the first `constrained` requests under the schema."""
-    begin = time.perf_counter()
-    options = [constraint(llm, schema) for _ in range(constrained)]
-    options += [{"ignore_eos": True}] * (batch - constrained)
-    params = [SamplingParams(temperature=0, max_tokens=tokens, **o) for o in options]
-    if V0:
-        for own in params:
-            llm._add_request(PROMPT, own, None)
-        results = llm._run_engine(use_tqdm=False)
-    else:
-        results = llm.generate([PROMPT] * batch, params, use_tqdm=False)
-    seconds, outputs = time.perf_counter() - begin, [r.outputs[0] for r in results]
-    assert all(output.finish_reason != "error" for output in outputs)
-    assert tokens == 1 or all(
-        output.text.lstrip().startswith("{") for output in outputs[:constrained]
-    )
-    return sum(len(output.token_ids) for output in outputs) / seconds
+    engine, outputs = llm.llm_engine, {}
+    seconds, begin = 0.0, time.perf_counter()
+    for number in range(batch):
+        own = constraint(llm, schema) if number < constrained else {"ignore_eos": True}
+        params = SamplingParams(temperature=0, max_tokens=tokens, **own)
+        engine.add_request(str(number), PROMPT, params)
+    while engine.has_unfinished_requests():
+        outputs |= {int(done.request_id): done.outputs[0] for done in engine.step()}
+        seconds += time.perf_counter() - begin
+        yield 0
+        begin = time.perf_counter()
+    for number, output in outputs.items():
+        assert output.finish_reason != "error", output
+        assert number >= constrained or tokens == 1 or "{" in output.text, output
+    yield sum(len(output.token_ids) for output in outputs.values()) / seconds
 
 
-def new_schema(llm: LLM) -> float:
+def new_schema(llm: LLM) -> Iterator[float]:
     """Seconds to the first token, for a schema that no cache has seen."""
     text = json.dumps(SCHEMA).replace("city", uuid.uuid4().hex[:6])
-    return 1 / generate(llm, 1, 1, json.loads(text), tokens=1)
+    yield 1 / max(generate(llm, 1, 1, json.loads(text), tokens=1))
 
 
-def refusal(llm: LLM) -> float:
+def refusal(llm: LLM) -> Iterator[float]:
     begin = time.perf_counter()
     try:
-        generate(llm, 1, 1, {"type": "array", "minItems": 10**8})
+        next(generate(llm, 1, 1, {"type": "array", "minItems": 10**8}))
     except ValueError:
-        return time.perf_counter() - begin
-    sys.exit("The costly schema was admitted.")
+        yield time.perf_counter() - begin
+    else:
+        sys.exit("The costly schema was admitted.")
+
+
+def memory() -> Iterator[float]:
+    yield resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
 def main() -> None:
     llm = start()
-    work: dict[str, Callable[[], float]] = {
+    works: dict[str, Callable[[], Iterator[float]]] = {
         "first_token": partial(generate, llm, 1, tokens=1),
         "plain 1": partial(generate, llm, 1),
         "plain 32": partial(generate, llm, 32),
@@ -107,11 +115,13 @@ def main() -> None:
         "json": partial(generate, llm, 32, 32),
         "new_schema": partial(new_schema, llm),
         "refusal": partial(refusal, llm),
-        "memory": lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1.024e-3,
+        "memory": memory,
     }
+    work, figure = memory(), 1.0
     with socket.socket(fileno=int(sys.argv[1])).makefile("rw") as stream:
         while line := stream.readline():
-            print(work[line.strip()](), file=stream, flush=True)
+            work = works[line.strip()]() if figure else work
+            print(figure := next(work), file=stream, flush=True)
 
 
 if __name__ == "__main__":

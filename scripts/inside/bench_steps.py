@@ -38,12 +38,17 @@ def in_turn(*sides: Callable[[], float]) -> list[list[float]]:
 
 
 def mask(batch: int) -> list[list[float]]:
-    """Both releases mask with this one call. The softmax gets its memory for free."""
-    logits = torch.randn(batch, ROWS, device=DEVICE)
-    ids, out = torch.arange(TOKENS, ROWS, device=DEVICE), torch.empty_like(logits)
+    """Both calls are the samplers' own. Each meets logits that were just written."""
+    scores = torch.randn(batch, ROWS, device=DEVICE)
+    logits, ids = scores.clone(), torch.arange(TOKENS, ROWS, device=DEVICE)
+
+    def after_the_head(work: Callable[[], object]) -> float:
+        logits.copy_(scores)
+        return timed(work)
+
     return in_turn(
-        lambda: timed(lambda: logits.index_fill_(-1, ids, -torch.inf)),
-        lambda: timed(lambda: torch.softmax(logits, -1, out=out)),  # type: ignore[call-overload,unused-ignore]
+        partial(after_the_head, lambda: logits.index_fill_(-1, ids, -torch.inf)),
+        partial(after_the_head, lambda: logits.softmax(dim=-1)),
     )
 
 

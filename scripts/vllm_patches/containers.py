@@ -50,6 +50,7 @@ class Tool:
         else:
             # The OCI format has no health check, and SELinux would deny the mounts.
             options = ["--format=docker", "--layers", "--security-opt=label=disable"]
+            options += ["--force-rm"]  # A failed step's container holds the secrets.
         # On the host's network, the build reaches the index that the host reaches.
         command = [self.name, "build", "--network=host", *options, *args]
         env = os.environ | {"DOCKER_BUILDKIT": "1"}

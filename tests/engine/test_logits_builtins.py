@@ -183,9 +183,9 @@ def test_a_failure_does_not_keep_its_batch_alive():
     alive = weakref.ref(logits)
     gc.disable()
     try:
-        assert "ZeroDivisionError" in str(run([Job(0, chain, [], [])], logits)[0])
+        failure = run([Job(0, chain, [], [])], logits)[0]
         del logits
-        assert alive() is None
+        assert alive() is None and "1 / 0" in failure.trace
     finally:
         gc.enable()
 

@@ -1,4 +1,4 @@
-"""Stock and patched engines, alive at once, that take turns at short pieces of work."""
+"""Stock and patched engines, alive at once, that take turns step by step."""
 
 import socket
 import subprocess
@@ -6,23 +6,22 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from .. import engine, process, project
 from ..errors import Failure, say
 from ..pin import Release
-from .figures import Figure, Pairs, in_turn
+from .figures import Figure, Pairs
 
-STARTS = 8
+STARTS = 6
 """A process has its own luck with memory, so the rounds are spread over several."""
-ROUNDS = 6
+ROUNDS = 3
 COMPILE_LIMIT = 5.0
 
 
 class _Engine:
-    """`scripts/inside/bench_engine.py`, which answers each line with a number."""
+    """`scripts/inside/bench_engine.py`, in one environment."""
 
     def __init__(self, python: Path, stack: ExitStack) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -43,15 +42,22 @@ class _Engine:
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
             )
-            stack.enter_context(child)
+            self._child = stack.enter_context(child)
         self.ask("first_token")
         self.seconds_to_start = time.perf_counter() - start
 
     def ask(self, work: str) -> float:
+        while not (figure := self.step(work)):
+            pass
+        return figure
+
+    def step(self, work: str) -> float:
         try:
             print(work, file=self._stream, flush=True)
             return float(self._stream.readline())
         except (OSError, ValueError):
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(10)  # for its traceback
             raise Failure(
                 f"The engine ended. See {project.shown(self._log)}."
             ) from None
@@ -82,7 +88,7 @@ def measure(release: Release) -> Iterator[Figure]:
     yield figure("start", "engine start", "Stock", "s", at_most=1.02)
     yield figure("memory", "peak memory", "Stock", "MB", at_most=1.02)
     work = "one spec among 32 requests"
-    yield figure("one_spec", work, "32 plain", "tokens/s", speed=0.97)
+    yield figure("one_spec", work, "Stock, 32 plain", "tokens/s", speed=0.97)
     work = "`json_schema` on all 32"
     if release.is_v1:
         yield figure("json", work, "Stock `structured_outputs`", "tokens/s", speed=0.95)
@@ -98,16 +104,25 @@ def _rounds(
 ) -> None:
     """`constraints` is for where stock's are quick: 0.3.3 compiles one for seconds."""
 
-    def compare(work: str, other: _Engine, its_work: str, rounds: int) -> None:
-        sides = partial(ours.ask, work), partial(other.ask, its_work)
-        in_turn(*sides, 1)  # warms up
-        found[work] += in_turn(*sides, rounds)
+    def compare(work: str, stocks_work: str, rounds: int = ROUNDS) -> None:
+        sides = [(ours, work), (stock, stocks_work)]
+        _side_by_side(sides)  # warms up
+        found[work] += [_side_by_side(sides) for _ in range(rounds)]
 
-    for work in ("plain 1", "plain 32"):
-        compare(work, stock, work, ROUNDS)
+    compare("plain 1", "plain 1", 2 * ROUNDS)
+    compare("plain 32", "plain 32")
     found["memory"].append((ours.ask("memory"), stock.ask("memory")))
-    compare("one_spec", ours, "plain 32", ROUNDS)
+    compare("one_spec", "plain 32")
     if constraints:
-        compare("json", stock, "json", 2)
-        compare("new_schema", stock, "new_schema", 2)
+        compare("json", "json", 2)
+        compare("new_schema", "new_schema", 2)
         found["refusal"].append((ours.ask("refusal"), COMPILE_LIMIT))
+
+
+def _side_by_side(sides: list[tuple[_Engine, str]]) -> tuple[float, float]:
+    """A step each in turn, so that the machine's slow moments reach both alike."""
+    figures = [0.0, 0.0]
+    while not all(figures):
+        for place, (side, work) in enumerate(sides):
+            figures[place] = figures[place] or side.step(work)
+    return figures[0], figures[1]

@@ -4,6 +4,7 @@
 
 import math
 import pickle
+import traceback
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ from .spec import LogitsSpec, LogitsSpecError, shorten
 
 class ProcessorFailure(Exception):
     """Names the processor and the cause. Its request cannot go on."""
+
+    trace = ""
+    """As text, since a traceback would keep the whole batch alive."""
 
 
 class Chain:
@@ -37,7 +41,7 @@ class Chain:
                 who = label(position, entry.name)
                 self.steps.append((who, _new_step(registry, entry)))
             except BaseException as e:
-                raise _blame(who, e) from e
+                raise _blame(who, e) from None
         self.only_masks = all(isinstance(step, TokenMask) for _, step in self.steps)
 
 
@@ -99,10 +103,7 @@ def run(jobs: Sequence[Job], logits: torch.Tensor) -> dict[int, ProcessorFailure
             )
     for row in failures:
         logits[row] = 0  # The sampler needs a sound row; its token is dropped.
-    try:
-        return dict(failures)
-    finally:
-        failures.clear()  # Their tracebacks hold this frame, and so the whole batch.
+    return failures
 
 
 def _call(step: Step, job: Job, logits: torch.Tensor) -> torch.Tensor:
@@ -126,5 +127,5 @@ def _blame(who: str, e: BaseException) -> ProcessorFailure:
     cause = str(e) if isinstance(e, LogitsSpecError) else f"{type(e).__name__}: {e}"
     printable = shorten(cause).encode(errors="replace").decode()
     failure = ProcessorFailure(f"{who}: {printable}")
-    failure.__cause__ = e
+    failure.trace = "".join(traceback.format_exception(e))
     return failure

@@ -151,12 +151,8 @@ class RequestLogitsProcessors(LogitsProcessor):
                 self._errors.fail(req_id, error)
 
     def _fail(self, req_id: str, cause: Exception | str) -> None:
-        logger.warning(
-            "Request %s failed: %s",
-            req_id,
-            cause,
-            exc_info=getattr(cause, "__cause__", None),
-        )
+        report = f"{cause}\n{getattr(cause, 'trace', '')}".rstrip()
+        logger.warning("Request %s failed: %s", req_id, report)
         if sequence := self._sequences.get(req_id):
             sequence.chain = None
         self._errors.fail(req_id, RequestError("validation_error", str(cause)))
