@@ -5,6 +5,7 @@ with the work's figure after the last step.
 """
 
 import asyncio
+import copy
 import json
 import resource
 import socket
@@ -12,7 +13,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from huggingface_hub import snapshot_download
@@ -40,6 +41,12 @@ def start() -> LLM:
     return LLM(model, dtype="float32", enforce_eager=True, max_model_len=256, **cache)
 
 
+@cache
+def servers_tokenizer(llm: LLM) -> Any:
+    """0.3.3's server has one of its own, which `guided_json` changes."""
+    return copy.deepcopy(llm.get_tokenizer())
+
+
 def constraint(llm: LLM, schema: dict[str, Any]) -> dict[str, Any]:
     """A request's options for a schema, in this engine's own way."""
     if not STOCK:
@@ -56,7 +63,7 @@ def constraint(llm: LLM, schema: dict[str, Any]) -> dict[str, Any]:
     request = CompletionRequest(
         model=MODEL, prompt=PROMPT, guided_json=json.dumps(schema)
     )
-    processor = asyncio.run(as_the_server_does(request, llm.get_tokenizer().tokenizer))
+    processor = asyncio.run(as_the_server_does(request, servers_tokenizer(llm)))
     return {"logits_processors": [processor]}
 
 
@@ -68,7 +75,7 @@ def generate(
     tokens: int = TOKENS,
 ) -> Iterator[float]:
     """Tokens per second, with the first `constrained` requests under the schema."""
-    engine, outputs = llm.llm_engine, {}
+    engine, outputs = llm.llm_engine, dict[int, Any]()
     seconds, begin = 0.0, time.perf_counter()
     for number in range(batch):
         own = constraint(llm, schema) if number < constrained else {"ignore_eos": True}
