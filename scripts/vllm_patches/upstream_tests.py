@@ -3,6 +3,7 @@
 Many need a GPU or a model, and fail on both. None may fail only on patched.
 """
 
+import shutil
 import subprocess
 import tempfile
 from collections import Counter
@@ -100,6 +101,8 @@ def _run(release: Release, keyword: str) -> list[str]:
         source.place(wanted, folder)
         if release.is_v1:
             engine.run_script(pythons[0], "stand_in_models.py", name)
+            shutil.copy(project.ROOT / "scripts/inside/upstream_plugin.py", folder)
+            paths += ["-p", "upstream_plugin"]
         children: list[subprocess.Popen[bytes]] = []
         for side, python in zip(SIDES, pythons, strict=True):
             log = project.CACHE / "logs" / f"upstream-{release.version}-{side}.log"

@@ -8,7 +8,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cpu_build, download, files, reach, repack, sbom, series, stamp
+from . import cpu_build, download, files, project, reach, repack, sbom, series, stamp
 from .apply import Applied, apply
 from .errors import Failure
 from .patch import Patch
@@ -73,8 +73,8 @@ def recipe(
     if device == "cpu":
         version += ".cpu"  # vLLM selects the CPU platform by this
 
-    if patches is None:
-        patches = series.load(release)
+    if patches is None and not (patches := series.load(release)):
+        raise Failure(f"{project.shown(series.path(release))} is empty. Restore it.")
     if stock:
         patches = [patch for patch in patches if patch.name == series.CPU_PATCH]
     upstream = release.sdist if compiled else release.wheel_for(arch or host())

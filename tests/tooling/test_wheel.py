@@ -166,6 +166,11 @@ def test_a_bad_added_file(checkout, path, message):
     assert message in checkout.refuses("wheel")
 
 
+def test_an_empty_series_gives_no_patched_wheel(checkout):
+    checkout.write("patches/0.35.0/series", "")
+    assert "series is empty" in checkout.refuses("wheel")
+
+
 def test_make_env_leaves_other_folders_alone(checkout):
     script = (
         "from pathlib import Path; from vllm_patches import errors, project, venvs\n"
