@@ -1,12 +1,11 @@
-"""`make test`: the tooling's tests, then the engine's on each model runner."""
+"""`make test`: the tooling's tests, and the engine's on each model runner."""
 
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import engine, process, project, quilt, venvs, wheel
+from . import engine, index, process, project, quilt, venvs, wheel
 from .errors import Failure, say
 from .pin import Release
 
@@ -15,20 +14,55 @@ RUNNERS = ("cpu", "gpu")
 _NO_TESTS = 5  # pytest's exit status
 
 
+class _Runs:
+    """Runs of pytest, side by side. The first shows live, and the others after it."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.results: dict[str, int] = {}
+        self._stack = stack
+        self._open: list[tuple[str, subprocess.Popen[bytes], Path | None]] = []
+
+    def start(self, name: str, command: process.Command, env: dict[str, str]) -> None:
+        log = out = None
+        if self._open:
+            log = project.CACHE / "logs" / f"{name.lower().replace(' ', '-')}.log"
+            log.parent.mkdir(parents=True, exist_ok=True)
+            out = self._stack.enter_context(log.open("wb"))
+        else:
+            say(f"\nTesting {name}")
+        child = process.started(
+            command, cwd=project.ROOT, env=env, stdout=out, stderr=out
+        )
+        self._open.append((name, self._stack.enter_context(child), log))
+
+    def finish(self) -> None:
+        while self._open:
+            name, child, log = self._open.pop(0)
+            if log:
+                say(f"\nTesting {name}")
+            self.results[name] = child.wait()
+            if log:
+                sys.stdout.buffer.write(log.read_bytes())
+                sys.stdout.flush()
+
+
 def test(releases: list[Release], suite: str, keyword: str) -> None:
     if suite and suite not in SUITES:
         raise Failure(f"Unknown suite {suite!r}. Choose from: {', '.join(SUITES)}.")
     options = ["-k", keyword] if keyword else []
-    results: dict[str, int] = {}
-    if suite != "engine":
-        command = [str(venvs.dev()), "-m", "pytest", "tests/tooling", *options]
-        env = process.environment(**quilt.settings())
-        with process.started(command, cwd=project.ROOT, env=env) as child:
-            results["tooling"] = child.wait()
-    if suite != "tooling":
-        for release in releases:
-            results |= _engine_tests(release, options)
+    with ExitStack() as stack:
+        runs = _Runs(stack)
+        if suite != "engine":
+            # It keeps only one core busy, so it goes on beside the first release.
+            index.configured()  # now, as those tests unlink the tools' pip.conf
+            command = [str(venvs.dev()), "-m", "pytest", "tests/tooling", *options]
+            runs.start("tooling", command, process.environment(**quilt.settings()))
+        for release in releases if suite != "tooling" else []:
+            _start_engine_tests(runs, release, options)
+            runs.finish()
+        runs.finish()
 
+    results = runs.results
     if all(status == _NO_TESTS for status in results.values()):
         raise Failure("No test ran. Check K=.")
     passing = (0, _NO_TESTS) if keyword else (0,)
@@ -46,38 +80,13 @@ def test_image(release: Release, device: str, keyword: str) -> None:
         raise Failure("The image's tests failed.")
 
 
-def _engine_tests(release: Release, options: list[str]) -> dict[str, int]:
-    """A process imports vLLM for one runner, so each gets its own, side by side."""
+def _start_engine_tests(runs: _Runs, release: Release, options: list[str]) -> None:
+    """A process imports vLLM for one runner, so each gets its own."""
     python = engine.install(release)
     stock = engine.install(release, stock=True)
-    with ExitStack() as stack:
-        runs: dict[str, tuple[subprocess.Popen[bytes], Path | None]] = {}
-        for runner in RUNNERS if release.is_v1 else RUNNERS[:1]:
-            # The first run shows live. The other's output follows it.
-            log = project.CACHE / "logs" / f"test-{runner}.log" if runs else None
-            out = stack.enter_context(log.open("wb")) if log else None
-            # -P keeps the checkout's vllm/ from shadowing the installed wheel.
-            command = [str(python), "-Pm", "pytest", "tests/engine", *options]
-            command += [f"--runner={runner}", f"--stock-python={stock}"]
-            child = stack.enter_context(
-                process.started(
-                    command,
-                    cwd=project.ROOT,
-                    env=engine.environment(),
-                    stdout=out,
-                    stderr=out,
-                )
-            )
-            runs[f"vLLM {release.version} on the {runner.upper()} model runner"] = (
-                child,
-                log,
-            )
-        results = {}
-        for name, (child, log) in runs.items():
-            say(f"\n{name}")
-            results[name] = child.wait()
-            if log:
-                with log.open("rb") as text:
-                    shutil.copyfileobj(text, sys.stdout.buffer)
-                sys.stdout.flush()
-    return results
+    for runner in RUNNERS if release.is_v1 else RUNNERS[:1]:
+        # -P keeps the checkout's vllm/ from shadowing the installed wheel.
+        command = [str(python), "-Pm", "pytest", "tests/engine", *options]
+        command += [f"--runner={runner}", f"--stock-python={stock}"]
+        name = f"vLLM {release.version} on the {runner.upper()} model runner"
+        runs.start(name, command, engine.environment())
