@@ -187,6 +187,8 @@ class TestOption:
         given = [7]
         assert masked(padded, masked_token_ids=given) == [7, *PADDING]
         assert given == [7]
+        with pytest.raises(ValueError, match="together leave no token"):
+            masked(padded, masked_token_ids=[*range(1000)])
 
     @pytest.mark.parametrize("value", ["none", "", "1.5", 0, -1])
     def test_bad_values(self, padded, value):

@@ -28,10 +28,8 @@ def fit_to_sampler(params: "SamplingParams", model_config: "ModelConfig") -> Non
 
     `params` is the request's own copy, with EOS ids and bad words resolved.
     """
-    if (
-        params.max_tokens
-        and params.max_tokens + model_config.max_model_len > _MAX_INT32
-    ):
+    # The sampler adds the prompt's length to it.
+    if params.max_tokens and params.max_tokens > _MAX_INT32 // 2:
         params.max_tokens = model_config.max_model_len
         params.min_tokens = min(params.min_tokens, params.max_tokens)
     if params.top_k > _MAX_INT32:
@@ -126,11 +124,14 @@ def _check_some_token_is_left(
     words = params.bad_words_token_ids or []
     bias = params.logit_bias or {}
     bans: dict[str, Collection[int]] = {
-        "vocab_limit and masked_token_ids": model_config.masked_token_ids or (),
         "min_tokens": params.all_stop_token_ids if params.min_tokens else (),
         "logit_bias": [i for i, value in bias.items() if value <= -_HUGE],
         "bad_words": [word[0] for word in words if len(word) == 1],
     }
+    if not (params.allowed_token_ids or words or any(bans.values())):
+        return  # The request itself bans nothing.
+    masked = model_config.masked_token_ids or ()
+    bans = {"vocab_limit and masked_token_ids": masked, **bans}
     allowed = params.allowed_token_ids or range(model_config.get_vocab_size())
     if not params.allowed_token_ids and (
         len(allowed) > sum(map(len, bans.values())) + len(words)

@@ -69,6 +69,11 @@ def apply_vocab_limit(vllm_config: "VllmConfig") -> None:
     if masked:
         config.vocab_limit_ids = set(masked)
         config.masked_token_ids = sorted({*masked, *(config.masked_token_ids or ())})
+        if len(config.masked_token_ids) >= config.get_vocab_size():
+            raise ValueError(
+                f"vocab_limit={limit} and masked_token_ids together leave no token "
+                "to sample. Relax one of them."
+            )
 
 
 def _unmaskable_feature(vllm_config: "VllmConfig") -> str | None:
@@ -81,10 +86,11 @@ def _unmaskable_feature(vllm_config: "VllmConfig") -> str | None:
 
 
 def verify_request(params: "SamplingParams", model_config: "ModelConfig") -> None:
-    if model_config.vocab_limit_ids and (
+    # `SamplingParams.verify` is also given stand-ins for a ModelConfig.
+    if (masked := getattr(model_config, "vocab_limit_ids", None)) and (
         conflict := find_request_conflict(
             model_config.vocab_limit,
-            model_config.vocab_limit_ids,
+            masked,
             params.allowed_token_ids,
             params.logit_bias,
         )

@@ -5,6 +5,7 @@
 import asyncio
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, TypeVar
 
 from vllm import envs
@@ -27,13 +28,18 @@ class LogitsSpecValidationError(VLLMValidationError, LogitsSpecError):
 class LogitsSpecAdmission:
     def __init__(self, vllm_config: VllmConfig) -> None:
         self._vllm_config = vllm_config
-        self._admission = Admission(
-            make_registry(vllm_config),
-            crosses_processes=True,
-            allow_pickle=envs.VLLM_ALLOW_INSECURE_SERIALIZATION,
-        )
+        self._allow_pickle = envs.VLLM_ALLOW_INSECURE_SERIALIZATION
+        if isinstance(vllm_config.model_config.allowed_logits_processors, list):
+            _ = self._admission  # A wrong name stops the engine from starting.
         # Of its own, so that slow checks hold up nobody's tokenization.
         self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
+
+    @cached_property
+    def _admission(self) -> Admission:
+        registry = make_registry(self._vllm_config)
+        return Admission(
+            registry, crosses_processes=True, allow_pickle=self._allow_pickle
+        )
 
     def set_engine_core_in_process(self, in_process: bool) -> None:
         backend = self._vllm_config.parallel_config.distributed_executor_backend
