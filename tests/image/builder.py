@@ -1,12 +1,15 @@
 """buildah, a copy of the checkout, and containers on this host's loopback."""
 
 import contextlib
+import ctypes
+import fcntl
 import json
 import os
 import secrets
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import time
 import urllib.request
@@ -29,6 +32,20 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def only_loopback():
+    """Moves this thread, and what it starts, to a network that has nothing else."""
+    libc, clone_newnet, set_flags, up = ctypes.CDLL(None), 0x40000000, 0x8914, 1
+    with open("/proc/thread-self/ns/net") as original:
+        assert libc.unshare(clone_newnet) == 0, "A network namespace is not permitted."
+        try:
+            with socket.socket() as any_socket:
+                fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up))
+            yield
+        finally:
+            assert libc.setns(original.fileno(), clone_newnet) == 0
 
 
 def fetch(url, body=None):

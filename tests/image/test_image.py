@@ -6,7 +6,16 @@ import urllib.error
 
 import pytest
 
-from builder import PASSWORD, REPO, Builder, Image, fetch, free_port, wait_for
+from builder import (
+    PASSWORD,
+    REPO,
+    Builder,
+    Image,
+    fetch,
+    free_port,
+    only_loopback,
+    wait_for,
+)
 
 TOKENS = 1000
 SHOW = (
@@ -107,7 +116,7 @@ def is_v1(image):
 
 
 @contextlib.contextmanager
-def served(image, shared, *flags, before="true"):
+def served(image, shared, *flags, before="true", **env):
     """The image's own entry point. Yields its address."""
     port = free_port()
     model = ["/model", f"--kv-cache-memory-bytes={64 << 20}", "--enforce-eager"]
@@ -116,7 +125,7 @@ def served(image, shared, *flags, before="true"):
     command = [*image.config["Entrypoint"], *model, "--dtype=float32", *flags]
     command += ["--host=127.0.0.1", f"--port={port}", "--max-num-seqs=8"]
     script = f'{before} && exec "$@"'
-    with image.start("sh", "-c", script, "-", *command, shared=shared) as child:
+    with image.start("sh", "-c", script, "-", *command, shared=shared, **env) as child:
         wait_for(f"http://127.0.0.1:{port}/health", child)
         yield f"http://127.0.0.1:{port}"
 
@@ -163,15 +172,25 @@ def test_without_the_mask_that_model_gives_padding(image, shared):
 @pytest.mark.serves
 def test_it_serves_on_a_ray_cluster(image, shared):
     """Two containers are the nodes. The server runs in the head's."""
-    port = free_port()
-    node = "ray start --node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=1"
+    node = 'ray start --node-ip-address="$VLLM_HOST_IP" --num-cpus=1 --num-gpus=1'
     node += " --object-store-memory=100000000"
-    head = f"{node} --head --include-dashboard=false --port={port}"
-    worker = f"until {node} --address=127.0.0.1:{port} --block; do sleep 1; done"
+    # With --block, Ray's processes stay in the family that the test ends.
+    head = f"{{ {node} --head --include-dashboard=false --port=6379 --block & }}"
+    head += " && until ray status >/dev/null 2>&1; do sleep 1; done"
+    worker = f"until {node} --address=127.0.0.2:6379 --block; do sleep 1; done"
     flags = ["--tensor-parallel-size=2"]
     flags += ["--distributed-executor-backend=ray"] * is_v1(image)
+    # Ray takes a second node only in a mode that listens on every interface.
+    cluster = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+    # Under chroot the ranks share /dev/shm, and so expect to share Unix sockets too.
+    cluster["VLLM_RPC_BASE_PATH"] = "/model"
     with (
-        image.start("sh", "-c", worker, shared=shared),
-        served(image, shared, *flags, before=head) as url,
+        only_loopback(),
+        image.start(
+            "sh", "-c", worker, shared=shared, VLLM_HOST_IP="127.0.0.3", **cluster
+        ),
+        served(
+            image, shared, *flags, before=head, VLLM_HOST_IP="127.0.0.2", **cluster
+        ) as url,
     ):
         check_the_patches(url)
