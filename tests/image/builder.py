@@ -52,7 +52,7 @@ def fetch(url, body=None):
     data = body and json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(request, timeout=120) as response:
+    with opener.open(request, timeout=600) as response:
         return response.read()
 
 

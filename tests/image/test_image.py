@@ -184,6 +184,7 @@ def test_it_serves_on_a_ray_cluster(image, shared):
     cluster = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     # Under chroot the ranks share /dev/shm, and so expect to share Unix sockets too.
     cluster["VLLM_RPC_BASE_PATH"] = "/model"
+    cluster["TORCHDYNAMO_DISABLE"] = "1"  # Each rank would compile for minutes.
     with (
         only_loopback(),
         image.start(
