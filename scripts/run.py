@@ -12,11 +12,11 @@ SCRIPTS = Path(__file__).resolve().parent
 
 
 def tools_python() -> Path:
-    from vllm_patches import files, project
-    from vllm_patches.errors import Failure
+    from vllm_patches.host import files, paths
+    from vllm_patches.host.errors import Failure
 
-    lock = project.TOOLS_LOCK
-    home = project.CACHE / "tools" / files.digest(lock.read_bytes(), sys.version)[:16]
+    lock = paths.TOOLS_LOCK
+    home = paths.CACHE / "tools" / files.digest(lock.read_bytes(), sys.version)[:16]
     python, ready = home / "bin" / "python", home / "ready"
     with files.exclusive("tools"):
         if ready.exists() and python.exists():
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     if sys.hexversion < 0x030B0000:
         sys.exit("error: Python 3.11 or newer is needed: make PYTHON=python3.11 ...")
     sys.path.insert(0, str(SCRIPTS))
-    from vllm_patches.errors import reported
+    from vllm_patches.host.errors import reported
 
     with reported():
         main()

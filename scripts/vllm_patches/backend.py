@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import project
+from .host import paths
 
 _SETTINGS = ("release", "device", "arch")
 
@@ -26,7 +26,7 @@ def build_wheel(
                 f"Give each of {', '.join(_SETTINGS)} at most once."
             )
         options.append(f"--{key.lower()}={value}")
-    run = [sys.executable, "-I", str(project.ROOT / "scripts" / "run.py")]
+    run = [sys.executable, "-I", str(paths.ROOT / "scripts" / "run.py")]
     done = subprocess.run(
         [*run, "wheel", "--out", wheel_directory, *options],
         stdout=subprocess.PIPE,

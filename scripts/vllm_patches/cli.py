@@ -5,28 +5,14 @@ import glob
 import os
 from pathlib import Path
 
-from . import (
-    bench,
-    bump,
-    demo,
-    engine,
-    export,
-    image,
-    lint,
-    lock,
-    pin,
-    project,
-    prove,
-    stage,
-    status,
-    submodule,
-    testing,
-    tree,
-    upstream_tests,
-    verify,
-    wheel,
-)
-from .errors import Failure, reported
+from .checks import bench, demo, engine_env, lint, prove, testing, upstream_tests
+from .host import paths
+from .host.errors import Failure, reported
+from .image import image, lock
+from .series import pin, status
+from .staging import stage
+from .tree import bump, checkout, export, submodule
+from .wheel import recipe, verify
 
 
 def _switch(name: str, value: str) -> bool:
@@ -36,7 +22,7 @@ def _switch(name: str, value: str) -> bool:
 
 
 def _release(args: argparse.Namespace) -> pin.Release:
-    return pin.load(args.release or project.DEFAULT_RELEASE)
+    return pin.load(args.release or paths.DEFAULT_RELEASE)
 
 
 def _releases(args: argparse.Namespace) -> list[pin.Release]:
@@ -44,9 +30,9 @@ def _releases(args: argparse.Namespace) -> list[pin.Release]:
 
 
 def _wheel(args: argparse.Namespace) -> None:
-    out = Path(args.out).resolve() if args.out else project.DIST
-    recipe = wheel.recipe(_release(args), args.device or "cuda", args.arch)
-    print(project.shown(recipe.write(out)))
+    out = Path(args.out).resolve() if args.out else paths.DIST
+    planned = recipe.plan(_release(args), args.device or "cuda", args.arch)
+    print(paths.shown(planned.write(out)))
 
 
 def _verify(args: argparse.Namespace) -> None:
@@ -69,8 +55,8 @@ def _test_image(args: argparse.Namespace) -> None:
 def _env(args: argparse.Namespace) -> None:
     home = Path(args.venv).expanduser().resolve() if args.venv else None
     stock = _switch("STOCK", args.stock)
-    python = engine.install(_release(args), stock=stock, home=home)
-    print(f"source {project.shown(python.with_name('activate'))}")
+    python = engine_env.install(_release(args), stock=stock, home=home)
+    print(f"source {paths.shown(python.with_name('activate'))}")
 
 
 def _lock(args: argparse.Namespace) -> None:
@@ -80,7 +66,7 @@ def _lock(args: argparse.Namespace) -> None:
 
 
 def _tree(args: argparse.Namespace) -> None:
-    tree.make_tree(_release(args))
+    checkout.make_tree(_release(args))
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -30,7 +30,7 @@ def checkout(checkout, monkeypatch):
     checkout.replace("patches/0.35.0/mask.patch", "Test: Makefile", NAMED)
     # ruff comes from the real checkout's environment: the toy index has none.
     checkout.replace(
-        "scripts/vllm_patches/upstream_style.py",
+        "scripts/vllm_patches/staging/upstream_style.py",
         "venvs.dev()",
         f"Path({sys.executable!r})",
     )

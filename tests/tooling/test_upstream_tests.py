@@ -24,8 +24,8 @@ if not PATCHED:
 
 def test_what_counts_as_a_regression(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(REPO / "scripts")
-    from vllm_patches.errors import Failure
-    from vllm_patches.upstream_tests import SIDES, outcomes, regressions
+    from vllm_patches.checks.upstream_tests import SIDES, outcomes, regressions
+    from vllm_patches.host.errors import Failure
 
     (tmp_path / "test_x.py").write_text(TESTS)
     results = []

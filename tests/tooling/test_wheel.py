@@ -173,8 +173,8 @@ def test_an_empty_series_gives_no_patched_wheel(checkout):
 
 def test_make_env_leaves_other_folders_alone(checkout):
     script = (
-        "from pathlib import Path; from vllm_patches import errors, project, venvs\n"
-        "with errors.reported(): venvs.ensure(project.PATCHES, project.DEV_LOCK)"
+        "from vllm_patches.host import errors, paths, venvs\n"
+        "with errors.reported(): venvs.ensure(paths.PATCHES, paths.DEV_LOCK)"
     )
     before = checkout.snapshot("patches")
     done = subprocess.run(

@@ -1,0 +1,1 @@
+"""Lint, tests, proofs, the demo and the benchmarks."""

@@ -1,0 +1,55 @@
+"""`make bench`: each figure is a ratio of two things measured in turn, in this run."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...host import files, paths
+from ...host.errors import Failure, say
+from ...series.pin import Release
+from ...wheel import recipe
+from . import build, chart, engines, steps, storm
+from .figures import HEADER, Figure
+
+SUITES = ("engines", "steps", "wheel", "storm")
+
+
+def bench(releases: list[Release], suite: str, device: str) -> None:
+    if suite and suite not in SUITES:
+        raise Failure(f"Unknown suite {suite!r}. Choose from: {', '.join(SUITES)}.")
+    recipe.is_compiled(releases[0], device)  # refuses an unknown device
+    lines, figures = [_hardware(), "", HEADER], []
+    print(*lines, sep="\n", flush=True)
+    for figure in _measure(releases, [suite] if suite else list(SUITES), device):
+        print(figure.row(), flush=True)
+        figures.append(figure)
+    if not figures:
+        raise Failure(f"SUITE={suite} has nothing for that release. Omit RELEASE=.")
+    lines += [figure.row() for figure in figures]
+    files.write(paths.DIST / "performance.md", "\n".join([*lines, ""]).encode())
+    files.write(paths.DIST / "performance.svg", chart.render(figures).encode())
+    say("The table and its chart are dist/performance.md and dist/performance.svg.")
+    if missed := [figure.work for figure in figures if not figure.met]:
+        raise Failure(f"Missed: {'; '.join(missed)}. Repeat on an idle machine.")
+
+
+def _measure(
+    releases: list[Release], suites: list[str], device: str
+) -> Iterator[Figure]:
+    """What the releases share is measured on the newest."""
+    releases = sorted(releases, key=lambda release: not release.is_v1)
+    if "engines" in suites:
+        for release in releases:
+            yield from engines.measure(release)
+    if "steps" in suites:
+        yield from steps.measure(releases[0], device)
+    if "wheel" in suites:
+        yield from build.measure(releases[0])
+    if "storm" in suites and releases[0].is_v1:
+        yield from storm.measure(releases[0])
+
+
+def _hardware() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{model[1] if model else recipe.host()}, {os.cpu_count()} cores"

@@ -1,0 +1,30 @@
+"""A server's memory under requests at and around every limit."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...host import process
+from ...host.errors import say
+from ...series.pin import Release
+from .. import engine_env
+from .figures import Figure
+
+REQUESTS = 2000
+
+
+def measure(release: Release) -> Iterator[Figure]:
+    """The test fails on a harmed bystander, a hang or a 500; memory is judged here."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.json")
+        command = [str(engine_env.install(release)), "-Pm", "pytest"]
+        command += ["tests/engine/v1/test_request_storm.py", f"--storm-report={path}"]
+        command += [f"--storm-requests={REQUESTS}"]
+        process.run_logged("The request storm", command, engine_env.environment())
+        report = json.loads(path.read_text())
+    outcomes = (f"{kind}: {n}" for kind, n in sorted(report["outcomes"].items()))
+    say(f"{', '.join(outcomes)}; all {report['bystanders']} bystanders right")
+    _, half, _, end = report["memory"]
+    work = f"Server memory after {REQUESTS:,} requests at the limits"
+    yield Figure(work, "After half of them", [(end, half)], "MB", at_most=1.02)

@@ -1,0 +1,58 @@
+"""`make demo`: stock and patched side by side on a small real model."""
+
+from ..host.errors import Failure, say
+from ..series.pin import Release
+from . import engine_env
+
+
+def demo(release: Release) -> None:
+    sides = {}
+    for name in ("stock", "patched"):
+        python = engine_env.install(release, stock=name == "stock")
+        say(f"Running {name} vLLM")
+        sides[name] = engine_env.run_script(python, "demo_vocab.py")
+        if not release.is_v1:
+            sides[name] |= engine_env.run_script(python, "demo_hang.py")
+    stock, patched = sides.values()
+    say("Starting the patched server")
+    served = engine_env.run_script(python, "demo_server.py")
+
+    print(f"\nvLLM {stock['version']} and {patched['version']}")
+    print(
+        f"{stock['model']} has {stock['rows']:,} rows and {stock['tokens']:,} tokens."
+    )
+    print(f"\n1. With vocab_size edited to {stock['tokens']} in config.json")
+    for name, side in sides.items():
+        if "text" in side:
+            print(f"   {name:8} {side['prompt'] + side['text']!r}")
+        else:
+            print(f"   {name:8} AssertionError: {side['assertion']}")
+    print("\n2. With dummy weights, at temperature 1")
+    for name, side in sides.items():
+        if "padding_error" in side:
+            print(f"   {name:8} TypeError: {side['padding_error']}")
+        else:
+            padding, sampled = side["padding"], side["sampled"]
+            print(f"   {name:8} {padding} padding ids in {sampled:,} tokens")
+
+    print(f"\n3. Patched, over HTTP, on {served['model']}")
+    for answer in served["answers"]:
+        verdict = "accepts" if answer["valid"] else "REJECTS"
+        print(f"   {answer['name']:12} {answer['question']}")
+        print(f"   {'':12} {answer['text']}  ({answer['checker']} {verdict} it)")
+
+    if not release.is_v1:
+        print("\n4. With best_of=5 and max_num_seqs=4")
+        for name, side in sides.items():
+            print(f"   {name:8} {side['answer']}")
+
+    if not all(answer["valid"] for answer in served["answers"]):
+        raise Failure("An answer breaks its constraint. Run `make test`.")
+    if (
+        "assertion" not in stock
+        or stock.get("padding") == 0
+        or not stock.get("hung", True)
+    ):
+        raise Failure("Stock did not show every fault. A patch may be obsolete.")
+    if not patched.get("text") or patched.get("padding") != 0 or patched.get("hung"):
+        raise Failure("The patched wheel shows a fault. Run `make test`.")

@@ -1,0 +1,44 @@
+"""`make env`: an environment in which the real engine runs on this machine's CPU."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ..host import paths, process, venvs
+from ..series.pin import Release
+from ..wheel import recipe
+
+# vLLM and Ray otherwise look up outside addresses and send usage statistics.
+_PRIVATE = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def install(release: Release, *, stock: bool = False, home: Path | None = None) -> Path:
+    """Make or update the environment, and return its Python."""
+    built = recipe.build(release, "cpu", paths.CACHE / "wheels", stock=stock)
+    home = home or paths.VENVS / (release.version + "-stock" * stock)
+    return venvs.ensure(home, release.engine_lock, built, release.python)
+
+
+def environment(**extra: str) -> dict[str, str]:
+    """The variables under which tests, demos and benchmarks run an engine."""
+    cache = str(paths.CACHE / "engine")
+    return process.environment(**_PRIVATE, VLLM_CACHE_ROOT=cache, **extra)
+
+
+def run_script(python: Path, script: str, *args: str, **variables: str) -> Any:
+    """Run a file of `scripts/inside/` outside the checkout, and return its report."""
+    env = environment(**{"VLLM_ENABLE_V1_MULTIPROCESSING": "0"} | variables)
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        path = paths.ROOT / "scripts" / "inside" / script
+        what = f"{path.stem} in {python.parents[1].name}"
+        process.run_logged(what, [python, path, report, *args], env, cwd=Path(folder))
+        return json.loads(report.read_text())

@@ -1,0 +1,115 @@
+"""`make prove`: each patch's test fails just before that patch, and passes with it."""
+
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+from ..host import files, paths, process, venvs
+from ..host.errors import Failure, say
+from ..series import series
+from ..series.patch import Patch
+from ..series.pin import Release
+from ..wheel import recipe
+from . import engine_env
+
+_PROOF = ("fails", "passes")
+_NO_PROOF = {
+    "passes": "obsolete: its test passes without it",
+    "breaks": "unproven: without it, set-up or collection fails",
+}
+
+
+def prove(releases: list[Release], name: str) -> None:
+    chosen = [
+        (release, patches[:position], patch)
+        for release in releases
+        for patches in [series.load(release)]
+        for position, patch in enumerate(patches)
+        if not name or patch.name == series.file_name(name)
+    ]
+    if not chosen:
+        raise Failure(f"No series has a patch {name!r}. `make status` lists them.")
+    width = max(len(patch.name) for _, _, patch in chosen)
+    row = f"{{:9}}{{:{width + 2}}}{{:9}}{{:9}}{{}}".format
+    print(row("Release", "Patch", "Before", "With", "Verdict"), flush=True)
+    unproven = 0
+    with files.exclusive("prove"):
+        for release, earlier, patch in chosen:
+            before, after = _outcomes(release, earlier, patch)
+            verdict = _NO_PROOF.get(before, "proven")
+            if after != "passes":
+                verdict = "unproven: its test does not pass with it"
+            unproven += verdict != "proven"
+            print(row(release.version, patch.name, before, after, verdict), flush=True)
+    print(f"{len(chosen) - unproven} of {len(chosen)} patches proven", flush=True)
+    if unproven:
+        logs = paths.shown(paths.CACHE / "logs")
+        raise Failure(
+            f"Correct each unproven patch or its Test: line, or drop the patch. "
+            f"The tests' output is in {logs}/prove-*.log."
+        )
+
+
+def _outcomes(release: Release, earlier: list[Patch], patch: Patch) -> tuple[str, str]:
+    """Only a whole proof is remembered: a lone failure may have another cause."""
+    if not patch.tests:
+        raise Failure(f"{patch.name} has no Test: line. Add one.")
+    memo = paths.CACHE / "proofs" / _key(release, [*earlier, patch])
+    if memo.exists():
+        return _PROOF
+    found = (
+        _outcome(release, earlier, patch),
+        _outcome(release, [*earlier, patch], patch),
+    )
+    if found == _PROOF:
+        files.write(memo, b"")
+    return found
+
+
+def _outcome(release: Release, patches: list[Patch], proven: Patch) -> str:
+    side = "with" if proven in patches else "before"
+    say(f"Testing {release.version} {side} {proven.name}")
+    # Upstream cannot be built for a CPU without that patch: its own wheel stands in.
+    on_cpu = any(patch.name == series.CPU_PATCH for patch in patches)
+    device, out = "cpu" if on_cpu else "cuda", paths.CACHE / "wheels" / "prove"
+    built = recipe.plan(release, device, patches=patches).write(out)
+    home = paths.VENVS / f"{release.version}-prove"
+    python = venvs.ensure(home, release.engine_lock, built, release.python)
+    log = paths.CACHE / "logs" / f"prove-{release.version}-{side}-{proven.name}.log"
+    return _run(python, proven.tests, log)
+
+
+def _key(release: Release, patches: list[Patch]) -> str:
+    """What the last patch's proof depends on: engine, environment and tests."""
+    proven = patches[-1]
+    read = [release.folder / "release.toml", paths.ROOT / "pyproject.toml"]
+    read += sorted(release.folder.glob("requirements-*.txt"))
+    read += [paths.ADDED_FILES / path for patch in patches for path in patch.adds]
+    read += [paths.ROOT / test.partition("::")[0] for test in proven.tests]
+    helpers = sorted((paths.ROOT / "tests" / "engine").rglob("*.py"))
+    read += [path for path in helpers if not path.name.startswith("test_")]
+    return files.digest(
+        *proven.tests,
+        *(patch.diff for patch in patches),
+        *(files.digest(paths.shown(path), path.read_bytes()) for path in read),
+    )
+
+
+def _run(python: Path, tests: list[str], log: Path) -> str:
+    """ "passes", "fails" in a test's own body, or "breaks" before it gets there."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder, log.open("wb") as out:
+        report = Path(folder, "report.xml")
+        command = [str(python), "-Pm", "pytest", "-x", f"--junitxml={report}", *tests]
+        env = engine_env.environment(PYTEST_ADDOPTS="")
+        with process.started(
+            command, cwd=paths.ROOT, env=env, stdout=out, stderr=out
+        ) as child:
+            status = child.wait()
+        cases = (
+            list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+        )
+    kinds = {part.tag for case in cases for part in case}
+    if "failure" in kinds:
+        return "fails"
+    return "passes" if status == 0 and cases and "skipped" not in kinds else "breaks"

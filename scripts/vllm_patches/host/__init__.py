@@ -1,0 +1,1 @@
+"""This machine: its files, processes, git, package index and environments."""

@@ -1,0 +1,82 @@
+"""File handling that survives editors, interrupts and concurrent commands."""
+
+import codecs
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import paths
+from .errors import Failure, say
+
+
+def read_typed(path: Path) -> str:
+    """Read a file that people edit, whatever its BOM and line endings."""
+    try:
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return "\n".join(data.decode("utf-16" if wide else "utf-8-sig").splitlines())
+    except FileNotFoundError:
+        raise Failure(f"{paths.shown(path)} is missing. Restore it.") from None
+    except UnicodeDecodeError:
+        raise Failure(f"{paths.shown(path)} is not UTF-8. Save it so.") from None
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(*parts: bytes | str) -> str:
+    """A cache key for everything that decides a result."""
+    total = hashlib.sha256()
+    for part in parts:
+        data = part.encode() if isinstance(part, str) else part
+        total.update(hashlib.sha256(data).digest())
+    return total.hexdigest()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name that becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(path: Path, data: bytes, mode: int = 0o644) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+        partial.chmod(mode)
+
+
+@contextmanager
+def exclusive(name: str) -> Iterator[None]:
+    """Hold a lock that the kernel frees however the process ends."""
+    path = paths.CACHE / "locks" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Waiting for another command that is working on {name}")
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def fresh_folder(path: Path) -> Iterator[Path]:
+    """An empty folder at a fixed path, so that a killed run's leftovers go too."""
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir(parents=True)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,67 @@
+"""Pins the base image: a tag is resolved once, and its digest recorded."""
+
+import re
+
+from ..host import files, paths
+from ..host.errors import Failure, say
+from ..wheel import recipe
+from . import containers
+from .containers import Tool
+
+DEFAULT = "debian:bookworm-slim"
+RECORD = paths.PATCHES / "base-images.txt"
+_HEADER = "# Written by `make image`. Delete a line to resolve its tag again."
+_DIGEST = r"sha256:[0-9a-f]{64}"
+
+
+def pinned(tool: Tool, image: str) -> str:
+    """The image as `repository@digest`, ready for the build."""
+    if not re.fullmatch(rf"\w[\w.:/-]*(@{_DIGEST})?", image):
+        raise Failure(
+            f"BASE_IMAGE={image} is not an image's name. "
+            "Write name:tag, or name@sha256:<64 hex digits>."
+        )
+    with files.exclusive("base-images"):
+        digest = image.partition("@")[2] or _recorded(image) or _resolve(tool, image)
+    exact = f"{containers.repository(image)}@{digest}"
+    if not tool.has(exact) and (cause := tool.pull(exact)):
+        raise Failure(
+            f"Cannot pull the pinned base {exact}:\n  {cause}\n"
+            "Log in to its registry, or give a mirror's copy as BASE_IMAGE=name@digest."
+        )
+    return exact
+
+
+def _lines() -> list[str]:
+    return files.read_typed(RECORD).splitlines() if RECORD.exists() else [_HEADER]
+
+
+def _recorded(image: str) -> str | None:
+    """Each architecture has its own line, since some tools give its own digest."""
+    digests: dict[tuple[str, ...], str] = {}
+    for number, line in enumerate(_lines(), 1):
+        if not (words := line.partition("#")[0].split()):
+            continue
+        *key, digest = words
+        where = f"{paths.shown(RECORD)}, line {number}"
+        if len(key) != 2 or not re.fullmatch(_DIGEST, digest):
+            raise Failure(f"{where}: write `name:tag architecture sha256:<digest>`.")
+        if digests.setdefault(tuple(key), digest) != digest:
+            raise Failure(f"{where}: {key[0]} has two digests. Remove one line.")
+    return digests.get((image, recipe.host()))
+
+
+def _resolve(tool: Tool, image: str) -> str:
+    say(f"Resolving {image}")
+    cause = tool.pull(image)
+    digest = "" if cause else tool.digest(image)
+    if not re.fullmatch(_DIGEST, digest):
+        raise Failure(
+            f"Cannot pin the base image {image}:\n"
+            f"  {cause or 'it has no digest in a registry'}\n"
+            "Name one in a registry that you can reach: BASE_IMAGE=host/name:tag."
+        )
+    lines = [*_lines(), f"{image} {recipe.host()} {digest}", ""]
+    files.write(RECORD, "\n".join(lines).encode())
+    say(f"Recorded {digest} in {paths.shown(RECORD)}. Commit that file.")
+    return digest

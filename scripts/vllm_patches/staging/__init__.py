@@ -1,0 +1,1 @@
+"""Turns a patch into a pull request for upstream."""

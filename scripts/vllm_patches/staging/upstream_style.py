@@ -1,0 +1,64 @@
+"""Runs ruff under the settings of an upstream checkout."""
+
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+from ..host import git, venvs
+from ..host.errors import Failure
+
+
+def tidy(upstream: Path, path: Path) -> None:
+    _ruff(upstream, "check", "--fix-only", "--extend-select=F401", path)
+    _ruff(upstream, "format", path)
+
+
+def check(upstream: Path, base: str) -> None:
+    """Refuse staged files with findings that `base` lacks.
+
+    Our ruff may be newer than upstream's, and object to upstream's own lines.
+    """
+    changed = ["diff", "--cached", "--name-only", "--diff-filter=d", base, "--", "*.py"]
+    new = []
+    for path in git.text(upstream, *changed).splitlines():
+        if found := _findings(upstream, path, (upstream / path).read_bytes()):
+            original = git.run(upstream, "show", f"{base}:{path}").stdout
+            known = Counter(map(_kind, _findings(upstream, path, original)))
+            more = Counter(map(_kind, found)) - known
+            new += [line for line in found if _kind(line) in more]
+    if new:
+        raise Failure(
+            "Upstream's ruff settings reject it:\n"
+            + "".join(f"  {line}\n" for line in new[:5])
+            + "Correct the patch or its test, and stage it again."
+        )
+
+
+def _findings(upstream: Path, path: str, code: bytes) -> list[str]:
+    source = ["--force-exclude", f"--stdin-filename={path}"]
+    checked = _ruff(upstream, "check", "--output-format=concise", *source, code=code)
+    unformatted = _ruff(upstream, "format", "--check", *source, code=code).returncode
+    return (
+        checked.stdout.decode().splitlines() + [f"{path}: not formatted"] * unformatted
+    )
+
+
+def _kind(finding: str) -> str:
+    return re.sub(r":\d+:\d+:", ":", finding)
+
+
+def _ruff(
+    upstream: Path, *args: str | Path, code: bytes = b""
+) -> subprocess.CompletedProcess[bytes]:
+    ruff = venvs.dev().with_name("ruff")
+    done = subprocess.run(
+        [ruff, *args, "--quiet", "--no-cache"],
+        cwd=upstream,
+        input=code,
+        capture_output=True,
+    )
+    if done.returncode > 1:
+        cause = done.stderr.decode().strip().splitlines()[-1]
+        raise Failure(f"ruff cannot check it: {cause}. Try `make lock UPGRADE=1`.")
+    return done

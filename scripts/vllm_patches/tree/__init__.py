@@ -1,0 +1,1 @@
+"""The series as commits in `vllm/`: there and back, and onto a new release."""

@@ -1,0 +1,107 @@
+"""Reads the commits in `vllm/` as patches and added files."""
+
+import re
+from pathlib import Path
+
+from ..host import git
+from ..host.errors import Failure
+from ..series.patch import Patch
+from ..series.sdist import File
+from . import state
+
+# Spelled out, so that settings in vllm/.git/config cannot change a patch's bytes.
+_DIFF = ["diff-tree", "-r", "--no-renames", "--no-commit-id"]
+
+
+def read(tree: Path, base: str, head: str) -> tuple[list[Patch], dict[str, File]]:
+    if git.run(tree, "merge-base", "--is-ancestor", base, head).returncode:
+        raise Failure(
+            "vllm/ is not on top of the tag `upstream`. Rebase it there, or run "
+            "`make tree` again if that was interrupted."
+        )
+    if git.text(tree, "rev-list", "--merges", f"{base}..{head}"):
+        raise Failure(f"vllm/ has merge commits. Run `git -C vllm rebase {base[:12]}`.")
+    patches: dict[str, Patch] = {}
+    added: dict[str, File] = {}
+    for commit in git.text(tree, "rev-list", "--reverse", f"{base}..{head}").split():
+        patch = _patch(tree, base, commit, added)
+        if patch.name in patches:
+            raise Failure(
+                f"Two commits would be {patch.name}. "
+                f"Give one a `{state.NAME_FIELD}:` line of its own."
+            )
+        patches[patch.name] = patch
+    return list(patches.values()), added
+
+
+def _patch(tree: Path, base: str, commit: str, added: dict[str, File]) -> Patch:
+    """The commit as a patch. Its new files go into `added`."""
+    shown = git.output(tree, "show", "-s", "--format=%an <%ae>%x00%s%x00%b", commit)
+    author, subject, body = shown.decode().split("\0")
+    where = f"Commit {commit[:10]} ({subject})"
+    if re.match("(fixup|squash|amend)! ", subject):
+        raise Failure(
+            f"{where} is not folded in yet. "
+            f"Run `git -C vllm rebase -i --autosquash {base[:12]}`."
+        )
+
+    adds = []
+    fields = git.output(tree, *_DIFF, "--raw", "-z", commit).decode().split("\0")
+    for status, path in zip(fields[::2], fields[1::2], strict=False):
+        _, mode, _, blob, kind = status.split()
+        if path in added:
+            raise Failure(
+                f"{where} changes {path}, which an earlier patch adds whole. "
+                "Move that change into the commit that adds the file."
+            )
+        if mode not in ("100644", "100755", "000000"):
+            raise Failure(f"{where} makes {path} a link. Commit a plain file instead.")
+        if kind == "A":
+            if re.search(r"[\s,]", path):
+                raise Failure(f"{where} adds {path!r}. Name it without space or comma.")
+            content = git.output(tree, "cat-file", "blob", blob)
+            added[path] = File(content, executable=mode == "100755")
+            adds.append(path)
+
+    diff = git.output(tree, *_DIFF, "--patch", "--unified=3", "--diff-filter=a", commit)
+    if not diff:
+        raise Failure(
+            f"{where} edits no file of upstream's, and quilt refuses an empty diff. "
+            "Fold it into the commit that uses its files, or drop it."
+        )
+    if re.search(rb"(?m)^Binary files ", diff):
+        raise Failure(f"{where} changes a binary file, which quilt cannot. Drop that.")
+    # Blob ids would change whenever an earlier patch touches the same file.
+    diff = re.sub(rb"(?m)^index [0-9a-f]+\.\.[0-9a-f]+.*\n", b"", diff)
+
+    patch = Patch(_name(subject, body), author, subject, _body(body, adds), diff)
+    if Patch.parse(patch.name, patch.render()).diff != diff:
+        raise Failure(
+            f"{where} has a message line that starts like a diff (`---`, `diff -`, "
+            "`Index:`). Indent that line."
+        )
+    return patch
+
+
+def _name(subject: str, body: str) -> str:
+    if stated := re.search(rf"(?m)^{state.NAME_FIELD}:[ \t]*(.*?)[ \t]*$", body):
+        if not re.fullmatch(r"\w[\w.+-]*", stated[1]):
+            raise Failure(f"{stated[0]!r} is no plain file name. Reword that commit.")
+        return (
+            stated[1]
+            if stated[1].endswith((".patch", ".diff"))
+            else stated[1] + ".patch"
+        )
+    words = re.findall("[a-z0-9]+", re.sub(r"\[.*?\]", "", subject.lower()))
+    return "-".join(words[:8] or ["change"]) + ".patch"
+
+
+def _body(body: str, adds: list[str]) -> str:
+    """The description without its name, and with true `Adds:` lines."""
+    lines = (
+        re.sub(rf"(?m)^({state.NAME_FIELD}|Adds):.*\n?", "", body).strip().split("\n")
+    )
+    later = [i for i, line in enumerate(lines) if line.startswith("Drop-When:")]
+    at = later[0] if later else len(lines)
+    lines[at:at] = [f"Adds: {path}" for path in adds]
+    return "\n".join(lines).strip()

@@ -1,0 +1,90 @@
+"""What `vllm/` and the series held when they last agreed.
+
+`make tree` and `make export` compare against this to tell which side has new work.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..host import files, git, paths
+from ..host.errors import Failure
+from ..series.pin import Release
+from ..series.sdist import File
+
+BRANCH = "patched"
+BASE = "refs/tags/upstream"
+NAME_FIELD = "Patch-Name"
+
+
+@dataclass(frozen=True)
+class Sync:
+    release: str
+    base: str
+    head: str
+    stored: dict[str, str | None]
+    """The fingerprint of each file of the series, by its path under `patches/`."""
+
+    def save(self, tree: Path) -> None:
+        files.write(_record(tree), json.dumps(asdict(self), indent=1).encode())
+
+
+def load() -> Sync | None:
+    """None if `vllm/` is absent, empty, or as `git submodule update` left it."""
+    tree = paths.TREE
+    if not tree.exists() or not any(tree.iterdir()):
+        return None
+    if not (tree / ".git").exists() or not _record(tree).exists():
+        if _is_fresh_submodule(tree):
+            return None
+        raise Failure("vllm/ was not made by `make tree`. Move it out of the way.")
+    return Sync(**json.loads(_record(tree).read_text()))
+
+
+def _is_fresh_submodule(tree: Path) -> bool:
+    link = git.gitlink(paths.ROOT)
+    at_link = link is not None and link == git.resolve(tree, "HEAD")
+    claimed = git.resolve(tree, f"refs/heads/{BRANCH}")
+    return at_link and not claimed and not git.text(tree, "status", "--porcelain")
+
+
+def history_ref(release: Release) -> str:
+    """Upstream's own commit for a pin, once `make submodule` has checked it."""
+    return f"refs/vllm-patches/history/{release.sdist.sha256}"
+
+
+def bump_folder(tree: Path = paths.TREE) -> Path:
+    """Where `make bump` leaves a new release's pin for `make export`."""
+    return _git_dir(tree) / "vllm-patches-bump"
+
+
+def fingerprint(file: File | None) -> str | None:
+    return files.digest(file.data, oct(file.mode)) if file else None
+
+
+def on_disk(path: str) -> str | None:
+    stored = paths.PATCHES / path
+    return fingerprint(File.read(stored) if stored.exists() else None)
+
+
+def require_committed() -> None:
+    """Refuse a tree with work that is in no commit."""
+    tree = paths.TREE
+    for marker in ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD"):
+        if (_git_dir(tree) / marker).exists():
+            raise Failure("vllm/ is in a rebase or merge. Finish or abort it first.")
+    if status := git.output(tree, "status", "--porcelain").decode().splitlines():
+        raise Failure(
+            "vllm/ has uncommitted changes:\n"
+            + "\n".join(f"  {line}" for line in status[:10])
+            + "\nCommit them and run `make export`, or set them aside with "
+            "`git -C vllm stash -u`."
+        )
+
+
+def _git_dir(tree: Path) -> Path:
+    return Path(git.text(tree, "rev-parse", "--absolute-git-dir"))
+
+
+def _record(tree: Path) -> Path:
+    return _git_dir(tree) / "vllm-patches.json"

@@ -1,0 +1,1 @@
+"""Builds a wheel from a series, and verifies one."""
