@@ -1,40 +1,47 @@
 PYTHON ?= python3
 RUN = @$(PYTHON) -I scripts/run.py
-ON = --release '$(RELEASE)'
+ON = --release="$$RELEASE"
+
+# These are text. Make never expands them, and the shell reads them from its
+# environment, so a quote or a $ in one is only a character.
+TEXT := RELEASE DEVICE ARCH WHEEL BASE_IMAGE TAG CONTAINER_TOOL VENV STOCK SUITE K
+TEXT += PATCH TO ONTO UPSTREAM UPGRADE CXX VLLM_PATCHES_CACHE
+GIVEN := $(foreach name,$(TEXT),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
+$(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
 
 .PHONY: help wheel verify image test-image env demo test test-upstream lint
-.PHONY: tree export status prove bump stage submodule lock bench
+.PHONY: tree export status release prove bump stage submodule lock bench
 
 help:
 	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 18
 	@echo 'Variables: RELEASE (0.35.0), DEVICE (cuda or cpu). See docs/building.md.'
 
 wheel: ## Build the patched wheel in dist/ (DEVICE=, ARCH=)
-	$(RUN) wheel $(ON) --device '$(DEVICE)' --arch '$(ARCH)'
+	$(RUN) wheel $(ON) --device="$$DEVICE" --arch="$$ARCH"
 
 verify: ## Check that a wheel is the official one plus exactly this series (WHEEL=)
-	$(RUN) verify --wheel '$(WHEEL)'
+	$(RUN) verify --wheel="$$WHEEL"
 
 image: ## Build the pinned container image (DEVICE=, BASE_IMAGE=, TAG=, CONTAINER_TOOL=)
-	$(RUN) image $(ON) --device '$(DEVICE)' --base '$(BASE_IMAGE)' --tag '$(TAG)' --tool '$(CONTAINER_TOOL)'
+	$(RUN) image $(ON) --device="$$DEVICE" --base="$$BASE_IMAGE" --tag="$$TAG" --tool="$$CONTAINER_TOOL"
 
 test-image: ## Build the CPU image on a local base, and serve from it (DEVICE=, K=)
-	$(RUN) test-image $(ON) --device '$(DEVICE)' --keyword '$(K)'
+	$(RUN) test-image $(ON) --device="$$DEVICE" --keyword="$$K"
 
 env: ## Make an environment with the CPU wheel and test dependencies (VENV=, STOCK=1)
-	$(RUN) env $(ON) --venv '$(VENV)' --stock '$(STOCK)'
+	$(RUN) env $(ON) --venv="$$VENV" --stock="$$STOCK"
 
 demo: ## Show stock and patched side by side on a small real model
 	$(RUN) demo $(ON)
 
-test: ## Run all tests of all releases (RELEASE=, SUITE=tooling|engine, K=expression)
-	$(RUN) test $(ON) --suite '$(SUITE)' --keyword '$(K)'
+test: ## Run all tests of all releases (RELEASE=, SUITE=unit|tooling|engine, K=, DEVICE=)
+	$(RUN) test $(ON) --suite="$$SUITE" --keyword="$$K" --device="$$DEVICE"
 
 test-upstream: ## Run upstream's own tests on stock and patched, and compare (RELEASE=, K=)
-	$(RUN) test-upstream $(ON) --keyword '$(K)'
+	$(RUN) test-upstream $(ON) --keyword="$$K"
 
-lint: ## Run ruff, mypy, actionlint and the series checks
-	$(RUN) lint
+lint: ## Run ruff, mypy, import-linter, actionlint and the series checks (RELEASE=)
+	$(RUN) lint $(ON)
 
 tree: ## Turn the series into commits in vllm/
 	$(RUN) tree $(ON)
@@ -45,20 +52,23 @@ export: ## Turn the commits in vllm/ back into the series
 status: ## Show each series as a table, and write it to docs/patches.md
 	$(RUN) status $(ON)
 
+release: ## Record each series' revision as released, so that lint guards it (RELEASE=)
+	$(RUN) release $(ON)
+
 prove: ## Check that each patch's test fails without it and passes with it (RELEASE=, PATCH=)
-	$(RUN) prove $(ON) --patch '$(PATCH)'
+	$(RUN) prove $(ON) --patch="$$PATCH"
 
 bump: ## Carry RELEASE's series over to another release (TO=)
-	$(RUN) bump $(ON) --to '$(TO)'
+	$(RUN) bump $(ON) --to="$$TO"
 
 stage: ## Make a branch and a pull request text for upstream (PATCH=, ONTO=)
-	$(RUN) stage $(ON) --patch '$(PATCH)' --onto '$(ONTO)'
+	$(RUN) stage $(ON) --patch="$$PATCH" --onto="$$ONTO"
 
 submodule: ## Put upstream's history under vllm/ (UPSTREAM=mirror)
-	$(RUN) submodule $(ON) --upstream '$(UPSTREAM)'
+	$(RUN) submodule $(ON) --upstream="$$UPSTREAM"
 
 lock: ## Regenerate the lock files (UPGRADE=1 takes the newest versions)
-	$(RUN) lock $(ON) --upgrade '$(UPGRADE)'
+	$(RUN) lock $(ON) --upgrade="$$UPGRADE"
 
 bench: ## Measure the figures in docs/performance.md (RELEASE=, SUITE=, DEVICE=)
-	$(RUN) bench $(ON) --suite '$(SUITE)' --device '$(DEVICE)'
+	$(RUN) bench $(ON) --suite="$$SUITE" --device="$$DEVICE"

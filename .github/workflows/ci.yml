@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # A test builds the series as it was first released.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11" # The only one that every release has wheels for.
@@ -31,7 +32,7 @@ jobs:
           path: |
             .cache/cpu
             .cache/downloads
-          key: builds-${{ hashFiles('patches/*/release.toml', 'patches/*/cpu-build.patch', 'patches/*/requirements-build.txt', 'patches/files/cmake/**') }}
+          key: builds-${{ hashFiles('patches/*/release.toml', 'patches/*/cpu-build.patch', 'patches/*/requirements-build.txt', 'patches/*/files/cmake/**') }}
           restore-keys: builds-
       - run: .ci/run
 

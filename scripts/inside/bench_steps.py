@@ -14,7 +14,7 @@ import transformers
 
 from bench_inputs import INSTANCE, SCHEMA, spec
 from vllm.logits_specs import Registry, Vocabulary
-from vllm.logits_specs.chain import Chain, Job, run
+from vllm.logits_specs.runtime.chain import Chain, Job, run_chains
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS, TOKENS = 151_936, 151_665  # Qwen2.5's
@@ -60,7 +60,7 @@ def ours(registry: Registry, processor: Any, ids: list[int], batch: int = 1) -> 
     total = timed(lambda: jobs.extend(chains))
     for token_id in ids:
         logits.copy_(scores)
-        total += timed(lambda: run(jobs, logits))
+        total += timed(lambda: run_chains(jobs, logits))
         assert logits[-1, token_id] == scores[-1, token_id], "It was masked, or failed."
         assert logits[-1].isneginf().any()
         output.append(token_id)

@@ -106,7 +106,7 @@ def server(checkpoint, tmp_path_factory):
     # `make prove` and `make stage` run it on a part of the series.
     listed = ["--allowed-logits-processors", RECORDER, FAULTY]
     flags = listed if find_spec("vllm.logits_specs") else []
-    config = 1000 if find_spec("vllm.vocab_rows") else 1032
+    config = 1000 if find_spec("vllm.vocab.rows") else 1032
     with serve(checkpoint(config, 1032, 1000), log, *flags) as server:
         yield server
     if OTHER_ENGINE == "v0":

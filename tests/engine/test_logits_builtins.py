@@ -17,9 +17,9 @@ from checkpoints import EOS
 from engines import engine, generate, greedy
 from processors import spec
 from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
-from vllm.logits_specs.bitmask import apply_masks
-from vllm.logits_specs.chain import Chain, Job, run
 from vllm.logits_specs.compiler import MAX_COMPILED, Constraint
+from vllm.logits_specs.runtime.bitmask import apply_masks
+from vllm.logits_specs.runtime.chain import Chain, Job, run
 
 pytestmark = pytest.mark.once
 

@@ -69,7 +69,7 @@ def test_a_patch_edit_rebuilds_only_the_last_layer(image):
         added.write_text(original)
     assert edited.layers[:-1] == image.layers[:-1]
     assert edited.layers[-1] != image.layers[-1]
-    show = "from vllm.vocab_limit import EDITED; print(EDITED)"
+    show = "from vllm.vocab.limit import EDITED; print(EDITED)"
     assert edited.run("python", "-c", show).endswith("yes")
 
 

@@ -210,8 +210,8 @@ class Checkout:
 
     def problems(self, function):
         """What one of lint's checks says."""
-        script = "from vllm_patches.checks import lint\n"
-        script += f"print(*lint.{function}(), sep='\\n')"
+        script = "from vllm_patches.checks import series_rules\n"
+        script += f"print(*series_rules.{function}(), sep='\\n')"
         command, scripts = [sys.executable, "-c", script], self.root / "scripts"
         return subprocess.check_output(
             command, cwd=scripts, env=self.env, text=True

@@ -11,11 +11,11 @@ def demo(release: Release) -> None:
         python = engine_env.install(release, stock=name == "stock")
         say(f"Running {name} vLLM")
         sides[name] = engine_env.run_script(python, "demo_vocab.py")
-        if not release.is_v1:
+        if release.engine == "v0":
             sides[name] |= engine_env.run_script(python, "demo_hang.py")
     stock, patched = sides.values()
     say("Starting the patched server")
-    served = engine_env.run_script(python, "demo_server.py")
+    served = engine_env.run_script(python, "demo_server.py", release.server)
 
     print(f"\nvLLM {stock['version']} and {patched['version']}")
     print(
@@ -41,7 +41,7 @@ def demo(release: Release) -> None:
         print(f"   {answer['name']:12} {answer['question']}")
         print(f"   {'':12} {answer['text']}  ({answer['checker']} {verdict} it)")
 
-    if not release.is_v1:
+    if release.engine == "v0":
         print("\n4. With best_of=5 and max_num_seqs=4")
         for name, side in sides.items():
             print(f"   {name:8} {side['answer']}")

@@ -20,11 +20,34 @@ _PRIVATE = {
 }
 
 
+def make_env(release: Release, folder: str, stock: bool) -> None:
+    """Make the environment, by default under `.venvs/`, and print how to enter it."""
+    home = Path(folder).expanduser().resolve() if folder else None
+    python = install(release, stock=stock, home=home)
+    print(f"source {paths.shown(python.with_name('activate'))}")
+
+
 def install(release: Release, *, stock: bool = False, home: Path | None = None) -> Path:
     """Make or update the environment, and return its Python."""
     built = recipe.build(release, "cpu", paths.CACHE / "wheels", stock=stock)
-    home = home or paths.VENVS / (release.version + "-stock" * stock)
-    return venvs.ensure(home, release.engine_lock, built, release.python)
+    name = f"{release.version}-stock" if stock else release.version
+    return venvs.ensure(
+        home or paths.VENVS / name, release.engine_lock, built, release.python
+    )
+
+
+def dependencies(release: Release) -> Path:
+    """The Python of the same environment, for work that needs no wheel built."""
+    home = paths.VENVS / release.version
+    return venvs.ensure(home, release.engine_lock, version=release.python)
+
+
+def install_stock_beside(release: Release) -> Path:
+    """A folder with stock vLLM alone. On `PYTHONPATH` it hides the patched one."""
+    built = recipe.build(release, "cpu", paths.CACHE / "wheels", stock=True)
+    return venvs.ensure_folder(
+        paths.CACHE / "stock" / release.version, built, dependencies(release)
+    )
 
 
 def environment(**extra: str) -> dict[str, str]:

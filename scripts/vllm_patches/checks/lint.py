@@ -1,124 +1,53 @@
-"""`make lint`: ruff, mypy, actionlint, and the rules that a series must follow."""
+"""`make lint`: ruff, mypy, import-linter, actionlint, and the rules of a series."""
 
-import re
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
 
-from ..host import git, paths, process, venvs
+from ..host import paths, process, venvs
 from ..host.errors import Failure, say
-from ..series import pin, series, status
-from ..series.apply import Applied, apply
-from ..series.patch import Patch
+from ..series import released, series
+from ..series.apply import apply
 from ..series.pin import Release
-from ..tree import checkout, commits, state
-from ..wheel import repackable
+from . import series_rules, type_check
 
-_STATUS = r"Pending|Submitted https://\S+|Backport \S+|Inappropriate .+"
+_TOOLS = {
+    "ruff check": ["ruff", "check"],
+    "ruff format": ["ruff", "format", "--check"],
+    "mypy": ["mypy"],
+    "import-linter": ["lint-imports", "--no-cache", "--no-logo"],
+}
 
 
-def lint() -> None:
-    python = venvs.dev()
-    failed = [
-        " ".join(tool)
-        for tool in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"])
-        if subprocess.call(
-            [python, "-Pm", *tool], cwd=paths.ROOT, env=process.environment()
-        )
-    ]
+def lint(releases: list[Release]) -> None:
+    """Run every check, and name those that fail. Only `releases` are type-checked."""
+    failed = [name for name, command in _TOOLS.items() if not _passes(*command)]
     if not shutil.which("actionlint"):
         say("actionlint is not installed, so .github/workflows/ was not checked.")
     elif subprocess.call(["actionlint"], cwd=paths.ROOT):
         failed.append("actionlint")
-    if problems := [*series_problems(), *checkout_problems()]:
+
+    if problems := [*series_rules.series_problems(), *series_rules.checkout_problems()]:
         say("\n".join(problems))
         failed.append("the series checks")
+    for release in releases:
+        say(f"Checking the types of the files that {release.version} adds")
+        applied = apply(release, series.load(release))
+        if problems := type_check.problems(release, applied):
+            say("\n".join(problems))
+            failed.append(f"mypy on {release.version}")
+        if release.revision not in released.digests(release):
+            say(
+                f"{release.version}+patched.{release.revision} may still change. "
+                "Run `make release` before you ship it."
+            )
     if failed:
         raise Failure(f"Lint failed: {', '.join(failed)}.")
     say("The series are in order.")
 
 
-def series_problems() -> Iterator[str]:
-    owned: set[str] = set()
-    for version in pin.versions():
-        release = pin.load(version)
-        patches = series.load(release)
-        repackable.check_repackable(release, patches)
-        yield from _export_problems(release, apply(release, patches))
-        for position, patch in enumerate(patches):
-            owned.update(patch.adds)
-            for problem in _header_problems(patch, patches[:position]):
-                yield f"{paths.shown(release.folder / patch.name)}: {problem}"
-        listed = {patch.name for patch in patches}
-        for path in sorted(release.folder.glob("*.patch")):
-            if path.name not in listed:
-                yield f"{paths.shown(path)}: not in the series. List or remove it."
-    for path in sorted(paths.ADDED_FILES.rglob("*")):
-        name = path.relative_to(paths.ADDED_FILES)
-        if (
-            path.is_file()
-            and "__pycache__" not in name.parts
-            and str(name) not in owned
-        ):
-            yield f"{paths.shown(path)}: no patch adds it. Add or remove it."
-
-
-def _header_problems(patch: Patch, earlier: list[Patch]) -> Iterator[str]:
-    if not patch.author or not patch.subject:
-        yield "needs From: and Subject: lines."
-    for key in ("Upstream-Status", "Test", "Drop-When"):
-        if not any(patch.field(key)):
-            yield f"needs a line `{key}: ...`."
-    for stated in patch.field("Upstream-Status"):
-        if not re.fullmatch(_STATUS, stated):
-            yield (
-                "Upstream-Status must be Pending, Submitted URL, Backport VERSION "
-                "or Inappropriate REASON."
-            )
-    for url in patch.field("Bug"):
-        if not re.fullmatch(r"https://\S+", url):
-            yield f"Bug: must be the URL of a public report, not {url!r}."
-    for name in patch.field("Needs"):
-        if name not in [other.name for other in earlier]:
-            yield f"Needs: must name an earlier patch's file, not {name!r}."
-    for test in patch.tests:
-        file, *names = test.partition("[")[0].split("::")
-        path = paths.ROOT / file
-        if not path.is_file() or not all(
-            re.search(rf"(def|class) {re.escape(name)}\b", path.read_text())
-            for name in names
-        ):
-            yield f"its Test: {test} does not exist."
-
-
-def _export_problems(release: Release, applied: Applied) -> Iterator[str]:
-    """Round-trips the series on just the files that it touches."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        git.output(folder, "init", "--quiet")
-        base = checkout.root_commit(
-            folder, state.BASE, "upstream", applied.originals.items()
-        )
-        patches, _ = commits.read(
-            folder, base, checkout.commit_series(folder, base, applied)
-        )
-    for patch in patches:
-        if (path := release.folder / patch.name).read_bytes() != patch.render():
-            yield (
-                f"{paths.shown(path)}: export would change it. "
-                f"Run `make tree export RELEASE={release.version}`."
-            )
-
-
-def checkout_problems() -> Iterator[str]:
-    if not status.PAGE.exists() or status.PAGE.read_bytes() != status.page():
-        yield f"{paths.shown(status.PAGE)}: the table is stale. Run `make status`."
-    if link := git.gitlink(paths.ROOT):
-        pinned = pin.load(paths.DEFAULT_RELEASE).commit
-        if not pinned or not link.startswith(pinned):
-            yield (
-                f"vllm: the gitlink is {link[:12]}, but the pin's commit is {pinned}. "
-                "Run `make submodule`, or `git rm --cached vllm`."
-            )
+def _passes(tool: str, *args: str) -> bool:
+    env = process.environment()
+    if tool == "lint-imports":  # It finds the package as Python does.
+        env["PYTHONPATH"] = str(paths.ROOT / "scripts")
+    command = [str(venvs.dev().with_name(tool)), *args]
+    return subprocess.call(command, cwd=paths.ROOT, env=env) == 0

@@ -2,15 +2,14 @@
 
 import tempfile
 from pathlib import Path
-from xml.etree import ElementTree
 
 from ..host import files, paths, process, venvs
 from ..host.errors import Failure, say
-from ..series import series
+from ..series import added_files, series
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..wheel import recipe
-from . import engine_env
+from . import engine_env, junit
 
 _PROOF = ("fails", "passes")
 _NO_PROOF = {
@@ -33,14 +32,14 @@ def prove(releases: list[Release], name: str) -> None:
     row = f"{{:9}}{{:{width + 2}}}{{:9}}{{:9}}{{}}".format
     print(row("Release", "Patch", "Before", "With", "Verdict"), flush=True)
     unproven = 0
-    with files.exclusive("prove"):
-        for release, earlier, patch in chosen:
+    for release, earlier, patch in chosen:
+        with files.exclusive(f"prove-{release.version}"):
             before, after = _outcomes(release, earlier, patch)
-            verdict = _NO_PROOF.get(before, "proven")
-            if after != "passes":
-                verdict = "unproven: its test does not pass with it"
-            unproven += verdict != "proven"
-            print(row(release.version, patch.name, before, after, verdict), flush=True)
+        verdict = _NO_PROOF.get(before, "proven")
+        if after != "passes":
+            verdict = "unproven: its test does not pass with it"
+        unproven += verdict != "proven"
+        print(row(release.version, patch.name, before, after, verdict), flush=True)
     print(f"{len(chosen) - unproven} of {len(chosen)} patches proven", flush=True)
     if unproven:
         logs = paths.shown(paths.CACHE / "logs")
@@ -84,7 +83,7 @@ def _key(release: Release, patches: list[Patch]) -> str:
     proven = patches[-1]
     read = [release.folder / "release.toml", paths.ROOT / "pyproject.toml"]
     read += sorted(release.folder.glob("requirements-*.txt"))
-    read += [paths.ADDED_FILES / path for patch in patches for path in patch.adds]
+    read += added_files.of_patches(release, patches).values()
     read += [paths.ROOT / test.partition("::")[0] for test in proven.tests]
     helpers = sorted((paths.ROOT / "tests" / "engine").rglob("*.py"))
     read += [path for path in helpers if not path.name.startswith("test_")]
@@ -96,7 +95,7 @@ def _key(release: Release, patches: list[Patch]) -> str:
 
 
 def _run(python: Path, tests: list[str], log: Path) -> str:
-    """ "passes", "fails" in a test's own body, or "breaks" before it gets there."""
+    """Returns "passes", "fails" in a test's own body, or "breaks" before that."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, log.open("wb") as out:
         report = Path(folder, "report.xml")
@@ -106,10 +105,7 @@ def _run(python: Path, tests: list[str], log: Path) -> str:
             command, cwd=paths.ROOT, env=env, stdout=out, stderr=out
         ) as child:
             status = child.wait()
-        cases = (
-            list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
-        )
-    kinds = {part.tag for case in cases for part in case}
-    if "failure" in kinds:
+        found = set(junit.outcomes(report).values())
+    if "failed" in found:
         return "fails"
-    return "passes" if status == 0 and cases and "skipped" not in kinds else "breaks"
+    return "passes" if status == 0 and found == {"passed"} else "breaks"

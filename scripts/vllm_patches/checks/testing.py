@@ -86,7 +86,7 @@ def _start_engine_tests(runs: _Runs, release: Release, options: list[str]) -> No
     """A process imports vLLM for one runner, so each gets its own."""
     python = engine_env.install(release)
     stock = engine_env.install(release, stock=True)
-    for runner in RUNNERS if release.is_v1 else RUNNERS[:1]:
+    for runner in release.runners:
         # -P keeps the checkout's vllm/ from shadowing the installed wheel.
         command = [str(python), "-Pm", "pytest", "tests/engine", *options]
         command += [f"--runner={runner}", f"--stock-python={stock}"]

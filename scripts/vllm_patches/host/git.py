@@ -45,7 +45,7 @@ def text(cwd: Path, *args: str | Path) -> str:
 
 def resolve(cwd: Path, name: str) -> str | None:
     """The object that a ref names, if it exists."""
-    done = run(cwd, "rev-parse", "--verify", "--quiet", name)
+    done = run(cwd, "rev-parse", "--verify", "--quiet", "--end-of-options", name)
     return done.stdout.decode().strip() or None
 
 

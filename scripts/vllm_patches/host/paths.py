@@ -7,7 +7,7 @@ DEFAULT_RELEASE = "0.35.0"
 
 ROOT = Path(__file__).resolve().parents[3]
 PATCHES = ROOT / "patches"
-ADDED_FILES = PATCHES / "files"
+SHARED_FILES = PATCHES / "files"
 TREE = ROOT / "vllm"
 DIST = ROOT / "dist"
 VENVS = ROOT / ".venvs"

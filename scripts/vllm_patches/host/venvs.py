@@ -16,14 +16,16 @@ def ensure(
 ) -> Path:
     """Bring the environment up to date, and return its Python.
 
-    `version` asks for that Python instead of the one that runs the tools.
+    Without `wheel`, one that is installed stays. `version` asks for that Python
+    instead of the one that runs the tools.
     """
     python, marker = home / "bin" / "python", home / _MARKER
     wanted = {
         "place": files.digest(str(home), sys.version),
         "lock": files.sha256(lock),
-        "wheel": wheel and files.sha256(wheel),
     }
+    if wheel:
+        wanted["wheel"] = files.sha256(wheel)
     with files.exclusive(f"env-{home.name}"):
         if not marker.exists() and home.exists() and any(home.iterdir()):
             raise Failure(
@@ -31,7 +33,7 @@ def ensure(
                 "Choose another VENV=, or remove it."
             )
         state = json.loads(marker.read_text()) if marker.exists() else {}
-        if state == wanted and python.exists():
+        if wanted.items() <= state.items() and python.exists():
             return python
 
         # The marker lists only finished steps, so an interrupted one is redone.
@@ -40,7 +42,7 @@ def ensure(
             state = {}
             create = ["--allow-existing", "--python", _interpreter(version), str(home)]
             uv.run("Creating an environment", "venv", *create)
-        options = ["--python", str(python)] + ["--compile-bytecode"] * bool(wheel)
+        options = ["--python", str(python)]
         if state.get("lock") != wanted["lock"]:
             say(f"Installing {paths.shown(lock)} into {paths.shown(home)}")
             files.write(marker, b"{}")
@@ -52,6 +54,26 @@ def ensure(
             uv.run("Installing the wheel", "pip", "install", *install)
         files.write(marker, json.dumps(wanted).encode())
     return python
+
+
+def ensure_folder(folder: Path, wheel: Path, python: Path) -> Path:
+    """Make `folder` hold just that wheel, installed for `python`, and return it."""
+    marker, wanted = folder / _MARKER, files.digest(files.sha256(wheel), str(python))
+    with files.exclusive(f"folder-{folder.name}"):
+        if not marker.exists() or marker.read_text() != wanted:
+            shutil.rmtree(folder, ignore_errors=True)
+            options = ["--no-deps", "--no-cache", "--python", str(python)]
+            uv.run(
+                "Installing the wheel",
+                "pip",
+                "install",
+                *options,
+                "--target",
+                folder,
+                wheel,
+            )
+            files.write(marker, wanted.encode())
+    return folder
 
 
 def _interpreter(version: str | None) -> str:

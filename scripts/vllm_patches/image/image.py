@@ -16,11 +16,9 @@ from ..series.pin import Release
 from ..wheel import recipe
 from . import base_image, containers, lock_check
 
-_V0_SERVER = "python -m vllm.entrypoints.openai.api_server"
 
-
-def build(release: Release, device: str, base: str, tag: str, tool_name: str) -> str:
-    """Returns the image's name. Whatever can be refused is, before the long steps."""
+def build(release: Release, device: str, base: str, tag: str, tool_name: str) -> None:
+    """Build the image, and print its name. All refusals precede the long steps."""
     if tag and not re.fullmatch(r"([\w.:-]+/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?", tag):
         raise Failure(f"TAG={tag} is not an image's name. Write it as vllm-patched:v1.")
     compiled = recipe.is_compiled(release, device)
@@ -39,7 +37,7 @@ def build(release: Release, device: str, base: str, tag: str, tool_name: str) ->
         "BASE_IMAGE": exact_base,
         "BASE_NAME": base.partition("@")[0],
         "BASE_DIGEST": exact_base.partition("@")[2],
-        "SERVER": "vllm serve" if release.is_v1 else _V0_SERVER,
+        "SERVER": release.server,
         "WHEEL_SHA256": files.sha256(built),
         "VERSION": planned.version,
         "UPSTREAM_VERSION": release.version,
@@ -60,7 +58,7 @@ def build(release: Release, device: str, base: str, tag: str, tool_name: str) ->
             options.append(f"--secret=id={name},type=file,src={Path(folder, name)}")
         file = paths.ROOT / "Containerfile"
         tool.build(*options, f"--file={file}", f"--tag={tag}", str(context))
-    return tag
+    print(tag)
 
 
 def _secrets() -> dict[str, bytes]:

@@ -16,12 +16,14 @@ from ..wheel import recipe
 from . import lock_check
 
 
-def lock_tools(upgrade: bool) -> None:
+def lock(release: Release, upgrade: bool) -> None:
+    """Write the lock files of the tools and of the release."""
     _compile(_group("tools"), paths.TOOLS_LOCK, upgrade)
     _compile(_group("dev"), paths.DEV_LOCK, upgrade)
+    _lock_release(release, upgrade)
 
 
-def lock_release(release: Release, upgrade: bool) -> None:
+def _lock_release(release: Release, upgrade: bool) -> None:
     """Upstream states the requirements: those of its build, then of each wheel."""
     if release.compile_cpu:
         ((_, pyproject),) = sdist.read(release, ["pyproject.toml"])
@@ -32,7 +34,7 @@ def lock_release(release: Release, upgrade: bool) -> None:
         built = recipe.build(release, device, paths.CACHE / "wheels")
         runtime = lock_check.requirements(built)
         if device == "cpu":
-            tested = runtime + _group("engine" if release.is_v1 else "engine-v0")
+            tested = runtime + _group(f"engine-{release.engine}")
             tested = [_on_hosts(line, release) for line in tested]
             _compile(tested, release.engine_lock, upgrade)
         compiled = recipe.is_compiled(release, device)
@@ -82,7 +84,7 @@ def _compile(
             *["pip", "compile", str(wanted), "--output-file", str(result)],
             *["--universal", "--python-version", "3.11", "--generate-hashes"],
             *["--no-header", "--no-annotate"],
-            *["--no-strip-extras"] * bool(like),  # for lock_check
+            *(["--no-strip-extras"] if like else []),  # for lock_check
             # A partial mirror would leave out the hashes of other platforms.
             main_index_only=True,
         )

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..host import files, git, paths
+from ..host import files, git
 from ..host.errors import Failure
-from . import sdist
+from . import added_files, sdist
 from .patch import Patch
 from .pin import Release
 from .sdist import Changes, File
@@ -37,22 +37,22 @@ class Applied:
 def apply(
     release: Release, patches: list[Patch], also_read: Collection[str] = ()
 ) -> Applied:
+    """What each patch makes of upstream's files. Raises `Failure` if one is inexact.
+
+    `also_read` names more of upstream's files for the result's `originals`.
+    """
     touched = {path for patch in patches for path in patch.edits + patch.adds}
     originals = dict(sdist.read(release, touched | set(also_read)))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sdist.place(originals, folder)
-        return Applied(originals, [(patch, _step(patch, folder)) for patch in patches])
+        steps = [(patch, _step(release, patch, folder)) for patch in patches]
+    return Applied(originals, steps)
 
 
-def _step(patch: Patch, folder: Path) -> Changes:
+def _step(release: Release, patch: Patch, folder: Path) -> Changes:
     for path in patch.adds:
-        added = paths.ADDED_FILES / path
-        if not added.is_file():
-            raise Failure(
-                f"{patch.name} adds {path}, but {paths.shown(added)} is missing. "
-                "Restore the file, or correct the Adds line."
-            )
+        added = added_files.require(release, patch, path)
         if (folder / path).exists():
             raise Failure(
                 f"{patch.name} adds {path}, which upstream or an earlier patch "

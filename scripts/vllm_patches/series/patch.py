@@ -66,7 +66,7 @@ class Patch:
 
     @cached_property
     def adds(self) -> list[str]:
-        """The files that come whole from `patches/files/`."""
+        """The files that come whole from a `files/` folder."""
         values = " ".join(self.field("Adds")).replace(",", " ")
         return self._inside_tree(values.split())
 

@@ -3,16 +3,22 @@
 import json
 import re
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from ..host import files, paths
 from ..host.errors import Failure
+from . import old_pins
 
 T = TypeVar("T")
+
+FORMAT = 2
+ENGINES = ("v0", "v1")
+RUNNERS = ("cpu", "gpu")
 
 _OPTIONAL = {
     "python": str,
@@ -25,6 +31,7 @@ _KINDS = {
     int: "a whole number",
     bool: "true or false",
     dict: "a table",
+    list: "a list",
 }
 
 
@@ -40,6 +47,14 @@ class Release:
     tag: str
     commit: str | None
     revision: int
+    engine: str
+    """Upstream's engine generation. It selects tests, their packages and the demo."""
+    server: str
+    """The command that starts the OpenAI-compatible server."""
+    runners: tuple[str, ...]
+    """The model runners on which the engine's tests run."""
+    upstream_tests: tuple[str, ...]
+    """What `make test-upstream` runs, as paths below the sdist's `tests/`."""
     sdist: Artifact
     wheels: dict[str, Artifact]
     python: str | None = None
@@ -55,9 +70,9 @@ class Release:
         return paths.PATCHES / self.version
 
     @property
-    def is_v1(self) -> bool:
-        """Whether it has only the V1 engine, with its two model runners."""
-        return Version(self.version) >= Version("0.11")
+    def own_files(self) -> Path:
+        """The folder of the added files that this release does not share."""
+        return self.folder / "files"
 
     @property
     def build_lock(self) -> Path:
@@ -82,10 +97,16 @@ class Release:
 
 
 def versions() -> list[str]:
-    return sorted(pin.parent.name for pin in paths.PATCHES.glob("*/release.toml"))
+    """The pinned versions, oldest first. A folder of another name is no release."""
+    found = {}
+    for path in paths.PATCHES.glob("*/release.toml"):
+        with suppress(InvalidVersion):
+            found[path.parent.name] = Version(path.parent.name)
+    return sorted(found, key=found.__getitem__)
 
 
 def load(version: str) -> Release:
+    """The release's pin, in any format so far. Raises `Failure` for a wrong one."""
     if version not in versions():
         raise Failure(
             f"Unknown release {version!r}. "
@@ -93,19 +114,26 @@ def load(version: str) -> Release:
         )
     path = paths.PATCHES / version / "release.toml"
     try:
-        release = _parse(tomllib.loads(files.read_typed(path)))
-        if release.version != version:
-            raise ValueError(f"version is {release.version}, unlike its folder's name")
+        pin = tomllib.loads(files.read_typed(path))
+        if (stated := _field(pin, "version", str)) != version:
+            raise ValueError(f"version is {stated}, unlike its folder's name")
+        return _parse(_in_current_format(pin))
     except ValueError as error:
         raise Failure(f"{paths.shown(path)}: {error}. Correct the pin.") from None
-    return release
+
+
+def load_all() -> list[Release]:
+    """Every release, oldest first."""
+    return [load(version) for version in versions()]
 
 
 def render(release: Release) -> str:
-    keys = ["version", "tag", "commit", "revision"]
+    """The text of the release's pin, in the current format."""
+    keys = ["version", "tag", "commit", "revision", "engine", "server", "runners"]
     keys += [key for key in _OPTIONAL if getattr(release, key) != getattr(Release, key)]
-    values = {key: getattr(release, key) for key in keys}
+    values = {"format": FORMAT} | {key: getattr(release, key) for key in keys}
     lines = [f"{key} = {json.dumps(v)}" for key, v in values.items() if v is not None]
+    lines.append(f"upstream_tests = {json.dumps(release.upstream_tests, indent=4)}")
     wheels = {f"wheels.{arch}": wheel for arch, wheel in release.wheels.items()}
     for table, artifact in ({"sdist": release.sdist} | wheels).items():
         lines += [
@@ -116,6 +144,17 @@ def render(release: Release) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _in_current_format(pin: dict[str, Any]) -> dict[str, Any]:
+    stated = _field(pin, "format", int) if "format" in pin else 1
+    if not 1 <= stated <= FORMAT:
+        raise ValueError(
+            f"format is {stated}, but this checkout reads 1 to {FORMAT}. If a newer "
+            "checkout wrote it, update this one"
+        )
+    keys = {key: value for key, value in pin.items() if key != "format"}
+    return old_pins.from_format_1(keys) if stated == 1 else keys
+
+
 def _parse(pin: dict[str, Any]) -> Release:
     known = {field.name for field in fields(Release)}
     if unknown := sorted(pin.keys() - known):
@@ -123,15 +162,26 @@ def _parse(pin: dict[str, Any]) -> Release:
     revision = _field(pin, "revision", int)
     if revision < 1:
         raise ValueError("revision must be 1 or more")
+    if (engine := _field(pin, "engine", str)) not in ENGINES:
+        raise ValueError(f"engine must be {' or '.join(ENGINES)}, not {engine!r}")
+    if not (server := _field(pin, "server", str).strip()):
+        raise ValueError('server must be a command, such as "vllm serve"')
+    runners = _strings(pin, "runners")
+    if not runners or not set(runners) <= set(RUNNERS):
+        raise ValueError(f"runners must list one or both of {' and '.join(RUNNERS)}")
     wheels = _field(pin, "wheels", dict)
     optional: dict[str, Any] = {
         key: _field(pin, key, kind) for key, kind in _OPTIONAL.items() if key in pin
     }
     return Release(
-        version=_field(pin, "version", str),
+        version=pin["version"],
         tag=_field(pin, "tag", str),
         commit=_field(pin, "commit", str) if "commit" in pin else None,
         revision=revision,
+        engine=engine,
+        server=server,
+        runners=runners,
+        upstream_tests=_strings(pin, "upstream_tests"),
         sdist=_artifact(pin, "sdist"),
         wheels={arch: _artifact(wheels, arch) for arch in wheels},
         **optional,
@@ -142,6 +192,14 @@ def _field(table: dict[str, Any], key: str, kind: type[T]) -> T:
     if type(table.get(key)) is not kind:
         raise ValueError(f"{key} must be given, as {_KINDS[kind]}")
     return table[key]
+
+
+def _strings(table: dict[str, Any], key: str) -> tuple[str, ...]:
+    """A list of strings, without repeats."""
+    values = _field(table, key, list)
+    if not all(isinstance(value, str) for value in values):
+        raise ValueError(f"{key} must list quoted strings")
+    return tuple(dict.fromkeys(values))
 
 
 def _artifact(table: dict[str, Any], key: str) -> Artifact:

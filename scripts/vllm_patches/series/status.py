@@ -3,7 +3,7 @@
 import re
 
 from ..host import files, paths
-from . import pin, series
+from . import added_files, pin, series
 from .patch import Patch
 from .pin import Release
 
@@ -11,7 +11,8 @@ PAGE = paths.ROOT / "docs" / "patches.md"
 _INTRO = """# Patches
 
 `make status` writes this page. *Edits* counts the lines added to and removed from \
-upstream's files, and *Adds* the lines of whole files from `patches/files/`.
+upstream's files, and *Adds* the lines of the whole files that a patch brings, \
+shared or the release's own.
 """
 
 
@@ -21,7 +22,7 @@ def status(releases: list[Release]) -> None:
 
 
 def page() -> bytes:
-    return "\n".join([_INTRO, *(_table(pin.load(v)) for v in pin.versions())]).encode()
+    return "\n".join([_INTRO, *map(_table, pin.load_all())]).encode()
 
 
 def write_page() -> None:
@@ -36,8 +37,8 @@ def _table(release: Release) -> str:
         state = " ".join(patch.field("Upstream-Status"))
         tests = ", ".join(path.rpartition("/")[2] for path in patch.test_files)
         state = re.sub("^Inappropriate .*", "Inappropriate", state)
-        rows.append([patch.name, patch.subject, state, *_size([patch]), tests])
-    rows.append(["In all", "", "", *_size(patches), ""])
+        rows.append([patch.name, patch.subject, state, *_size(release, [patch]), tests])
+    rows.append(["In all", "", "", *_size(release, patches), ""])
     rows = [[cell.replace("|", r"\|") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
@@ -45,8 +46,8 @@ def _table(release: Release) -> str:
     return f"## {release.version}\n\n" + "".join(f"| {line} |\n" for line in lines)
 
 
-def _size(patches: list[Patch]) -> list[str]:
+def _size(release: Release, patches: list[Patch]) -> list[str]:
     plus, minus = (sum(patch.line_counts[side] for patch in patches) for side in (0, 1))
-    added = (paths.ADDED_FILES / path for patch in patches for path in patch.adds)
+    added = added_files.of_patches(release, patches).values()
     lines = sum(path.read_bytes().count(b"\n") for path in added)
     return [f"+{plus} -{minus}", str(lines)]

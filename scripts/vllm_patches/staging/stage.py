@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import series
+from ..series import needs, series
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..tree import checkout, merge
@@ -30,7 +30,7 @@ def stage(release: Release, name: str, onto: str) -> None:
     topic = Path(patch.name).stem
     branch = f"stage/{topic}"
 
-    checkout.make_tree(release, quiet=True)
+    applied = checkout.make_tree(release, quiet=True)
     with files.exclusive("tree"):
         last = checkout.exported()
         base = git.resolve(paths.TREE, f"{onto or last.base}^{{commit}}")
@@ -43,7 +43,7 @@ def stage(release: Release, name: str, onto: str) -> None:
         )
         commits = dict(zip(patches, listed.split(), strict=True))
         with merge.scratch(base) as folder:
-            *needed, _ = _carry(folder, base, patch, commits)
+            *needed, _ = _carry(folder, base, patch, commits, needs.of_series(applied))
             tests = staged_tests.place(patch, folder)
             upstream_style.tidy(folder, tests)
             git.output(folder, "add", "--force", tests)
@@ -72,14 +72,18 @@ def stage(release: Release, name: str, onto: str) -> None:
 
 
 def _carry(
-    folder: Path, base: str, patch: Patch, commits: dict[Patch, str]
+    folder: Path,
+    base: str,
+    patch: Patch,
+    commits: dict[Patch, str],
+    needed: dict[Patch, set[Patch]],
 ) -> list[Patch]:
     """Commit the patch after those that it needs, and return them all in order."""
     order, wanted = list(commits), {patch}
     while True:
         for position in reversed(range(len(order))):
             if order[position] in wanted:
-                wanted.update(merge.needs(order[position], order[:position]))
+                wanted.update(needed[order[position]] & set(order[:position]))
         git.output(folder, "reset", "--quiet", "--hard", base)
         chosen = [each for each in order if each in wanted]
         for each in chosen:

@@ -1,12 +1,13 @@
 """Copies a patch's tests, and the helpers that they use, into upstream's `tests/`."""
 
 import ast
-import re
 from pathlib import Path
 
 from ..host import paths
 from ..host.errors import Failure
+from ..series import python_files
 from ..series.patch import Patch
+from ..series.sdist import File
 
 _HEADER = (
     "# SPDX-License-Identifier: Apache-2.0\n"
@@ -37,8 +38,15 @@ def place(patch: Patch, upstream: Path) -> Path:
                     for p in parent.glob("*.py")
                     if not p.name.startswith("test_")
                 }
-    while used := [name for name in helpers if _is_used(name, "".join(texts.values()))]:
-        texts |= {name: helpers.pop(name).read_text() for name in used}
+    unread = list(texts)
+    while unread:
+        name = unread.pop()
+        try:
+            used = helpers.keys() & _mentioned(texts[name])
+        except SyntaxError as error:
+            raise Failure(f"{name}: {error}. Correct it.") from None
+        texts |= {each: helpers.pop(each).read_text() for each in sorted(used)}
+        unread += used
     (upstream / folder).mkdir(parents=True)
     for name, text in texts.items():
         (upstream / folder / name).write_text(_HEADER + text)
@@ -50,10 +58,15 @@ def command(folder: Path) -> str:
     return f"pytest --confcutdir={folder} {folder}"
 
 
-def _is_used(name: str, text: str) -> bool:
-    module = name.removesuffix(".py")
-    mention = rf"""from {module} import|import {module}\b|["']{module}(:|\.py)"""
-    return name == "conftest.py" or bool(re.search(mention, text))
+def _mentioned(source: str) -> set[str]:
+    """The files that the code may need: by import, or as "name.py" or "name:thing"."""
+    names = {"conftest.py"}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            module, colon, _ = node.value.partition(":")
+            names.add(f"{module}.py" if colon else module)
+    imported = python_files.imports("test.py", File(source.encode()))
+    return names | {f"{each.module}.py" for each in imported}
 
 
 def _only(source: str, named: list[list[str]]) -> str:

@@ -39,9 +39,10 @@ def _findings(upstream: Path, path: str, code: bytes) -> list[str]:
     source = ["--force-exclude", f"--stdin-filename={path}"]
     checked = _ruff(upstream, "check", "--output-format=concise", *source, code=code)
     unformatted = _ruff(upstream, "format", "--check", *source, code=code).returncode
-    return (
-        checked.stdout.decode().splitlines() + [f"{path}: not formatted"] * unformatted
-    )
+    findings = checked.stdout.decode().splitlines()
+    if unformatted:
+        findings.append(f"{path}: not formatted")
+    return findings
 
 
 def _kind(finding: str) -> str:

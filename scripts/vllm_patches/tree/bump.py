@@ -10,16 +10,18 @@ from packaging.version import InvalidVersion, Version
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import pin, series
+from ..series import needs, pin
+from ..series.apply import Applied
 from ..series.patch import Patch
 from ..series.pin import Release
 from . import checkout, export, merge, new_pin, state
 
 
 def bump(old: Release, to: str) -> None:
+    """Print a verdict for each patch, and write the new series if all of them merge."""
     if to == "newest":
         to = new_pin.newest()
-        if Version(to) <= max(map(Version, pin.versions())):
+        if Version(to) <= Version(pin.versions()[-1]):
             say(f"The newest release is {to}. There is nothing to adopt.")
             return
     try:
@@ -31,14 +33,14 @@ def bump(old: Release, to: str) -> None:
             f"patches/{version} exists, and stays as it is. Choose another TO=."
         )
     new = new_pin.find(version, old)
-    checkout.make_tree(old, quiet=True)
+    applied = checkout.make_tree(old, quiet=True)
     with files.exclusive("tree"):
         last = checkout.exported()
         base = checkout.sdist_commit(paths.TREE, new)
         commits = git.text(
             paths.TREE, "rev-list", "--reverse", f"{last.base}..{last.head}"
         )
-        verdicts = _verdicts(series.load(old), commits.split(), last.base, base)
+        verdicts = _verdicts(applied, commits.split(), last.base, base)
         _prepare(old, new, base)
         rebase = ["rebase", "--empty=ask", "--onto", base, last.base, state.BRANCH]
         stopped = git.run(paths.TREE, *rebase).returncode
@@ -49,9 +51,11 @@ def bump(old: Release, to: str) -> None:
 
 
 def _verdicts(
-    patches: list[Patch], commits: list[str], old_base: str, base: str
+    applied: Applied, commits: list[str], old_base: str, base: str
 ) -> set[str]:
     """Print a line for each patch. One that does not merge is left out of the trial."""
+    needed = needs.of_series(applied)
+    patches = list(needed)
     verdicts, left_out = set(), list[Patch]()
     width = max((len(patch.name) for patch in patches), default=0)
     by_patch = dict(zip(patches, commits, strict=True))
@@ -60,7 +64,7 @@ def _verdicts(
             as_it_is = not git.run(
                 folder, "apply", "--check", stdin=patch.diff
             ).returncode
-            blockers = merge.needs(patch, left_out)
+            blockers = [other for other in left_out if other in needed[patch]]
             conflicts = [] if blockers else merge.pick(folder, commit)
             if conflicts:
                 blockers = [p for p in left_out if set(p.edits) & set(conflicts)]

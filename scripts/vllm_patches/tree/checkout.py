@@ -1,12 +1,13 @@
 """`make tree`: the series as one commit per patch in `vllm/`."""
 
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import sdist, series
+from ..series import added_files, sdist, series
 from ..series.apply import Applied, apply
 from ..series.pin import Release
 from ..series.sdist import File
@@ -16,7 +17,8 @@ _TOOL = "make tree <>"
 _STAGING = "refs/vllm-patches/staging"
 
 
-def make_tree(release: Release, *, quiet: bool = False) -> None:
+def make_tree(release: Release, *, quiet: bool = False) -> Applied:
+    """Bring `vllm/` to the release's series, and return that series as applied."""
     with files.exclusive("tree"):
         if last := state.load():
             _require_exported(last)
@@ -34,19 +36,20 @@ def make_tree(release: Release, *, quiet: bool = False) -> None:
             git.hold_gitlink(paths.ROOT)
             if not quiet and not has_history(release):
                 say("`make submodule` puts upstream's history under it.")
-    if quiet:
-        return
-    say(
-        f"vllm/ holds vLLM {release.version} (tag `upstream`) and "
-        f"{len(applied.steps)} patches. Commit your edits there, then `make export`."
-    )
+    if not quiet:
+        say(
+            f"vllm/ holds vLLM {release.version} (tag `upstream`) and "
+            f"{len(applied.steps)} patches. "
+            "Commit your edits there, then `make export`."
+        )
+    return applied
 
 
 def has_history(release: Release) -> bool:
     return git.resolve(paths.TREE, state.history_ref(release)) is not None
 
 
-def exported() -> state.Sync:
+def exported() -> state.State:
     """The state of `vllm/`, which must hold no work of its own."""
     if (last := state.load()) is None:
         raise Failure("vllm/ has gone. Run the command again.")
@@ -54,7 +57,7 @@ def exported() -> state.Sync:
     return last
 
 
-def _require_exported(last: state.Sync) -> None:
+def _require_exported(last: state.State) -> None:
     state.require_committed()
     # Commits on another branch, such as a staged one, stay on that branch.
     detached = not git.text(paths.TREE, "branch", "--show-current")
@@ -91,7 +94,9 @@ def commit_series(tree: Path, base: str, applied: Applied) -> str:
         # Trailers share a paragraph, so that git sees them as one block.
         gap = "\n" if patch.field("Upstream-Status") else "\n\n"
         name = f"{state.NAME_FIELD}: {patch.name}"
-        message = f"{patch.subject or patch.name}\n\n{patch.body}{gap}{name}\n"
+        # The commit holds the files. In a message, `Adds:` names one that it lacks.
+        body = re.sub(r"(?m)^Adds:.*\n?", "", patch.body).strip()
+        message = f"{patch.subject or patch.name}\n\n{body}{gap}{name}\n"
         stream += _commit(_STAGING, patch.author or _TOOL, message, changes.items())
     _import(tree, stream)
     return git.text(tree, "rev-parse", _STAGING)
@@ -101,17 +106,14 @@ def _fill(tree: Path, release: Release, applied: Applied) -> None:
     """Write all commits first; the working files change only in the last step."""
     base = git.resolve(tree, state.history_ref(release)) or sdist_commit(tree, release)
     head = commit_series(tree, base, applied)
-    paths = [f"{release.version}/series"]
-    for patch, _ in applied.steps:
-        paths += [
-            f"{release.version}/{patch.name}",
-            *(f"files/{p}" for p in patch.adds),
-        ]
+    patches = [patch for patch, _ in applied.steps]
+    sources = [series.path(release), *(release.folder / p.name for p in patches)]
+    sources += added_files.of_patches(release, patches).values()
     git.output(tree, "checkout", "--quiet", "-B", state.BRANCH, head)
     git.output(tree, "update-ref", state.BASE, base)
     shutil.rmtree(state.bump_folder(tree), ignore_errors=True)
-    stored = {path: state.on_disk(path) for path in paths}
-    state.Sync(release.version, base, head, stored).save(tree)
+    stored = {name: state.on_disk(name) for name in map(state.stored_name, sources)}
+    state.State(release.version, base, head, stored).save(tree)
 
 
 def _import(tree: Path, stream: Iterable[bytes]) -> None:

@@ -1,10 +1,12 @@
 """Reads the commits in `vllm/` as patches and added files."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..host import git
 from ..host.errors import Failure
+from ..series import python_files
 from ..series.patch import Patch
 from ..series.sdist import File
 from . import state
@@ -13,7 +15,15 @@ from . import state
 _DIFF = ["diff-tree", "-r", "--no-renames", "--no-commit-id"]
 
 
-def read(tree: Path, base: str, head: str) -> tuple[list[Patch], dict[str, File]]:
+def read(
+    tree: Path, base: str, head: str, stored: Sequence[Patch] = ()
+) -> tuple[list[Patch], dict[str, File]]:
+    """The patches, and the files that the commits add, by path.
+
+    `git am` applies a patch without its added files, and knows no file names. Such a
+    commit keeps its `Adds:` lines, and takes the name of the `stored` patch that has
+    its subject.
+    """
     if git.run(tree, "merge-base", "--is-ancestor", base, head).returncode:
         raise Failure(
             "vllm/ is not on top of the tag `upstream`. Rebase it there, or run "
@@ -24,17 +34,43 @@ def read(tree: Path, base: str, head: str) -> tuple[list[Patch], dict[str, File]
     patches: dict[str, Patch] = {}
     added: dict[str, File] = {}
     for commit in git.text(tree, "rev-list", "--reverse", f"{base}..{head}").split():
-        patch = _patch(tree, base, commit, added)
+        patch = _patch(tree, base, commit, added, stored)
         if patch.name in patches:
             raise Failure(
                 f"Two commits would be {patch.name}. "
                 f"Give one a `{state.NAME_FIELD}:` line of its own."
             )
+        for other in patches.values():
+            if twice := set(other.adds) & set(patch.adds):
+                raise Failure(
+                    f"{other.name} and {patch.name} would both add {min(twice)}. "
+                    "Remove that `Adds:` line from the commit that lacks the file."
+                )
         patches[patch.name] = patch
     return list(patches.values()), added
 
 
-def _patch(tree: Path, base: str, commit: str, added: dict[str, File]) -> Patch:
+def check_syntax(tree: Path, base: str, head: str) -> None:
+    """Raise `Failure` if the commits leave a Python file invalid."""
+
+    def content(commit: str, path: str) -> File | None:
+        done = git.run(tree, "cat-file", "blob", f"{commit}:{path}")
+        return None if done.returncode else File(done.stdout)
+
+    changed = git.output(tree, *_DIFF, "--name-only", "-z", base, head, "--", "*.py")
+    for path in changed.decode().split("\0")[:-1]:
+        file, original = content(head, path), content(base, path)
+        if problem := python_files.syntax_problem(path, file, original):
+            raise Failure(
+                f"The commits in vllm/ leave invalid Python:\n  {problem}\n"
+                "Nothing was written. Correct the commit that broke it, and export "
+                "again."
+            )
+
+
+def _patch(
+    tree: Path, base: str, commit: str, added: dict[str, File], stored: Sequence[Patch]
+) -> Patch:
     """The commit as a patch. Its new files go into `added`."""
     shown = git.output(tree, "show", "-s", "--format=%an <%ae>%x00%s%x00%b", commit)
     author, subject, body = shown.decode().split("\0")
@@ -74,7 +110,10 @@ def _patch(tree: Path, base: str, commit: str, added: dict[str, File]) -> Patch:
     # Blob ids would change whenever an earlier patch touches the same file.
     diff = re.sub(rb"(?m)^index [0-9a-f]+\.\.[0-9a-f]+.*\n", b"", diff)
 
-    patch = Patch(_name(subject, body), author, subject, _body(body, adds), diff)
+    stated = Patch(where, author, subject, body, diff).adds
+    adds = sorted({*adds, *stated})
+    name = _name(subject, body, stored)
+    patch = Patch(name, author, subject, _body(body, adds), diff)
     if Patch.parse(patch.name, patch.render()).diff != diff:
         raise Failure(
             f"{where} has a message line that starts like a diff (`---`, `diff -`, "
@@ -83,7 +122,7 @@ def _patch(tree: Path, base: str, commit: str, added: dict[str, File]) -> Patch:
     return patch
 
 
-def _name(subject: str, body: str) -> str:
+def _name(subject: str, body: str, stored: Sequence[Patch]) -> str:
     if stated := re.search(rf"(?m)^{state.NAME_FIELD}:[ \t]*(.*?)[ \t]*$", body):
         if not re.fullmatch(r"\w[\w.+-]*", stated[1]):
             raise Failure(f"{stated[0]!r} is no plain file name. Reword that commit.")
@@ -92,8 +131,15 @@ def _name(subject: str, body: str) -> str:
             if stated[1].endswith((".patch", ".diff"))
             else stated[1] + ".patch"
         )
-    words = re.findall("[a-z0-9]+", re.sub(r"\[.*?\]", "", subject.lower()))
-    return "-".join(words[:8] or ["change"]) + ".patch"
+    if not (words := _words(subject)):
+        return "change.patch"
+    known = (patch.name for patch in stored if _words(patch.subject) == words)
+    return next(known, "-".join(words[:8]) + ".patch")
+
+
+def _words(subject: str) -> list[str]:
+    """A subject's words, less tags such as [Bugfix], which `git am` drops."""
+    return re.findall("[a-z0-9]+", re.sub(r"\[.*?\]", "", subject.lower()))
 
 
 def _body(body: str, adds: list[str]) -> str:

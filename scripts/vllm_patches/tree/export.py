@@ -1,17 +1,24 @@
 """`make export`: the commits in `vllm/` back into the series."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import pin, series, status
+from ..series import added_files, pin, series, status
+from ..series.patch import Patch
 from ..series.pin import Release
 from ..series.sdist import File
 from . import commits, state
+from .state import State
+
+Contents = dict[str, File | None]
+"""Files by their path under `patches/`. None for one that is named and is nowhere."""
 
 
 def export(version: str) -> None:
+    """Write what changed in `vllm/`. `version`, if given, must be the one it holds."""
     with files.exclusive("tree"):
         last = state.load()
         if last is None:
@@ -26,63 +33,81 @@ def export(version: str) -> None:
                 "of yours there."
             )
         bumped = _bumped_to(head)
-        if version and version != (held := bumped[0] if bumped else last.release):
+        held, base = bumped or (last.release, last.base)
+        if version and version != held:
             raise Failure(f"vllm/ holds {held}, not {version}. Omit RELEASE.")
-        old_order, before = _contents(pin.load(last.release), last.base, last.head)
+        commits.check_syntax(paths.TREE, base, head)
+        old_order, before = _contents(pin.load(last.release), last, last.head)
         if bumped:
-            last = _finish_bump(last, *bumped, head)
+            last = _finish_bump(last, held, base, head)
             before = {path: before[path] for path in before if path in last.stored}
-        release = pin.load(last.release)
         _warn_of_ignored_files()
-        order, wanted = _contents(release, last.base, head)
-
-        # A file that was edited under patches/ stays, unless vllm/ changed it too.
-        listing = f"{release.version}/series"
-        gone = before.keys() - wanted.keys() - _added_by_others(release)
-        edited = {
-            path
-            for path in wanted.keys() | gone | {listing}
-            if state.on_disk(path) != last.stored.get(path)
-            and (
-                path == listing
-                or state.on_disk(path) != state.fingerprint(wanted.get(path))
-            )
-        }
-        clashes = [path for path in edited if wanted.get(path) != before.get(path)]
-        if listing in edited and series.names(release) == order:
-            edited.remove(listing)
-        elif listing in edited and order != old_order:
-            clashes.append(listing)
-        if clashes:
-            raise Failure(
-                "These changed both under patches/ and in vllm/:\n"
-                + "".join(f"  patches/{path}\n" for path in sorted(clashes))
-                + "Nothing was written. Carry those edits into the commits in vllm/, "
-                "undo them under patches/, and export again."
-            )
-
-        # The list goes last and removals after it: it never names a missing file.
-        if listing not in edited:
-            wanted[listing] = File(series.render(release, order))
-        changed = []
-        for path, file in wanted.items():
-            if path not in edited and state.on_disk(path) != state.fingerprint(file):
-                files.write(paths.PATCHES / path, file.data, file.mode)
-                changed.append(f"Wrote patches/{path}")
-        for path in sorted(gone):
-            (paths.PATCHES / path).unlink(missing_ok=True)
-            changed.append(f"Removed patches/{path}")
-
-        stored = {path: state.on_disk(path) for path in wanted}
-        stored |= {path: last.stored.get(path) for path in edited}
-        replace(last, head=head, stored=stored).save(paths.TREE)
+        report = _write(last, head, old_order, before)
     if status.PAGE.exists():
         status.write_page()
-    say("\n".join(changed) or "The series is up to date.")
-    if edited:
-        say(
-            f"Kept edits under patches/ ({', '.join(sorted(edited))}); run `make tree`."
+    say("\n".join(report))
+
+
+def _write(last: State, head: str, old_order: list[str], before: Contents) -> list[str]:
+    """Store what differs from `before`, all or nothing. Returns lines for the user."""
+    release = pin.load(last.release)
+    order, named = _contents(release, last, head)
+    wanted = {path: _required(path, file) for path, file in named.items()}
+
+    # A file that was edited under patches/ stays, unless vllm/ changed it too.
+    listing = state.stored_name(series.path(release))
+    gone = before.keys() - wanted.keys() - _added_by_others(release)
+    edited = {
+        path
+        for path in wanted.keys() | gone | {listing}
+        if state.on_disk(path) != last.stored.get(path)
+        and (
+            path == listing
+            or state.on_disk(path) != state.fingerprint(wanted.get(path))
         )
+    }
+    clashes = [path for path in edited if wanted.get(path) != before.get(path)]
+    if listing in edited and series.names(release) == order:
+        edited.remove(listing)
+    elif listing in edited and order != old_order:
+        clashes.append(listing)
+    if clashes:
+        raise Failure(
+            "These changed both under patches/ and in vllm/:\n"
+            + "".join(f"  patches/{path}\n" for path in sorted(clashes))
+            + "Nothing was written. Carry those edits into the commits in vllm/, "
+            "undo them under patches/, and export again."
+        )
+
+    # The list goes last and removals after it: it never names a missing file.
+    if listing not in edited:
+        wanted[listing] = File(series.render(release, order))
+    report = []
+    for path, file in wanted.items():
+        if path not in edited and state.on_disk(path) != state.fingerprint(file):
+            files.write(paths.PATCHES / path, file.data, file.mode)
+            report.append(f"Wrote patches/{path}")
+    for path in sorted(gone):
+        (paths.PATCHES / path).unlink(missing_ok=True)
+        report.append(f"Removed patches/{path}")
+
+    stored = {path: state.on_disk(path) for path in wanted}
+    stored |= {path: last.stored.get(path) for path in edited}
+    replace(last, head=head, stored=stored).save(paths.TREE)
+    report = report or ["The series is up to date."]
+    if edited:
+        kept = ", ".join(sorted(edited))
+        report.append(f"Kept edits under patches/ ({kept}); run `make tree`.")
+    return report
+
+
+def _required(path: str, file: File | None) -> File:
+    if file is None:
+        raise Failure(
+            "A commit's `Adds:` line names a file that is neither in that commit nor "
+            f"at patches/{path}. Add the file to the commit, or remove the line."
+        )
+    return file
 
 
 def _bumped_to(head: str) -> tuple[str, str] | None:
@@ -94,51 +119,73 @@ def _bumped_to(head: str) -> tuple[str, str] | None:
     return None if given_up else (version, base)
 
 
-def _finish_bump(last: state.Sync, version: str, base: str, head: str) -> state.Sync:
-    """Write the new release's folder, all at once."""
+def _finish_bump(last: State, version: str, base: str, head: str) -> State:
+    """Write the new release's folder, all at once. Returns the state after that."""
     waiting = state.bump_folder()
     if (folder := waiting / version).exists():
         if (paths.PATCHES / version).exists():
             raise Failure(
                 f"patches/{version} has appeared since the bump. Move it away."
             )
-        patches, _ = commits.read(paths.TREE, base, head)
+        old = pin.load(last.release)
+        order, contents = _contents(old, replace(last, base=base), head)
         for stale in folder.glob("*.patch"):
             stale.unlink()
-        for patch in patches:
-            files.write(folder / patch.name, patch.render())
-        order = [patch.name for patch in patches]
-        files.write(folder / "series", series.render(pin.load(last.release), order))
+        shutil.rmtree(folder / old.own_files.name, ignore_errors=True)
+        # What would lie in the old release's folder lies in the new one.
+        for path, named in contents.items():
+            owner, _, below = path.partition("/")
+            file = _required(path, named)
+            if owner == old.version:
+                files.write(folder / below, file.data, file.mode)
+        files.write(folder / "series", series.render(old, order))
         shutil.move(folder, paths.PATCHES / version)
         say(f"Wrote patches/{version}")
     shared = {
-        path: mark for path, mark in last.stored.items() if path.startswith("files/")
+        path: mark
+        for path, mark in last.stored.items()
+        if (paths.PATCHES / path).is_relative_to(paths.SHARED_FILES)
     }
-    started = state.Sync(version, base, base, shared)
+    started = State(version, base, base, shared)
     git.output(paths.TREE, "update-ref", state.BASE, base)
     started.save(paths.TREE)
     shutil.rmtree(waiting)
     return started
 
 
-def _contents(
-    release: Release, base: str, head: str
-) -> tuple[list[str], dict[str, File]]:
-    """The patches' order, and each file by its path under `patches/`."""
-    patches, added = commits.read(paths.TREE, base, head)
-    contents = {f"files/{path}": file for path, file in added.items()}
+def _contents(release: Release, last: State, head: str) -> tuple[list[str], Contents]:
+    """The patches' order, and the files that the commits up to `head` stand for."""
+    patches, added = commits.read(paths.TREE, last.base, head, _stored_patches(release))
+    contents: Contents = {}
+    for path in (path for patch in patches for path in patch.adds):
+        stored = added_files.find(release, path)
+        # One that was deleted under patches/ is still known by where it lay.
+        places = map(state.stored_name, added_files.places(release, path))
+        former = next((name for name in places if name in last.stored), None)
+        place = stored or added_files.place_for_new(release, path)
+        name = former if former and not stored else state.stored_name(place)
+        contents[name] = added.get(path) or (File.read(stored) if stored else None)
     for patch in patches:
-        contents[f"{release.version}/{patch.name}"] = File(patch.render())
+        contents[state.stored_name(release.folder / patch.name)] = File(patch.render())
     return [patch.name for patch in patches], contents
 
 
+def _stored_patches(release: Release) -> list[Patch]:
+    """They only lend their names, so a damaged series does not stop an export."""
+    with suppress(Failure):
+        return series.load(release)
+    return []
+
+
 def _added_by_others(release: Release) -> set[str]:
+    """The stored files that other releases use."""
     return {
-        f"files/{path}"
-        for version in pin.versions()
-        if version != release.version
-        for patch in series.load(pin.load(version))
+        state.stored_name(stored)
+        for other in pin.load_all()
+        if other.version != release.version
+        for patch in series.load(other)
         for path in patch.adds
+        if (stored := added_files.find(other, path))
     }
 
 

@@ -12,7 +12,7 @@ from packaging.utils import (
 )
 
 from ..host.errors import Failure
-from ..series import download
+from ..series import download, sdist
 from ..series.pin import Artifact, Release
 
 

@@ -18,7 +18,7 @@ NAME_FIELD = "Patch-Name"
 
 
 @dataclass(frozen=True)
-class Sync:
+class State:
     release: str
     base: str
     head: str
@@ -29,7 +29,7 @@ class Sync:
         files.write(_record(tree), json.dumps(asdict(self), indent=1).encode())
 
 
-def load() -> Sync | None:
+def load() -> State | None:
     """None if `vllm/` is absent, empty, or as `git submodule update` left it."""
     tree = paths.TREE
     if not tree.exists() or not any(tree.iterdir()):
@@ -38,7 +38,7 @@ def load() -> Sync | None:
         if _is_fresh_submodule(tree):
             return None
         raise Failure("vllm/ was not made by `make tree`. Move it out of the way.")
-    return Sync(**json.loads(_record(tree).read_text()))
+    return State(**json.loads(_record(tree).read_text()))
 
 
 def _is_fresh_submodule(tree: Path) -> bool:
@@ -56,6 +56,11 @@ def history_ref(release: Release) -> str:
 def bump_folder(tree: Path = paths.TREE) -> Path:
     """Where `make bump` leaves a new release's pin for `make export`."""
     return _git_dir(tree) / "vllm-patches-bump"
+
+
+def stored_name(path: Path) -> str:
+    """The name by which `State.stored` knows a file under `patches/`."""
+    return str(path.relative_to(paths.PATCHES))
 
 
 def fingerprint(file: File | None) -> str | None:

@@ -15,7 +15,7 @@ from ..series.apply import Applied, apply
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..series.sdist import Changes, File
-from . import cpu_build, metadata, repack, repackable, sbom
+from . import cpu_build, importable, metadata, repack, repackable, sbom
 
 DEVICES = ("cuda", "cpu")
 
@@ -44,7 +44,14 @@ class Recipe:
         return target
 
 
+def make_wheel(release: Release, device: str, arch: str, out: str) -> None:
+    """Write the wheel into `out`, by default `dist/`, and print its path."""
+    folder = Path(out).resolve() if out else paths.DIST
+    print(paths.shown(plan(release, device, arch).write(folder)))
+
+
 def build(release: Release, device: str, out: Path, *, stock: bool = False) -> Path:
+    """The path of a wheel for this host, newly written into `out`."""
     return plan(release, device, stock=stock).write(out)
 
 
@@ -52,9 +59,14 @@ def host() -> str:
     return platform.machine().replace("arm64", "aarch64")
 
 
-def is_compiled(release: Release, device: str) -> bool:
+def check_device(device: str) -> None:
     if device not in DEVICES:
         raise Failure(f"Unknown device {device!r}. Choose from: {', '.join(DEVICES)}.")
+
+
+def is_compiled(release: Release, device: str) -> bool:
+    """Whether the device's wheel is compiled here. Refuses an unknown device."""
+    check_device(device)
     return device == "cpu" and release.compile_cpu
 
 
@@ -101,6 +113,7 @@ def plan(
         if not compiled and device == "cpu":
             changes |= {n: None for n in archive.namelist() if n.endswith(".so")}
             origin += "\nIts CUDA kernels are left out."
+        importable.check(release, applied, archive, changes)
         changes |= metadata.stamps(release, version, origin, applied, archive)
     bill = File(sbom.render(release, version, upstream, applied))
     changes[f"vllm-{version}.dist-info/{sbom.NAME}"] = bill

@@ -4,6 +4,8 @@ Builds are reproducible, so the wheel is compared with a new one.
 """
 
 import csv
+import glob
+import os
 import tempfile
 import zipfile
 from collections import Counter
@@ -30,7 +32,17 @@ class _Member:
     executable: bool
 
 
-def verify(path: Path) -> None:
+def verify(name: str) -> None:
+    """Verify the wheel of that name, or else each one that it matches as a pattern."""
+    if not name:
+        raise Failure("Name the wheel: make verify WHEEL=dist/<name>.whl")
+    name = os.path.expanduser(name)
+    matches = [] if os.path.exists(name) else sorted(glob.glob(name))
+    for path in matches or [name]:
+        _verify(Path(path))
+
+
+def _verify(path: Path) -> None:
     release, device, arch = _identify(path)
     given = _members(path)
     planned = recipe.plan(release, device, arch)

@@ -5,27 +5,41 @@
 import json
 from typing import Any
 
-from .checker import MAX_COMPILE_SECONDS, Checker
-from .live import LiveProcessor, name_of
+from .compile.trial import MAX_COMPILE_SECONDS, TrialCompiler
 from .registry import Registry
-from .spec import EXAMPLE, MAX_BYTES, MAX_SPECS, LogitsSpec, LogitsSpecError, to_json
+from .runtime.callables import Processor
+from .runtime.live import LiveProcessor, name_of
+from .spec import (
+    EXAMPLE,
+    MAX_BYTES,
+    MAX_SPECS,
+    LogitsSpec,
+    LogitsSpecError,
+    processor_label,
+    to_json,
+)
 
 
-class Admitted(list[Any]):
+class Admitted(list[dict[str, Any] | LiveProcessor]):
     """Checked specs as dicts, and `LiveProcessor`s. They need no second check."""
 
 
 class Admission:
+    """One engine's checks. Safe to call from several threads."""
+
     def __init__(
         self, registry: Registry, *, crosses_processes: bool, allow_pickle: bool
     ) -> None:
         self._registry = registry
-        self._checker = Checker(registry.vocabulary)
+        self._trials = TrialCompiler(registry.vocabulary)
         self.crosses_processes = crosses_processes
         self._allow_pickle = allow_pickle
 
-    def admit(self, processors: Any) -> Admitted:
-        """A copy that later changes to the caller's specs do not reach."""
+    def admit(self, processors: object) -> Admitted:
+        """A checked copy, which later changes to the caller's specs do not reach.
+
+        Raises `LogitsSpecError`, naming the first processor that is wrong.
+        """
         if isinstance(processors, Admitted):
             return processors
         if not isinstance(processors, list | tuple):
@@ -55,13 +69,16 @@ class Admission:
                     )
                 spec = LogitsSpec(name, json.loads(text))
                 if constraint := self._registry.check(spec):
-                    seconds_left = self._checker.check(constraint, seconds_left)
+                    seconds_left = self._trials.check(constraint, seconds_left)
                 admitted.append(spec.to_dict())
             except LogitsSpecError as e:
-                raise LogitsSpecError(f"{label(position, name)}: {e}") from e.__cause__
+                raise LogitsSpecError(
+                    f"{processor_label(position, name)}: {e}"
+                ) from e.__cause__
         return admitted
 
-    def wrap_live(self, processor: Any) -> LiveProcessor:
+    def wrap_live(self, processor: Processor) -> LiveProcessor:
+        """The callable as the worker takes it. Raises if it cannot get there."""
         if self.crosses_processes and not self._allow_pickle:
             path = f"{getattr(processor, '__module__', 'my_module')}:make_processor"
             raise LogitsSpecError(
@@ -71,8 +88,3 @@ class Admission:
                 "VLLM_ALLOW_INSECURE_SERIALIZATION=1 to send it as pickle"
             )
         return LiveProcessor(processor, crosses_processes=self.crosses_processes)
-
-
-def label(position: int, name: str | None) -> str:
-    """How messages refer to one of a request's processors."""
-    return f"logits_processors[{position}]" + (f" ({name:.100})" if name else "")

@@ -8,34 +8,33 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from typing import Any
 
-from . import constrained, libraries, token_filters
-from .compiler import Constraint
+from .builtins import guidance, token_filters
+from .builtins.constrained import Constrained
+from .builtins.lm_format_enforcer import LMFormatEnforcer
+from .builtins.outlines import Outlines
+from .compile.constraint import Constraint
+from .runtime.callables import Processor
 from .spec import LogitsSpec, LogitsSpecError
 from .vocabulary import Vocabulary
 
 ENTRY_POINT_GROUP = "vllm.logits_specs"
 
-Factory = Callable[..., Any]
+Factory = Callable[..., Processor]
 
 _ALWAYS: dict[str, Factory] = {
-    "regex": constrained.regex,
-    "json_schema": constrained.json_schema,
-    "grammar": constrained.grammar,
-    "choice": constrained.choice,
+    "regex": guidance.regex,
+    "json_schema": guidance.json_schema,
+    "grammar": guidance.grammar,
+    "choice": guidance.choice,
     "allow_tokens": token_filters.AllowTokens,
     "ban_tokens": token_filters.BanTokens,
     "no_repeat_ngram": token_filters.NoRepeatNgram,
 }
 # With the module and the distribution that each needs.
 _IF_LISTED: dict[str, tuple[Factory, str, str]] = {
-    "lm_format_enforcer": (
-        libraries.LMFormatEnforcer,
-        "lmformatenforcer",
-        "lm-format-enforcer",
-    ),
-    "outlines": (libraries.Outlines, "outlines_core", "outlines-core"),
+    "lm_format_enforcer": (LMFormatEnforcer, "lmformatenforcer", "lm-format-enforcer"),
+    "outlines": (Outlines, "outlines_core", "outlines-core"),
 }
 
 
@@ -56,19 +55,22 @@ class Registry:
 
     @property
     def names(self) -> list[str]:
+        """The names that a request may use."""
         return list(self._factories)
 
     def check(self, spec: LogitsSpec) -> Constraint | None:
-        """Raise if the spec is wrong. Returns what it would have to compile.
+        """The constraint that the spec would have to compile, if it has one.
 
-        A listed factory is not called: it runs once per sequence, in the worker.
+        Raises `LogitsSpecError` for a wrong name or wrong arguments. A user's factory
+        is not called: it runs once per sequence, in the worker.
         """
         make = self._bind(spec)
-        if spec.name in _ALWAYS or spec.name in _IF_LISTED:
-            return getattr(make(), "constraint", None)
-        return None
+        if spec.name not in _ALWAYS and spec.name not in _IF_LISTED:
+            return None
+        builtin = make()
+        return builtin.constraint if isinstance(builtin, Constrained) else None
 
-    def build(self, spec: LogitsSpec) -> Any:
+    def build(self, spec: LogitsSpec) -> Processor:
         """A new processor, for one sequence."""
         return self._bind(spec)()
 
@@ -95,7 +97,8 @@ class Registry:
             ) from e
         return factory
 
-    def _bind(self, spec: LogitsSpec) -> Callable[[], Any]:
+    def _bind(self, spec: LogitsSpec) -> Callable[[], Processor]:
+        """The spec's factory with its arguments, which fit its signature."""
         if (factory := self._factories.get(spec.name)) is None:
             listable = ":" in spec.name or spec.name in _IF_LISTED
             raise LogitsSpecError(

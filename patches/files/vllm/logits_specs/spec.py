@@ -39,7 +39,10 @@ class LogitsSpec:
 
     @classmethod
     def from_value(cls, value: object) -> "LogitsSpec":
-        """Read either form. The arguments are not examined."""
+        """The spec that a `LogitsSpec` or its dict form stands for.
+
+        Raises `LogitsSpecError` for anything else. The arguments are not examined.
+        """
         if isinstance(value, LogitsSpec):
             value = value.to_dict()
         if isinstance(value, Mapping) and value.keys() <= {"name", "args"}:
@@ -53,7 +56,7 @@ class LogitsSpec:
 
 
 def to_json(value: object) -> str:
-    """Compact JSON for `value`, which must survive every transport unchanged."""
+    """Compact JSON. Raises `LogitsSpecError` for what a transport would change."""
     _check_plain(value, 1)
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     try:
@@ -85,8 +88,13 @@ def _check_plain(value: object, depth: int) -> None:
 
 
 def shorten(text: str, most: int = 800) -> str:
-    """Keep a message readable when it quotes a large argument."""
+    """The text with long lines cut, for a message that quotes a large argument."""
     lines = (
         line if len(line) <= 300 else f"{line[:300]}..." for line in text.split("\n")
     )
     return "\n".join(lines).strip()[:most]
+
+
+def processor_label(position: int, name: str | None) -> str:
+    """How messages name a processor, such as `logits_processors[0] (regex)`."""
+    return f"logits_processors[{position}]" + (f" ({name:.100})" if name else "")

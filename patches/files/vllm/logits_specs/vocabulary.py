@@ -5,11 +5,14 @@
 import copy
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .compiler import Compiler
+from .compile.compiler import Compiler
+from .compile.token_table import TokenTable
 from .spec import LogitsSpecError
-from .token_table import TokenTable
+
+if TYPE_CHECKING:
+    from vllm.vocab.token_ids import Tokenizer
 
 
 class Vocabulary:
@@ -18,7 +21,7 @@ class Vocabulary:
     def __init__(
         self,
         size: int,
-        load_tokenizer: Callable[[], Any],
+        load_tokenizer: Callable[[], "Tokenizer | None"],
         load_eos_ids: Callable[[], Iterable[int]] = tuple,
         masked_ids: Collection[int] = (),
     ) -> None:
@@ -28,7 +31,8 @@ class Vocabulary:
         self._load_eos_ids = load_eos_ids
 
     @cached_property
-    def engine_tokenizer(self) -> Any:
+    def engine_tokenizer(self) -> "Tokenizer":
+        """The engine's own, to read only. Raises `LogitsSpecError` if it has none."""
         if (tokenizer := self._load_tokenizer()) is None:
             raise LogitsSpecError(
                 "it needs a tokenizer, but skip_tokenizer_init is set"
@@ -36,12 +40,13 @@ class Vocabulary:
         return tokenizer
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> "Tokenizer":
         """A copy for factories, since libraries are known to modify theirs."""
         return copy.deepcopy(self.engine_tokenizer)
 
     @cached_property
     def table(self) -> TokenTable:
+        """Each token's bytes. Raises `LogitsSpecError` if they cannot be read."""
         tokenizer = self.engine_tokenizer
         configured = [tokenizer.eos_token_id, *sorted(self._load_eos_ids())]
         eos_ids = [i for i in configured if i is not None and 0 <= i < self.size]

@@ -18,7 +18,7 @@ SUITES = ("engines", "steps", "wheel", "storm")
 def bench(releases: list[Release], suite: str, device: str) -> None:
     if suite and suite not in SUITES:
         raise Failure(f"Unknown suite {suite!r}. Choose from: {', '.join(SUITES)}.")
-    recipe.is_compiled(releases[0], device)  # refuses an unknown device
+    recipe.check_device(device)
     lines, figures = [_hardware(), "", HEADER], []
     print(*lines, sep="\n", flush=True)
     for figure in _measure(releases, [suite] if suite else list(SUITES), device):
@@ -37,17 +37,17 @@ def bench(releases: list[Release], suite: str, device: str) -> None:
 def _measure(
     releases: list[Release], suites: list[str], device: str
 ) -> Iterator[Figure]:
-    """What the releases share is measured on the newest."""
-    releases = sorted(releases, key=lambda release: not release.is_v1)
+    """`releases` come oldest first. What they share is measured on the newest."""
+    newest = releases[-1]
     if "engines" in suites:
-        for release in releases:
+        for release in reversed(releases):
             yield from engines.measure(release)
     if "steps" in suites:
-        yield from steps.measure(releases[0], device)
+        yield from steps.measure(newest, device)
     if "wheel" in suites:
-        yield from build.measure(releases[0])
-    if "storm" in suites and releases[0].is_v1:
-        yield from storm.measure(releases[0])
+        yield from build.measure(newest)
+    if "storm" in suites and newest.engine == "v1":
+        yield from storm.measure(newest)
 
 
 def _hardware() -> str:

@@ -76,7 +76,9 @@ def measure(release: Release) -> Iterator[Figure]:
                 ::order
             ]
             found["start"].append((ours.seconds_to_start, stock.seconds_to_start))
-            _rounds(found, ours, stock, constraints=release.is_v1 or number < 2)
+            _rounds(
+                found, ours, stock, constraints=release.engine == "v1" or number < 2
+            )
 
     def figure(key: str, work: str, against: str, unit: str, **goal: float) -> Figure:
         return Figure(f"{release.version}: {work}", against, found[key], unit, **goal)
@@ -89,7 +91,7 @@ def measure(release: Release) -> Iterator[Figure]:
     work = "one spec among 32 requests"
     yield figure("one_spec", work, "Stock, 32 plain", "tokens/s", speed=0.97)
     work = "`json_schema` on all 32"
-    if release.is_v1:
+    if release.engine == "v1":
         yield figure("json", work, "Stock `structured_outputs`", "tokens/s", speed=0.95)
         yield figure("refusal", "refusing a costly schema", "A limit", "s", at_most=1)
     else:

@@ -1,0 +1,171 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Admits and runs a request's logits processors in the V0 engine.
+
+The engine and the only worker that samples share a process, so a request's
+processors live on its own copy of the sampling parameters, and end with it.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary
+from vllm.logits_specs.admission import Admission, Admitted
+from vllm.logits_specs.runtime.callables import Processor, Step
+from vllm.logits_specs.runtime.chain import Chain, Job, ProcessorFailure, run_chains
+from vllm.logits_specs.runtime.live import LiveProcessor, SharedProcessor
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig
+    from vllm.model_executor.sampling_metadata import SamplingMetadata
+    from vllm.sampling_params import SamplingParams
+    from vllm.sequence import SequenceData
+    from vllm.transformers_utils.tokenizer import TokenizerGroup
+
+
+class LogitsSpecAdmission(Admission):
+    def __init__(self, config: "ModelConfig", tokenizers: "TokenizerGroup") -> None:
+        vocabulary = Vocabulary(
+            config.get_vocab_size(),
+            lambda: tokenizers.tokenizer,
+            # No other EOS ids: this engine stops only at the tokenizer's.
+            masked_ids=config.masked_token_ids,
+        )
+        self.registry = Registry(vocabulary, config.allowed_logits_processors or ())
+        super().__init__(self.registry, crosses_processes=False, allow_pickle=True)
+
+    def wrap_live(self, processor: Processor) -> LiveProcessor:
+        return SharedProcessor(processor)
+
+    def admit_params(self, params: "SamplingParams") -> "SamplingParams":
+        """`params`, or a shallow copy with checked processors."""
+        if not params.logits_processors or isinstance(
+            params.logits_processors, Admitted
+        ):
+            return params
+        admitted = self.admit(params.logits_processors)
+        if params.use_beam_search and any(isinstance(e, dict) for e in admitted):
+            raise LogitsSpecError("Logits specs are not supported with beam search.")
+        params = copy.copy(params)
+        # Upstream's annotation knows only callables.
+        params.logits_processors = admitted  # type: ignore[assignment]
+        return params
+
+    def start(self, params: "SamplingParams") -> None:
+        """Attach the processors to `params`, the request's own copy."""
+        if params.logits_processors:
+            params.running_processors = RequestProcessors(
+                self.registry, params.logits_processors, params.best_of > 1
+            )
+
+
+class _InARow(LiveProcessor):
+    """A list of only callables counts as one, so one may undo another, as on stock."""
+
+    def __init__(self, processors: list[LiveProcessor]) -> None:
+        self.name = ", ".join(processor.name for processor in processors)
+        self._processors = processors
+
+    def new_step(self) -> Step:
+        steps = [processor.new_step() for processor in self._processors]
+
+        def run(prompt: list[int], output: list[int], logits: Any) -> object:
+            for step in steps:
+                logits = step(prompt, output, logits)
+            return logits
+
+        return run
+
+
+class RequestProcessors:
+    """A chain for each of one request's sequences."""
+
+    def __init__(
+        self, registry: Registry, processors: Sequence[object], forks: bool
+    ) -> None:
+        self._has_state = any(isinstance(entry, dict) for entry in processors)
+        if len(processors) > 1 and not self._has_state:
+            processors = [
+                _InARow([p for p in processors if isinstance(p, LiveProcessor)])
+            ]
+        self._new_chain = partial(Chain, registry, processors)
+        self._forks = forks
+        self._chains: dict[int, Chain] = {}
+        self._first_logits: torch.Tensor | None = None
+        self.error: str | None = None
+
+    def chain(
+        self, seq_id: int, data: "SequenceData", logits: torch.Tensor, row: int
+    ) -> Chain:
+        """The sequence's chain, made at its first step. Raises `ProcessorFailure`."""
+        if seq_id not in self._chains:
+            self._chains[seq_id] = chain = self._new_chain()
+            # Sequences fork after their first token, which all draw from one row.
+            # A new one's processors see that row too, to start from the beginning.
+            if self._first_logits is not None:
+                first = Job(0, chain, data.prompt_token_ids, [])
+                if failures := run_chains([first], self._first_logits.clone()):
+                    raise failures.pop(0)
+            elif self._has_state and self._forks and not chain.only_masks:
+                self._first_logits = logits[row, None].clone()
+        return self._chains[seq_id]
+
+
+def apply_logits_processors(
+    logits: torch.Tensor, metadata: "SamplingMetadata"
+) -> torch.Tensor:
+    """`logits`, changed in place. A failure is left as the request's `error`."""
+    wanted = list(_rows_with_processors(metadata))
+    if not wanted:
+        return logits
+    assert metadata.seq_data is not None
+    indices = [index for index, _, _ in wanted]
+    in_place = logits.dtype == torch.float32
+    block = logits if in_place else logits[indices].float()
+    jobs, requests = [], {}
+    for place, (index, seq_id, request) in enumerate(wanted):
+        row, data = index if in_place else place, metadata.seq_data[seq_id]
+        requests[row] = request
+        try:
+            if not request.error:
+                chain = request.chain(seq_id, data, block, row)
+                jobs.append(
+                    Job(row, chain, data.prompt_token_ids, data.output_token_ids)
+                )
+        except ProcessorFailure as e:
+            request.error = str(e)
+
+    for row, failure in run_chains(jobs, block).items():
+        requests[row].error = str(failure)
+    # A forced token's score would overflow half precision, and absorb penalties.
+    if rescored := [job.row for job in jobs if not job.chain.only_masks]:
+        peaks = block[rescored].amax(1, keepdim=True)
+        block[rescored] -= peaks * (peaks.abs() > 500)
+    if not in_place:
+        logits[indices] = block.to(logits.dtype)
+    return logits
+
+
+def _rows_with_processors(
+    metadata: "SamplingMetadata",
+) -> Iterator[tuple[int, int, RequestProcessors]]:
+    """Each such row's index, its sequence's id, and its request's processors."""
+    # Only the rank that samples gets here, and it has all the metadata.
+    assert metadata.seq_groups is not None
+    index = 0
+    for group, (seq_ids, params) in enumerate(metadata.seq_groups):
+        if group < metadata.num_prompts and params.prompt_logprobs is not None:
+            assert metadata.prompt_lens is not None
+            index += metadata.prompt_lens[group] - 1
+        if params.logits_processors:
+            if params.running_processors is None:  # A sampler without an engine.
+                live = [SharedProcessor(p) for p in params.logits_processors]
+                registry = Registry(Vocabulary(0, lambda: None))
+                params.running_processors = RequestProcessors(registry, live, False)
+            for offset, seq_id in enumerate(seq_ids):
+                yield index + offset, seq_id, params.running_processors
+        index += len(seq_ids)

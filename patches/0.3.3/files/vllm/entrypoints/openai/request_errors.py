@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Answers a failed request with a 400, or with a last event if it is a stream."""
+
+import functools
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from vllm.core.request_errors import RequestError
+from vllm.entrypoints.openai.serving_engine import OpenAIServing
+
+_Handler = Callable[..., Awaitable[object]]
+
+
+def answers_request_errors(create: _Handler) -> _Handler:
+    """The route's handler, turning a `RequestError` into its answer."""
+
+    @functools.wraps(create)
+    async def guarded(self: OpenAIServing, *args: object, **kwargs: object) -> object:
+        try:
+            response = await create(self, *args, **kwargs)
+        except RequestError as e:
+            return self.create_error_response(str(e))
+        if isinstance(response, AsyncIterator):
+            return _guarded_stream(self, response)
+        return response
+
+    return guarded
+
+
+async def _guarded_stream(
+    serving: OpenAIServing, events: AsyncIterator[str]
+) -> AsyncIterator[str]:
+    try:
+        async for event in events:
+            yield event
+    except RequestError as e:
+        error = serving.create_error_response(str(e)).model_dump()
+        yield f"data: {json.dumps({'error': error})}\n\n"
+        yield "data: [DONE]\n\n"

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Takes a model's vocabulary size from its checkpoint."""
+
+from typing import TYPE_CHECKING
+
+from vllm.logger import init_logger
+from vllm.transformers_utils.repo_utils import list_repo_files
+from vllm.vocab.rows import (
+    Padding,
+    RowPolicy,
+    Shapes,
+    choose_vocab_size,
+    describe_mismatch,
+    sizes_itself,
+    vocab_tensor_rows,
+)
+from vllm.vocab.shapes import read_vocab_shapes
+
+from .load import LoadConfig
+from .vocab_limit import configured_eos_ids, try_get_tokenizer
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig, VllmConfig
+
+logger = init_logger(__name__)
+
+
+def fit_vocab_sizes(vllm_config: "VllmConfig") -> None:
+    """Fit the target model, and the draft model if there is one."""
+    if vllm_config.model_config is None:
+        return
+    fit_vocab_size(vllm_config.model_config, vllm_config.load_config)
+    spec = vllm_config.speculative_config
+    if spec is not None and spec.draft_model_config is not None:
+        load_config = spec.draft_load_config or vllm_config.load_config
+        fit_vocab_size(spec.draft_model_config, load_config)
+        # Only now are the two sizes known.
+        spec.verify_equal_vocab_size_if_draft_model()
+
+
+def fit_vocab_size(config: "ModelConfig", load_config: LoadConfig) -> None:
+    """Set `vocab_size` to the checkpoint's rows, once."""
+    if config.vocab_padding is not None:
+        return
+    config.vocab_padding = Padding()
+    size = config.get_vocab_size()
+    text_config = config.hf_text_config
+    if not size or size != getattr(text_config, "vocab_size", None):
+        return
+    if sizes_itself(text_config):
+        return
+
+    tokenizer = try_get_tokenizer(config)
+    padding = Padding.find(tokenizer, config.vocab_limit, configured_eos_ids(config))
+    config.vocab_padding = padding
+    shapes = read_shapes(config, load_config)
+    if not (rows := vocab_tensor_rows(shapes, size)):
+        return
+    if getattr(text_config, "draft_vocab_size", None) not in (None, size):
+        return  # The head is smaller by design.
+
+    where = "config.json or in hf_overrides"
+    if config.runner_type == "draft":  # hf_overrides does not reach it.
+        where = f"the config.json of the draft model, {config.model}"
+    for key, value in vars(config.hf_config).items():
+        if value is text_config:
+            where += f', under "{key}"'
+    chosen = choose_vocab_size(size, rows, tokenizer, padding, where)
+    if (getattr(text_config, "pad_token_id", None) or 0) >= chosen:
+        text_config.pad_token_id = None  # nn.Embedding asserts that it has a row.
+    if chosen != size:
+        # Wrappers (multimodal, EAGLE) repeat the size.
+        inner = getattr(config.hf_config, "model", None)
+        for hf_config in (text_config, config.hf_config, inner):
+            if hf_config is not None and getattr(hf_config, "vocab_size", None) == size:
+                hf_config.vocab_size = chosen
+        config.model_arch_config = config.get_model_arch_config()
+        config._verify_masked_token_ids()
+    elif config.is_multimodal_model:
+        return  # Its placeholder tokens need no rows.
+    if message := describe_mismatch(size, chosen, tokenizer):
+        logger.warning("%s: %s", config.model, message)
+
+
+def read_shapes(
+    config: "ModelConfig", load_config: LoadConfig, path: str | None = None
+) -> Shapes:
+    """The shapes in the model's own checkpoint, or the one at `path`; else empty."""
+    model, revision = (path, None) if path else (config.model, config.revision)
+    try:
+        return read_vocab_shapes(
+            model,
+            str(load_config.load_format),
+            lambda: list_repo_files(model, revision=revision, token=config.hf_token),
+            revision=revision,
+            cache_dir=load_config.download_dir,
+            token=config.hf_token,
+        )
+    except Exception as e:  # The loader reports a checkpoint that is unreadable.
+        logger.debug("Cannot read the tensor shapes of %s: %r", model, e)
+        return {}
+
+
+def row_policy(vllm_config: "VllmConfig | None") -> RowPolicy:
+    """The row counts that the model accepts. Without a config, only the exact one."""
+    config = vllm_config.model_config if vllm_config else None
+    if (padding := getattr(config, "vocab_padding", None)) is None:
+        return RowPolicy()
+    assert config is not None
+    masked = frozenset(config.masked_token_ids or ())
+    return RowPolicy(config.get_vocab_size(), padding, masked)

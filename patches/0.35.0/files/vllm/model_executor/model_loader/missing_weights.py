@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Notices tensors that a checkpoint lacks, which would stay uninitialized."""
+
+from torch import nn
+
+from vllm.config import ModelConfig
+from vllm.logger import init_logger
+from vllm.model_executor.layers.linear import LinearBase
+from vllm.model_executor.layers.vocab_parallel_embedding import (
+    ParallelLMHead,
+    VocabParallelEmbedding,
+)
+
+from .weight_tying import _get_untied_lm_head
+
+logger = init_logger(__name__)
+
+
+def check_missing_weights(
+    model: nn.Module, model_config: ModelConfig, loaded: set[str] | None
+) -> None:
+    """Raise `ValueError` for a missing head, and warn of other missing layers.
+
+    If the config ties the head and the embedding, either one serves as both. This
+    covers the layers that `track_weights_loading` exempts. Draft and pooling models
+    get their head elsewhere, or need none.
+    """
+    if loaded is None or model_config.runner_type != "generate":
+        return
+    # By identity, since a tied parameter is loaded under one of its names.
+    named = model.named_parameters(remove_duplicate=False)
+    filled = {id(parameter) for name, parameter in named if name in loaded}
+    empty = {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, LinearBase | VocabParallelEmbedding)
+        and (own := _weights_of(layer))
+        and own.isdisjoint(filled)
+    }
+
+    heads = [
+        n for n, layer in model.named_modules() if isinstance(layer, ParallelLMHead)
+    ]
+    # Some model classes ignore the setting, and upstream unties when it sees a head.
+    tied = model_config.word_embeddings_untied_by_checkpoint or any(
+        getattr(config, "tie_word_embeddings", False)
+        for config in (model_config.hf_config, model_config.hf_text_config)
+    )
+    if tied and (pair := _get_untied_lm_head(model)):
+        embedding = next(
+            name for name, layer in model.named_modules() if layer is pair.embed_tokens
+        )
+        if pair.name in empty and embedding not in empty:
+            pair.tie(model)
+            del empty[pair.name]
+        elif embedding in empty and pair.name not in empty:
+            head = pair.lm_head.get_parameter("weight")
+            pair.embed_tokens.get_parameter("weight").data.copy_(head.data)
+            del empty[embedding]
+    if len(heads) == 1 and heads[0] in empty and not tied:
+        raise ValueError(
+            f"The checkpoint has no {heads[0]}.weight, and its config does not "
+            "tie the head to the embedding. If they are tied, set "
+            '"tie_word_embeddings": true in config.json or in hf_overrides. '
+            "Otherwise save the checkpoint again with its head."
+        )
+    if empty:  # Not an error: some models build layers that they never use.
+        logger.warning(
+            "The checkpoint has no weights for %d layers, so the output may be "
+            "garbage: %s",
+            len(empty),
+            ", ".join(list(empty)[:8]),
+        )
+
+
+def _weights_of(layer: nn.Module) -> set[int]:
+    """The identities of the layer's parameters, less its bias and empty ones."""
+    named = layer.named_parameters()
+    return {id(p) for name, p in named if p.numel() and name != "bias"}

@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Admits a request's `logits_processors` in the front end."""
+
+import asyncio
+import copy
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TypeVar
+
+from vllm import envs
+from vllm.config import VllmConfig
+from vllm.config.logits_specs import make_registry, unsupported_feature
+from vllm.exceptions import VLLMValidationError
+from vllm.logits_specs import LogitsSpecError
+from vllm.logits_specs.admission import Admission, Admitted
+from vllm.pooling_params import PoolingParams
+from vllm.sampling_params import BeamSearchParams, SamplingParams
+
+_Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
+
+
+class LogitsSpecValidationError(VLLMValidationError, LogitsSpecError):
+    """A 400 over HTTP, and a `ValueError` in Python."""
+
+    def __init__(self, message: str) -> None:
+        VLLMValidationError.__init__(self, message, parameter="logits_processors")
+
+
+def refuse_with_beam_search(params: BeamSearchParams) -> None:
+    """Raise if processors were assigned to `params`, which the search would ignore."""
+    if getattr(params, "logits_processors", None):
+        raise LogitsSpecValidationError(
+            "logits_processors is not supported with beam search."
+        )
+
+
+class LogitsSpecAdmission:
+    """The front end's checks, which are set up when the first request needs them."""
+
+    def __init__(self, vllm_config: VllmConfig) -> None:
+        self._vllm_config = vllm_config
+        self._allow_pickle = envs.VLLM_ALLOW_INSECURE_SERIALIZATION
+        if isinstance(vllm_config.model_config.allowed_logits_processors, list):
+            _ = self._admission  # A wrong name stops the engine from starting.
+        # Of its own, so that slow checks hold up nobody's tokenization.
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
+
+    @cached_property
+    def _admission(self) -> Admission:
+        registry = make_registry(self._vllm_config)
+        return Admission(
+            registry, crosses_processes=True, allow_pickle=self._allow_pickle
+        )
+
+    def set_engine_core_in_process(self, in_process: bool) -> None:
+        """Say where the core runs. With its one worker here, nothing is pickled."""
+        backend = self._vllm_config.parallel_config.distributed_executor_backend
+        local_worker = backend in ("uni", "external_launcher")
+        self._admission.crosses_processes = not (in_process and local_worker)
+
+    def admit(self, params: _Params, *, resumable: bool = False) -> _Params:
+        """`params`, or a shallow copy with checked processors.
+
+        Raises `LogitsSpecValidationError` if they cannot be served.
+        """
+        if not isinstance(params, SamplingParams) or params.logits_processors is None:
+            return params
+        processors = params.logits_processors
+        feature = unsupported_feature(self._vllm_config)
+        if resumable:
+            feature = "streaming input"
+        elif params.trace_decode_token_ids:
+            feature = "trace_decode_token_ids"
+        elif params.thinking_token_budget is not None:
+            feature = "thinking_token_budget"  # It forces tokens after them.
+        try:
+            if feature and processors:
+                raise LogitsSpecError(
+                    f"logits_processors is not supported with {feature}."
+                )
+            admitted = copy.copy(params)
+            admitted.logits_processors = self._admission.admit(processors) or None
+        except LogitsSpecError as e:
+            raise LogitsSpecValidationError(str(e)) from e.__cause__
+        return admitted
+
+    async def admit_async(self, params: _Params) -> _Params:
+        """`admit` without blocking the event loop."""
+        if not isinstance(params, SamplingParams):
+            return params
+        if isinstance(params.logits_processors, Admitted | None):
+            return params
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self.admit, params)

@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What all processors share that keep the output in a language."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar, cast
+
+from ..compile.constraint import Constraint, Kind, Library
+from ..spec import LogitsSpecError, to_json
+from ..vocabulary import Vocabulary
+
+Compiled = TypeVar("Compiled")
+"""What `Compiler.compile` gives for the processor's library."""
+
+
+class Constrained(ABC, Generic[Compiled]):
+    """Construction only checks the arguments; the first call compiles."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, library: Library, kind: Kind, value: object
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.constraint = Constraint(library, kind, _constraint_text(kind, value))
+        self._num_accepted: int | None = None
+
+    def accept_new_tokens(self, output_ids: Sequence[int]) -> None:
+        """Bring the library's state up to the end of the sequence's whole output."""
+        if self._num_accepted is None:
+            compiled = self.vocabulary.compiler.compile(self.constraint)
+            self.start(cast(Compiled, compiled))
+        for token_id in output_ids[self._num_accepted or 0 :]:
+            # Under ignore_eos, generation goes on after an EOS.
+            if token_id not in self.vocabulary.table.eos_ids:
+                self.accept_token(token_id)
+        self._num_accepted = len(output_ids)
+
+    @abstractmethod
+    def start(self, compiled: Compiled) -> None:
+        """Make this sequence's state. `compiled` is shared, and must not change."""
+
+    @abstractmethod
+    def accept_token(self, token_id: int) -> None:
+        """Advance the state by one token that it allowed. It is never an EOS."""
+
+
+class RegexOrSchema(Constrained[Compiled]):
+    """A library's processor, whose spec gives either `regex` or `json_schema`."""
+
+    library: Library
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        /,
+        regex: str | None = None,
+        json_schema: dict[str, Any] | str | None = None,
+    ) -> None:
+        if (regex is None) == (json_schema is None):
+            raise LogitsSpecError("give exactly one of regex and json_schema")
+        if regex is None:
+            super().__init__(vocabulary, self.library, "json_schema", json_schema)
+        else:
+            super().__init__(vocabulary, self.library, "regex", regex)
+
+
+def _constraint_text(kind: Kind, value: object) -> str:
+    """A spec's argument as text. Raises `LogitsSpecError` if its type is wrong."""
+    if kind == "json_schema":
+        if isinstance(value, str):
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError) as e:
+                raise LogitsSpecError(f"the schema is not JSON: {e}") from None
+        if value is not True and not isinstance(value, dict):
+            raise LogitsSpecError("the schema must be an object, or one as JSON text")
+        return to_json({} if value is True else value)
+    if kind == "choice":
+        strings = isinstance(value, list) and all(isinstance(c, str) for c in value)
+        if not strings or not value:
+            raise LogitsSpecError("choices must be a list of one or more strings")
+        return to_json(value)
+    if not isinstance(value, str):
+        raise LogitsSpecError(
+            f"the {kind} must be a string, got {type(value).__name__}"
+        )
+    return value

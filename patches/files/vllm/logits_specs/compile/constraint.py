@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A language that the output must be in, before it is compiled."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+Library = Literal["llguidance", "lm_format_enforcer", "outlines"]
+Kind = Literal["regex", "json_schema", "grammar", "choice"]
+
+
+@dataclass(frozen=True)
+class Constraint:
+    library: Library
+    kind: Kind
+    text: str
+    """The pattern or the grammar; for a schema or a choice, its JSON."""
+
+    @property
+    def key(self) -> bytes:
+        """A short stand-in for the constraint, for caches."""
+        whole = f"{self.library} {self.kind} {self.text}"
+        return hashlib.sha256(whole.encode()).digest()

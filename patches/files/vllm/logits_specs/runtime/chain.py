@@ -1,0 +1,144 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Runs each sequence's processors in order, and keeps them within the rules."""
+
+import math
+import pickle
+import traceback
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..registry import Registry
+from ..spec import LogitsSpec, LogitsSpecError, processor_label, shorten
+from .bitmask import MAX_SCORE, TokenMask, apply_masks
+from .callables import Step, as_step
+from .live import LiveProcessor
+
+
+class ProcessorFailure(Exception):
+    """Names the processor and the cause. Its request cannot go on."""
+
+    trace = ""
+    """As text, since a traceback would keep the whole batch alive."""
+
+
+class Chain:
+    """One sequence's processors. Raises `ProcessorFailure` if one cannot be built."""
+
+    def __init__(self, registry: Registry, processors: Sequence[object]) -> None:
+        self.steps: list[tuple[str, Step | TokenMask]] = []
+        for position, given in enumerate(processors):
+            label = processor_label(position, None)
+            try:
+                entry = _read_entry(given)
+                label = processor_label(position, entry.name)
+                self.steps.append((label, _new_step(registry, entry)))
+            except BaseException as e:
+                raise _as_failure(label, e) from None
+        self.only_masks = all(isinstance(step, TokenMask) for _, step in self.steps)
+
+
+def _read_entry(entry: object) -> LogitsSpec | LiveProcessor:
+    if isinstance(entry, LiveProcessor):
+        return entry
+    if callable(entry):  # From a request that bypassed admission.
+        return LiveProcessor(entry, crosses_processes=False)
+    # A copy: sequences of one request share the spec, and factories may keep args.
+    return pickle.loads(pickle.dumps(LogitsSpec.from_value(entry)))
+
+
+def _new_step(
+    registry: Registry, entry: LogitsSpec | LiveProcessor
+) -> Step | TokenMask:
+    if isinstance(entry, LiveProcessor):
+        return entry.new_step()
+    processor = registry.build(entry)
+    return processor if isinstance(processor, TokenMask) else as_step(processor)
+
+
+class Job(NamedTuple):
+    """One sequence at one step: its row of the logits, and its token ids so far."""
+
+    row: int
+    chain: Chain
+    prompt: list[int]
+    output: list[int]
+
+
+def run_chains(
+    jobs: Sequence[Job], logits: torch.Tensor
+) -> dict[int, ProcessorFailure]:
+    """The failures by row, after changing the jobs' rows in place. A failed row is 0.
+
+    All first processors run, then all second ones, so that masks apply together. The
+    highest scores, which show a failure, come from the device in one transfer.
+    """
+    failures: dict[int, ProcessorFailure] = {}
+    peaks: list[torch.Tensor] = []
+    sources: list[tuple[int, str]] = []
+    position = 0
+    while jobs := [
+        job
+        for job in jobs
+        if position < len(job.chain.steps) and job.row not in failures
+    ]:
+        masks: dict[tuple[int, str], bytes] = {}
+        for job in jobs:
+            label, step = job.chain.steps[position]
+            try:
+                if isinstance(step, TokenMask):
+                    masks[job.row, label] = step.padded_bitmask(
+                        job.output, logits.shape[1]
+                    )
+                else:
+                    peaks.append(_apply_step(step, job, logits[job.row]))
+                    sources.append((job.row, label))
+            except BaseException as e:
+                failures[job.row] = _as_failure(label, e)
+        if masks:
+            rows = [row for row, _ in masks]
+            peaks.append(apply_masks(logits, rows, list(masks.values())))
+            sources += masks
+        position += 1
+
+    values = torch.cat(peaks).tolist() if peaks else []
+    # Backwards, so that the first processor that went wrong is the one named.
+    for (row, label), peak in reversed(list(zip(sources, values, strict=True))):
+        if math.isnan(peak):
+            failures[row] = ProcessorFailure(f"{label}: returned NaN")
+        elif peak <= -MAX_SCORE:
+            failures[row] = ProcessorFailure(
+                f"{label}: left no token to sample. Tokens that earlier processors, "
+                "vocab_limit or other options (such as min_tokens) mask stay masked"
+            )
+    for row in failures:
+        logits[row] = 0  # The sampler needs a sound row; its token is dropped.
+    return failures
+
+
+def _apply_step(step: Step, job: Job, logits: torch.Tensor) -> torch.Tensor:
+    """The row's highest score after the step. Ids that were masked stay masked."""
+    masked = logits.isneginf()
+    # On a copy: a processor may keep or reshape what it is given.
+    result = step(job.prompt, job.output, logits.clone())
+    if not isinstance(result, torch.Tensor):
+        raise LogitsSpecError(f"returned {type(result)} instead of a tensor")
+    if result.shape != logits.shape:
+        raise LogitsSpecError(
+            f"returned shape {tuple(result.shape)} instead of {tuple(logits.shape)}"
+        )
+    logits.copy_(result.detach()).masked_fill_(masked, -math.inf).clamp_(max=MAX_SCORE)
+    return logits.amax(0, keepdim=True)
+
+
+def _as_failure(label: str, e: BaseException) -> ProcessorFailure:
+    """The failure for any exception, sys.exit() and Rust's panics too, but Ctrl-C."""
+    if isinstance(e, KeyboardInterrupt):
+        raise e
+    cause = str(e) if isinstance(e, LogitsSpecError) else f"{type(e).__name__}: {e}"
+    printable = shorten(cause).encode(errors="replace").decode()
+    failure = ProcessorFailure(f"{label}: {printable}")
+    failure.trace = "".join(traceback.format_exception(e))
+    return failure

@@ -1,0 +1,197 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The rules for a checkpoint whose vocabulary rows differ from its config.
+
+Trained rows are never dropped, and missing rows are never made up.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from .limit import MAX_PADDING_ROWS, VocabLimit
+from .token_ids import Tokenizer, end_of_tokens, format_ids, has_token
+
+_EMBEDDING = re.compile(
+    r"(^|\.)(embed_tokens|wte|embed_in|word_embeddings|tok_embeddings|embeddings?"
+    r"|embed)\.weight$"
+)
+_HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$|^output\.weight$")
+_OTHER_PART = re.compile(r"vision|visual|audio|speech|image|talker|codec|\.\d+\.")
+
+# With one of these in its config, a model sizes its tensors by its own rules.
+_OWN_SIZE_FIELDS = (
+    "additional_vocab_size",
+    "embedding_size",
+    "padded_vocab_size",
+    "speechlm_output_vocab_size",
+    "unpadded_vocab_size",
+)
+
+Shapes = Mapping[str, Sequence[int]]
+"""Tensors' shapes, by name."""
+
+
+class VocabRowsError(ValueError):
+    """A tensor's rows cannot be reconciled with the vocabulary."""
+
+
+def is_vocab_tensor(name: str) -> bool:
+    """Whether the name is that of a language model's input embedding or head."""
+    named = _EMBEDDING.search(name) or _HEAD.search(name)
+    return bool(named) and not _OTHER_PART.search(name)
+
+
+def sizes_itself(hf_config: object) -> bool:
+    """Whether the model sizes its tensors by another field than `vocab_size`."""
+    return any(getattr(hf_config, name, None) for name in _OWN_SIZE_FIELDS)
+
+
+def vocab_tensor_rows(shapes: Shapes, size: int) -> dict[str, int]:
+    """Rows of the input embedding and the head; empty unless they are beyond doubt."""
+    found = {
+        name: shape
+        for name, shape in shapes.items()
+        # A tensor far from the configured size is some other table.
+        if len(shape) == 2
+        and is_vocab_tensor(name)
+        and size / 2 <= shape[0] <= size * 2
+    }
+    embeddings = {tuple(s) for name, s in found.items() if _EMBEDDING.search(name)}
+    if len(embeddings) != 1:
+        return {}
+    ((_, width),) = embeddings
+    # A head of another width is packed, and its first dimension may be too.
+    return {name: shape[0] for name, shape in found.items() if shape[1] == width}
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Which trailing rows carry nothing, so that tensors may differ in them."""
+
+    start: int | None = None
+    """The first id above every token, or None if that is unknown."""
+    most: int | None = MAX_PADDING_ROWS
+    """With more rows than this from `start` on, they may be trained codes."""
+
+    @classmethod
+    def find(
+        cls, tokenizer: Tokenizer | None, limit: VocabLimit, eos: Iterable[int]
+    ) -> "Padding":
+        """The padding that lies above every token, every EOS id and a numeric limit."""
+        ends = [limit] if isinstance(limit, int) else []
+        if tokenizer is not None:
+            ends.append(end_of_tokens(tokenizer))
+        if not ends:
+            return cls()
+        start = max(*ends, *(i + 1 for i in eos), 0)
+        return cls(start, MAX_PADDING_ROWS if limit in ("auto", "off") else None)
+
+    def covers(self, rows: int, other_rows: int) -> bool:
+        """Whether two row counts differ only in padding."""
+        if self.start is None or min(rows, other_rows) < self.start:
+            return False
+        return self.most is None or max(rows, other_rows) - self.start <= self.most
+
+
+def choose_vocab_size(
+    size: int,
+    rows: Mapping[str, int],
+    tokenizer: Tokenizer | None,
+    padding: Padding,
+    where: str = "config.json or in hf_overrides",
+) -> int:
+    """The size to build the model with, given the config's and the tensors'.
+
+    Raises `VocabRowsError` if a token within the config's size has no row. `where`
+    tells the user where this model's vocab_size can be set.
+    """
+    fewest, most = min(rows.values()), max(rows.values())
+    if fewest != most and not padding.covers(fewest, most):
+        # Some models mean this. For the others, loading names the tensor.
+        return size if size in (fewest, most) else most
+    if tokenizer is not None and (
+        lost := [i for i in range(fewest, size) if has_token(tokenizer, i)]
+    ):
+        name = min(rows, key=rows.__getitem__)
+        tokens = ", ".join(map(repr, tokenizer.convert_ids_to_tokens(lost[:8])))
+        raise VocabRowsError(
+            f"The config has vocab_size={size}, but {name} has only {fewest} rows, "
+            f"so {len(lost)} tokens have none: {tokens} (ids {format_ids(lost)}). "
+            "Save the checkpoint again with its resized embeddings. To load it "
+            f'without those tokens, set "vocab_size": {fewest} in {where}.'
+        )
+    return fewest
+
+
+def describe_mismatch(
+    size: int, chosen: int, tokenizer: Tokenizer | None
+) -> str | None:
+    """A warning about sizes that load but disagree, or None if they agree."""
+    end = None if tokenizer is None else end_of_tokens(tokenizer)
+    rowless = end is not None and end > chosen
+    if size == chosen and not rowless:
+        return None
+    message = (
+        f"Vocabulary sizes differ: the config says {size}, the checkpoint has "
+        f"{chosen} rows"
+        + ("" if end is None else f", the tokenizer has {end} ids")
+        + f". Using {chosen}."
+    )
+    if rowless:
+        message += f" Tokens from id {chosen} on have no row and cannot be used."
+    return message
+
+
+@dataclass(frozen=True)
+class RowPolicy:
+    """Which row counts a running model accepts for its vocabulary tensors."""
+
+    size: int = 0
+    padding: Padding = Padding()
+    masked: frozenset[int] = frozenset()
+
+    def check(
+        self, name: str, shape: Sequence[int], dim: int, want: int, size: int
+    ) -> None:
+        """Raise `VocabRowsError` unless `shape[dim]` is `want`, padding aside.
+
+        `size` is the layer's number of ids; it exceeds `want` if ids are packed.
+        """
+        if shape[dim] == want:
+            return
+        rows = shape[dim] * (size // want)
+        between = format_ids(range(min(rows, size), max(rows, size)))
+        if size != self.size:
+            cause = "Check that the config belongs to these weights."
+        elif not self.padding.covers(rows, size):
+            cause = (
+                f"Ids {between} are not known to be padding. Give the embedding and "
+                "the head the same rows, and set vocab_size to that number in "
+                "config.json or in hf_overrides."
+            )
+        elif not self.masked.issuperset(range(rows, size)):
+            # A row of zeros scores 0, which can beat every trained row.
+            cause = (
+                f"Ids {between} would have no weights but could be sampled. Mask "
+                f"them with vocab_limit={rows}, or send all rows."
+            )
+        else:
+            return
+        expected = (*shape[:dim], want, *shape[dim + 1 :])
+        raise VocabRowsError(
+            f"{name} has shape {tuple(shape)}, but the model needs {expected}. {cause}"
+        )
+
+    def fit(
+        self, name: str, weight: torch.Tensor, dim: int, want: int, size: int
+    ) -> torch.Tensor:
+        """`weight` with exactly `want` rows, if `check` accepts it."""
+        self.check(name, weight.shape, dim, want, size)
+        if weight.shape[dim] >= want:
+            return weight.narrow(dim, 0, want)
+        missing = list(weight.shape)
+        missing[dim] = want - weight.shape[dim]
+        return torch.cat([weight, weight.new_zeros(missing)], dim)

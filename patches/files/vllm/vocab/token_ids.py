@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Which ids a tokenizer has a token for. They are a set: there can be holes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+_LISTED = "_vllm_listed_ids"
+
+ConvertIds = Callable[[list[int]], Sequence[str | None]]
+"""A tokenizer's `convert_ids_to_tokens`."""
+
+
+class Tokenizer(Protocol):
+    """What transformers' tokenizers and vLLM's own have in common."""
+
+    @property
+    def all_special_ids(self) -> list[int]: ...
+
+    @property
+    def eos_token_id(self) -> int | None: ...
+
+    def __len__(self) -> int: ...
+
+    def get_vocab(self) -> dict[str, int]: ...
+
+    def convert_ids_to_tokens(self, ids: list[int], /) -> Sequence[str | None]: ...
+
+
+def has_token(
+    tokenizer: Tokenizer, token_id: int, convert: ConvertIds | None = None
+) -> bool:
+    """Whether the id stands for a token.
+
+    A `convert_ids_to_tokens` that calls this passes the method beneath it as `convert`.
+    """
+    if token_id in _listed_ids(tokenizer):
+        return True
+    # `get_vocab()` omits ids for some tokenizers (Mistral, the first Qwen).
+    try:
+        (token,) = (convert or tokenizer.convert_ids_to_tokens)([token_id])
+    except Exception:  # Each backend has its own way to refuse an id.
+        return False
+    stand_ins = (None, getattr(tokenizer, "unk_token", None), "<|unk|>")
+    return token_id >= 0 and token not in stand_ins
+
+
+def ids_without_token(tokenizer: Tokenizer, size: int) -> list[int]:
+    """The ids below `size` that have no token, in order."""
+    listed = _listed_ids(tokenizer)
+    return [i for i in range(size) if i not in listed and not has_token(tokenizer, i)]
+
+
+def end_of_tokens(tokenizer: Tokenizer) -> int:
+    """One more than the highest id that has a token."""
+    highest = max(_listed_ids(tokenizer))
+    return max(highest, getattr(tokenizer, "max_token_id", highest)) + 1
+
+
+def format_ids(ids: Iterable[int], most: int = 8) -> str:
+    """The ids as text, such as `990-1009, 1020`, cut off after `most` ranges."""
+    runs: list[list[int]] = []
+    for i in sorted(ids):
+        if runs and runs[-1][1] == i - 1:
+            runs[-1][1] = i
+        else:
+            runs.append([i, i])
+    shown = [str(a) if a == b else f"{a}-{b}" for a, b in runs[:most]]
+    if len(runs) > most:
+        shown.append("...")
+    return ", ".join(shown)
+
+
+def _listed_ids(tokenizer: Tokenizer) -> frozenset[int]:
+    """The ids in `get_vocab()`. That is slow, so they are kept on the tokenizer."""
+    if (ids := getattr(tokenizer, _LISTED, None)) is None:
+        try:
+            ids = frozenset(tokenizer.get_vocab().values())
+        except (AttributeError, NotImplementedError):  # A minimal custom tokenizer.
+            ids = frozenset(range(len(tokenizer)))
+        setattr(tokenizer, _LISTED, ids)
+    return ids

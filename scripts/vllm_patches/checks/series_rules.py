@@ -1,0 +1,117 @@
+"""The rules that a series, and the checkout around it, must follow."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..host import git, paths
+from ..series import added_files, needs, pin, python_files, released, series, status
+from ..series.apply import Applied, apply
+from ..series.patch import Patch
+from ..series.pin import Release
+from ..tree import checkout, commits, state
+from ..wheel import repackable
+
+_STATUS = r"Pending|Submitted https://\S+|Backport \S+|Inappropriate .+"
+
+
+def series_problems() -> Iterator[str]:
+    """One line for each broken rule, in any release."""
+    used: set[Path] = set()
+    releases = pin.load_all()
+    for release in releases:
+        patches = series.load(release)
+        repackable.check_repackable(release, patches)
+        applied = apply(release, patches)
+        used.update(added_files.of_patches(release, patches).values())
+        yield from _export_problems(release, applied)
+        yield from _prefix_problems(release, applied)
+        yield from released.problems(release, applied)
+        for position, patch in enumerate(patches):
+            for problem in _header_problems(patch, patches[:position]):
+                yield f"{paths.shown(release.folder / patch.name)}: {problem}"
+        listed = {patch.name for patch in patches}
+        for path in sorted(release.folder.glob("*.patch")):
+            if path.name not in listed:
+                yield f"{paths.shown(path)}: not in the series. List or remove it."
+    for folder in [paths.SHARED_FILES, *(release.own_files for release in releases)]:
+        for path in added_files.stored_in(folder):
+            if path not in used:
+                yield f"{paths.shown(path)}: no patch adds it. Add or remove it."
+
+
+def _prefix_problems(release: Release, applied: Applied) -> Iterator[str]:
+    """The series must work after each patch, not only after the last."""
+    needed = needs.of_series(applied)
+    reported = set()
+    for position, (patch, changes) in enumerate(applied.steps):
+        where = paths.shown(release.folder / patch.name)
+        for path, file in changes.items():
+            original = applied.originals.get(path)
+            problem = python_files.syntax_problem(path, file, original)
+            if problem and path not in reported:
+                reported.add(path)
+                yield f"{where}: leaves invalid Python in {problem}. Correct it."
+        for later, _ in applied.steps[position + 1 :]:
+            if later in needed[patch]:
+                yield f"{where}: needs {later.name}, which comes later. Reorder them."
+
+
+def _header_problems(patch: Patch, earlier: list[Patch]) -> Iterator[str]:
+    if not patch.author or not patch.subject:
+        yield "needs From: and Subject: lines."
+    for key in ("Upstream-Status", "Test", "Drop-When"):
+        if not any(patch.field(key)):
+            yield f"needs a line `{key}: ...`."
+    for stated in patch.field("Upstream-Status"):
+        if not re.fullmatch(_STATUS, stated):
+            yield (
+                "Upstream-Status must be Pending, Submitted URL, Backport VERSION "
+                "or Inappropriate REASON."
+            )
+    for url in patch.field("Bug"):
+        if not re.fullmatch(r"https://\S+", url):
+            yield f"Bug: must be the URL of a public report, not {url!r}."
+    for name in patch.field("Needs"):
+        if name not in [other.name for other in earlier]:
+            yield f"Needs: must name an earlier patch's file, not {name!r}."
+    for test in patch.tests:
+        file, *names = test.partition("[")[0].split("::")
+        path = paths.ROOT / file
+        if not path.is_file() or not all(
+            re.search(rf"(def|class) {re.escape(name)}\b", path.read_text())
+            for name in names
+        ):
+            yield f"its Test: {test} does not exist."
+
+
+def _export_problems(release: Release, applied: Applied) -> Iterator[str]:
+    """Round-trips the series on just the files that it touches."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        git.output(folder, "init", "--quiet")
+        base = checkout.root_commit(
+            folder, state.BASE, "upstream", applied.originals.items()
+        )
+        patches, _ = commits.read(
+            folder, base, checkout.commit_series(folder, base, applied)
+        )
+    for patch in patches:
+        if (path := release.folder / patch.name).read_bytes() != patch.render():
+            yield (
+                f"{paths.shown(path)}: export would change it. "
+                f"Run `make tree export RELEASE={release.version}`."
+            )
+
+
+def checkout_problems() -> Iterator[str]:
+    if not status.PAGE.exists() or status.PAGE.read_bytes() != status.page():
+        yield f"{paths.shown(status.PAGE)}: the table is stale. Run `make status`."
+    if link := git.gitlink(paths.ROOT):
+        pinned = pin.load(paths.DEFAULT_RELEASE).commit
+        if not pinned or not link.startswith(pinned):
+            yield (
+                f"vllm: the gitlink is {link[:12]}, but the pin's commit is {pinned}. "
+                "Run `make submodule`, or `git rm --cached vllm`."
+            )
