@@ -18,12 +18,11 @@ from typing import Any
 
 from huggingface_hub import snapshot_download
 
-import vllm
-from bench_inputs import SCHEMA, spec
+from bench_inputs import SCHEMA, spec, starts_an_instance
+from installed import STOCK, V1
 from vllm import LLM, SamplingParams
 
 MODEL, PROMPT, TOKENS = "EleutherAI/pythia-70m", "A person, as JSON: ", 20
-STOCK, V0 = "+stock" in vllm.__version__, vllm.__version__.startswith("0.3.")
 
 
 def start() -> LLM:
@@ -36,7 +35,7 @@ def start() -> LLM:
     except OSError:
         model = fetch()
     cache: dict[str, Any] = {"kv_cache_memory_bytes": 1 << 29}
-    if V0:
+    if not V1:
         cache = {"num_gpu_blocks_override": 1024, "swap_space": 0}
     return LLM(model, dtype="float32", enforce_eager=True, max_model_len=256, **cache)
 
@@ -51,7 +50,7 @@ def constraint(llm: LLM, schema: dict[str, Any]) -> dict[str, Any]:
     """A request's options for a schema, in this engine's own way."""
     if not STOCK:
         return {"logits_processors": [spec(schema)]}
-    if not V0:
+    if V1:
         from vllm.sampling_params import StructuredOutputsParams
 
         return {"structured_outputs": StructuredOutputsParams(json=schema)}
@@ -88,7 +87,8 @@ def generate(
         begin = time.perf_counter()
     for number, output in outputs.items():
         assert output.finish_reason != "error", output
-        assert number >= constrained or tokens == 1 or "{" in output.text, output
+        if number < constrained:
+            assert starts_an_instance(output.text, schema), output
     yield sum(len(output.token_ids) for output in outputs.values()) / seconds
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import regex  # type: ignore[import-untyped]
+
 SCHEMA: dict[str, Any] = {
     "type": "object",
     "properties": {
@@ -18,3 +20,23 @@ INSTANCE = {"name": "Ada Lovelace", "age": 36, "city": "London", "active": True}
 
 def spec(schema: dict[str, Any]) -> dict[str, Any]:
     return {"name": "json_schema", "args": {"schema": schema}}
+
+
+_VALUES = {
+    "string": r'"(?:[^"\\]|\\.)*"',
+    "integer": r"-?[0-9]+",
+    "boolean": "(?:true|false)",
+}
+
+
+def starts_an_instance(text: str, schema: dict[str, Any]) -> bool:
+    """Whether the text is, or could be completed to, an object like `INSTANCE`.
+
+    `schema` is flat, and its properties come in order.
+    """
+    members = (
+        rf'\s*"{name}"\s*:\s*{_VALUES[field["type"]]}\s*'
+        for name, field in schema["properties"].items()
+    )
+    pattern = r"\s*\{" + ",".join(members) + r"\}\s*"
+    return bool(text and regex.fullmatch(pattern, text, partial=True))

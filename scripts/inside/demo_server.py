@@ -6,13 +6,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jsonschema
 import lark
 import openai
+
+from installed import V1
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEMA = {
@@ -32,17 +33,17 @@ column: "name" | "email" | "age"
 """
 
 
-def start_server() -> openai.OpenAI:
-    """The server ends with this script's process group."""
+def start_server(pinned_command: str) -> openai.OpenAI:
+    """A client of the ready server, which ends with this script's process group."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    if version("vllm").startswith("0.3."):
-        command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
-        command += [f"--model={MODEL}", "--swap-space=1"]
+    program, *arguments = pinned_command.split()
+    command = [str(Path(sys.executable).parent / program), *arguments]
+    if V1:
+        command += [MODEL, f"--kv-cache-memory-bytes={1 << 28}"]
     else:
-        command = [str(Path(sys.executable).with_name("vllm")), "serve", MODEL]
-        command += [f"--kv-cache-memory-bytes={1 << 28}"]
+        command += [f"--model={MODEL}", "--swap-space=1"]
     command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32"]
     command += ["--enforce-eager", "--max-model-len=256"]
     server = subprocess.Popen(command)
@@ -80,7 +81,7 @@ def ask(
 
 
 def main() -> None:
-    client = start_server()
+    client = start_server(sys.argv[2])
     answers = [
         ask(
             client,

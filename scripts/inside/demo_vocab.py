@@ -10,6 +10,7 @@ from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
 
 import vllm
+from installed import V1
 from vllm import LLM, SamplingParams
 
 MODEL = "EleutherAI/pythia-70m"
@@ -19,7 +20,7 @@ OPTIONS: dict[str, Any] = {
     "enforce_eager": True,
     "max_model_len": 256,
 }
-if vllm.__version__.startswith("0.3."):
+if not V1:
     from vllm.model_executor.parallel_utils.parallel_state import (
         destroy_model_parallel as clean_up,
     )

@@ -1,15 +1,23 @@
 """Engine tests run on the installed wheel, once per model runner: see `make test`."""
 
-import importlib.metadata
 import logging
 import os
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
-# A test in the folder, or with the marker, of the other engine generation is left out.
-OTHER_ENGINE = "v1" if importlib.metadata.version("vllm").startswith("0.3.") else "v0"
-collect_ignore = [OTHER_ENGINE]
+
+def has_module(name):
+    """Whether the installed vLLM has it. Importing vLLM here would be too early."""
+    path = Path(find_spec("vllm").origin).parents[1] / name.replace(".", "/")
+    return path.is_dir() or path.with_suffix(".py").exists()
+
+
+def other_engine(config):
+    """Tests in the folder, or with the marker, of this name are left out."""
+    return "v0" if config.getoption("engine") == "v1" else "v1"
 
 
 def pytest_addoption(parser):
@@ -19,7 +27,13 @@ def pytest_addoption(parser):
         default="cpu",
         help="gpu runs the CUDA wheel's model runner under Triton's interpreter",
     )
-    parser.addoption("--stock-python", help="the Python of `make env STOCK=1`")
+    parser.addoption(
+        "--engine",
+        choices=["v0", "v1"],
+        default="v1" if has_module("vllm.v1") else "v0",
+        help="the pin's `engine`, which says whose tests run",
+    )
+    parser.addoption("--stock", help="a folder in which stock vLLM is installed")
     parser.addoption("--storm-requests", type=int, help="for test_request_storm.py")
     parser.addoption("--storm-report", help="where that test writes its figures")
 
@@ -49,6 +63,10 @@ def pytest_configure(config):
     )
 
 
+def pytest_ignore_collect(collection_path, config):
+    return collection_path == Path(__file__).with_name(other_engine(config)) or None
+
+
 def pytest_collection_modifyitems(config, items):
     for item in items:
         item.add_marker(pytest.mark.timeout(600))
@@ -56,7 +74,7 @@ def pytest_collection_modifyitems(config, items):
     others = [
         item
         for item in items
-        if any(map(item.get_closest_marker, (elsewhere, OTHER_ENGINE)))
+        if any(map(item.get_closest_marker, (elsewhere, other_engine(config))))
     ]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if item not in others]
@@ -69,9 +87,10 @@ def runner(request):
 
 @pytest.fixture(scope="session")
 def stock_python(request):
-    python = request.config.getoption("stock_python")
-    assert python, "Pass --stock-python, or run `make test`."
-    return python
+    """The command of a Python that imports stock vLLM instead of the patched one."""
+    folder = request.config.getoption("stock")
+    assert folder, "Pass --stock, or run `make test`."
+    return ["env", f"PYTHONPATH={folder}", sys.executable]
 
 
 @pytest.fixture(scope="session")
@@ -97,7 +116,7 @@ def padded(checkpoint):
 
 
 @pytest.fixture(scope="session")
-def server(checkpoint, tmp_path_factory):
+def server(checkpoint, tmp_path_factory, pytestconfig):
     """One `vllm serve` for all tests, on 1000 / 1032 / 1000."""
     from engines import serve
     from processors import FAULTY, RECORDER
@@ -105,11 +124,11 @@ def server(checkpoint, tmp_path_factory):
     log = tmp_path_factory.mktemp("server") / "log"
     # `make prove` and `make stage` run it on a part of the series.
     listed = ["--allowed-logits-processors", RECORDER, FAULTY]
-    flags = listed if find_spec("vllm.logits_specs") else []
-    config = 1000 if find_spec("vllm.vocab.rows") else 1032
+    flags = listed if has_module("vllm.logits_specs") else []
+    config = 1000 if has_module("vllm.vocab.rows") else 1032
     with serve(checkpoint(config, 1032, 1000), log, *flags) as server:
         yield server
-    if OTHER_ENGINE == "v0":
+    if pytestconfig.getoption("engine") == "v1":
         assert server.process.returncode == 0, "A requested shutdown is no failure."
 
 

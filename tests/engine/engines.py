@@ -1,10 +1,12 @@
 """Starts real engines: in this process, or as a server on loopback."""
 
 import contextlib
+import gc
 import socket
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import httpx
@@ -13,11 +15,10 @@ import psutil
 import pytest
 import torch
 
-import vllm
 from vllm import LLM, SamplingParams
 from vllm.engine.arg_utils import EngineArgs
 
-V1 = not vllm.__version__.startswith("0.3.")
+V1 = find_spec("vllm.v1") is not None
 if V1:
     from vllm.distributed import cleanup_dist_env_and_memory
     from vllm.exceptions import VLLMValidationError as Refusal
@@ -54,6 +55,7 @@ NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
 @contextlib.contextmanager
 def engine(model, **options):
     quiet = {"use_tqdm_on_load": False} if V1 else {}
+    _skip_old_objects_in_collections()
     try:
         llm = LLM(model, **SMALL | quiet | options)
         try:
@@ -61,8 +63,16 @@ def engine(model, **options):
         finally:
             if V1:
                 llm.llm_engine.engine_core.shutdown()
+                _skip_old_objects_in_collections()
     finally:
         cleanup_dist_env_and_memory()
+
+
+def _skip_old_objects_in_collections():
+    """V1 collects garbage ten times in an engine's life, and walking all imported
+    modules each time took most of a test. Its shutdown unfreezes, so none is leaked."""
+    if V1:
+        gc.freeze()
 
 
 def engine_config(model, **options):

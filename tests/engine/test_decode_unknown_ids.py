@@ -1,5 +1,7 @@
 import pytest
+import torch
 
+from checkpoints import SPECIAL
 from engines import PROMPT, V1, answer, engine, generate
 from vllm import SamplingParams
 
@@ -17,14 +19,20 @@ def test_logprobs_of_ids_without_a_token_have_empty_text(padded):
 
 @pytest.mark.once
 def test_a_sampled_id_without_a_token_adds_no_text(padded):
+    """Byte tokens are kept out: part of a character has no text to compare."""
+    allowed = list(range(len(SPECIAL) + 256, 1032))
+    if V1:
+        no_bytes = {"allowed_token_ids": allowed}
+    else:
+        barred = torch.full([1032], -torch.inf).index_fill_(0, torch.tensor(allowed), 0)
+        no_bytes = {"logits_processors": [lambda _, logits: logits + barred]}
     with engine(padded, vocab_limit="off") as llm:
-        outputs = generate(llm, n=4, seed=1, logprobs=5)
+        outputs = generate(llm, n=4, seed=1, logprobs=5, max_tokens=16, **no_bytes)
         tokenizer = llm.get_tokenizer()
-    assert any(i >= 1000 for output in outputs for i in output.token_ids)
     for output in outputs:
         known = [i for i in output.token_ids if i < 1000]
-        if "\ufffd" not in (text := tokenizer.decode(known, skip_special_tokens=True)):
-            assert output.text.strip() == text.strip()
+        assert 0 < len(known) < len(output.token_ids)
+        assert output.text.strip() == tokenizer.decode(known).strip()
         for i, logprobs in zip(output.token_ids, output.logprobs, strict=True):
             assert i < 1000 or not V1 or logprobs[i].decoded_token == ""
 

@@ -3,7 +3,6 @@
 import re
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,9 +13,7 @@ from engines import PROMPT, V1, answer, engine, engine_config, generate, greedy
 from processors import RECORDER, Counter, spec
 from scenarios import PADDING, REFERENCE, expected
 from vllm import SamplingParams
-from vllm.logits_specs import LogitsSpec, Vocabulary
-from vllm.logits_specs.checker import Checker
-from vllm.logits_specs.compiler import Constraint
+from vllm.logits_specs import LogitsSpec
 
 if V1:
     from vllm.v1.engine.logits_specs import LogitsSpecAdmission
@@ -307,22 +304,6 @@ def test_the_dict_form_equals_the_typed_one_and_is_small(llm):
         return sum(map(len, MsgpackEncoder().encode(admitted)))
 
     assert 0 < wire_size([typed]) - wire_size(None) < 100
-
-
-def test_a_constraint_is_tried_once_and_charged_each_time(llm, monkeypatch):
-    checker = Checker(Vocabulary(1032, llm.get_tokenizer))
-    constraint, trials, real = (
-        Constraint("outlines", "regex", "[a-z]{9}"),
-        [],
-        checker._try,
-    )
-    monkeypatch.setattr(checker, "_try", lambda *args: trials.append(1) or real(*args))
-    with ThreadPoolExecutor(8) as pool:
-        (left,) = set(pool.map(checker.check, [constraint] * 8, [30] * 8))
-    assert 0 < left < 30
-    with pytest.raises(ValueError, match="too costly"):
-        checker.check(constraint, (30 - left) / 2)
-    assert len(trials) == 1
 
 
 @pytest.mark.v1

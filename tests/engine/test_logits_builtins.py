@@ -1,25 +1,17 @@
 """Each built-in's output is judged by a checker that shares no code with it."""
 
-import gc
 import json
 import re
-import weakref
 
 import jsonschema
 import lark
 import pytest
-import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from transformers import GenerationConfig
 
 from checkpoints import EOS
-from engines import engine, generate, greedy
+from engines import PROMPT, engine, generate, greedy, run_together
 from processors import spec
-from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
-from vllm.logits_specs.compiler import MAX_COMPILED, Constraint
-from vllm.logits_specs.runtime.bitmask import apply_masks
-from vllm.logits_specs.runtime.chain import Chain, Job, run
+from vllm.logits_specs import LogitsSpec
 
 pytestmark = pytest.mark.once
 
@@ -152,62 +144,6 @@ def test_no_repeat_ngram(llm):
     assert len(set(zip(ids, ids[1:], strict=False))) == 15
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
-@given(
-    ids=st.lists(st.integers(0, 2), max_size=14),
-    size=st.integers(1, 4),
-    extra=st.none() | st.integers(0, 5),
-)
-def test_no_repeat_ngram_against_its_definition(ids, size, extra):
-    window = None if extra is None else size + extra
-    registry = Registry(Vocabulary(3, lambda: None))
-    processor = registry.build(
-        LogitsSpec("no_repeat_ngram", {"size": size, "window": window})
-    )
-    for count in range(len(ids) + 1):
-        recent = ids[:count][-window if window else 0 :]
-        grams = [recent[i : i + size] for i in range(len(recent) - size + 1)]
-        banned = [(recent + [token])[-size:] in grams for token in range(3)]
-        assert processor(ids[:count], torch.zeros(3)).isneginf().tolist() == banned
-
-
-def test_no_repeat_ngram_on_logits_wider_than_the_vocabulary():
-    registry = Registry(Vocabulary(16, lambda: None))
-    processor = registry.build(LogitsSpec("no_repeat_ngram", {"size": 1}))
-    assert processor([19], torch.zeros(40)).isneginf().nonzero().tolist() == [[19]]
-
-
-def test_a_failure_does_not_keep_its_batch_alive():
-    chain = Chain(Registry(Vocabulary(3, lambda: None)), [lambda ids, logits: 1 / 0])
-    logits = torch.zeros(1, 3)
-    alive = weakref.ref(logits)
-    gc.disable()
-    try:
-        failure = run([Job(0, chain, [], [])], logits)[0]
-        del logits
-        assert alive() is None and "1 / 0" in failure.trace
-    finally:
-        gc.enable()
-
-
-@settings(max_examples=200, derandomize=True, deadline=None)
-@given(st.data(), st.integers(1, 40), st.sampled_from([torch.float32, torch.float64]))
-def test_masks_against_their_definition(data, width, dtype):
-    """float64 takes the path of a GPU. Masks may be wider or narrower than logits."""
-    score = st.sampled_from([0.0, -2.0, 3.0, torch.inf, -torch.inf, torch.nan])
-    scores = data.draw(st.lists(score, min_size=3 * width, max_size=3 * width))
-    logits = torch.tensor(scores, dtype=dtype).view(3, width)
-    masks = data.draw(st.dictionaries(st.integers(0, 2), st.binary(), min_size=1))
-    expected = logits.clone()
-    for row, bits in masks.items():
-        for i in range(width):
-            kept = int.from_bytes(bits, "little") >> i & 1
-            expected[row, i] = expected[row, i].clamp(max=1e30) if kept else -torch.inf
-    peaks = apply_masks(logits, list(masks), list(masks.values()))
-    torch.testing.assert_close(logits, expected, equal_nan=True)
-    torch.testing.assert_close(peaks, expected[list(masks)].amax(1), equal_nan=True)
-
-
 def test_the_engines_tokenizer_is_unchanged(llm):
     tokenizer = llm.get_tokenizer()
 
@@ -225,17 +161,18 @@ def test_the_engines_tokenizer_is_unchanged(llm):
     assert state() == before
 
 
-def test_compiled_constraints_are_cached_with_a_bound(llm):
-    compiler = Vocabulary(1032, llm.get_tokenizer).compiler
-    first = compiler.compile(Constraint("llguidance", "regex", "0"))
-    assert compiler.compile(Constraint("llguidance", "regex", "0")) is first
-    for number in range(1, MAX_COMPILED + 1):
-        compiler.compile(Constraint("llguidance", "regex", str(number)))
-    assert len(compiler.compiled) == MAX_COMPILED
-    assert compiler.compile(Constraint("llguidance", "regex", "0")) is not first
-
-
-def test_a_constraint_that_holds_up_the_batch_fails(llm, monkeypatch):
-    monkeypatch.setattr("vllm.logits_specs.constrained.MAX_STEP_SECONDS", -1)
-    (output,) = generate(llm, logits_processors=[spec("grammar", grammar=GRAMMAR)])
+def test_a_constraint_that_holds_up_the_batch_fails(llm):
+    """A text has so many parses that each mask costs more than the last."""
+    splits = " | ".join(" ".join("s" * parts) for parts in range(2, 10))
+    ambiguous = spec("grammar", grammar=f"start: s\ns: /[a-z ]/ | {splits}")
+    texts = {i: llm.get_tokenizer().decode([i]) for i in range(300, 1000)}
+    long_words = [i for i in texts if re.fullmatch(" ?[a-z]{4,}", texts[i])]
+    processors = [spec("allow_tokens", ids=long_words), ambiguous]
+    (output,), (bystander,) = run_together(
+        llm,
+        (PROMPT, {"logits_processors": processors, "max_tokens": 200}),
+        (PROMPT, {"max_tokens": 32, "ignore_eos": True}),
+    )
     assert output.finish_reason == "error" and "less ambiguous" in output.stop_reason
+    assert output.token_ids, "The first masks are quick."
+    assert list(bystander.token_ids) == greedy(llm, count=32)

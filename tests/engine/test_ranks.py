@@ -17,7 +17,14 @@ if not V1:  # Its ranks are always Ray's.
     LAYOUTS = {"ray": {"tensor_parallel_size": 2}}
 
 
-@pytest.fixture(scope="module", params=LAYOUTS)
+# Ray only starts the ranks, so the model runner that its users have is enough.
+MARKS = {"ray": pytest.mark.gpu_runner} if V1 else {}
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=MARKS.get(name, ())) for name in LAYOUTS],
+)
 def llm(request, checkpoint):
     # 1000 / 1048 / 1000 with a head of 1032, so that each rank drops padding too.
     model = checkpoint(

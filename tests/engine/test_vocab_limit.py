@@ -144,7 +144,7 @@ def test_equals_stock_wherever_stock_emits_no_padding(
     prompts = [[1, first, 400] for first in range(300, 308)]
     jobs = [(model, prompts), (checkpoint(1000, 1032, 1000), [])]
     script, out = Path(__file__).with_name("stock.py"), tmp_path / "out.json"
-    subprocess.run([stock_python, script, json.dumps(jobs), out], check=True)
+    subprocess.run([*stock_python, script, json.dumps(jobs), out], check=True)
     version, (stock, mismatched) = json.loads(out.read_text())
     assert "+stock" in version and mismatched == "AssertionError"
 

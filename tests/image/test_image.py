@@ -60,7 +60,7 @@ def test_no_layer_keeps_a_credential(image):
 
 
 def test_a_patch_edit_rebuilds_only_the_last_layer(image):
-    added = image.builder.home / "checkout/patches/files/vllm/vocab_limit.py"
+    added = image.builder.home / "checkout/patches/files/vllm/vocab/limit.py"
     original = added.read_text()
     added.write_text(f"{original}EDITED = 'yes'\n")
     try:
@@ -112,7 +112,7 @@ def shared(image, work):
 
 
 def is_v1(image):
-    return image.config["Labels"]["vllm-patches.upstream-version"] != "0.3.3"
+    return "SERVER=vllm serve" in image.config["Env"]
 
 
 @contextlib.contextmanager

@@ -1,7 +1,4 @@
-import hashlib
 import re
-import sysconfig
-import zipfile
 
 import pytest
 
@@ -36,19 +33,8 @@ FILE = "tests/engine/test_mask.py"
 
 
 @pytest.fixture
-def checkout(checkout, tmp_path):
-    """The toy engine's environment borrows this one's pytest."""
-    wheel, info = tmp_path / "borrow-1-py3-none-any.whl", "borrow-1.dist-info"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("borrow.pth", sysconfig.get_path("purelib"))
-        archive.writestr(
-            f"{info}/METADATA", "Metadata-Version: 2.1\nName: borrow\nVersion: 1\n"
-        )
-        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr(f"{info}/RECORD", "")
-    digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
-    lock = f"borrow @ {wheel.as_uri()} --hash=sha256:{digest}\n"
-    checkout.write("patches/0.35.0/requirements-engine.txt", lock)
+def checkout(checkout):
+    checkout.borrow_pytest()
     checkout.write("patches/0.35.0/series", "mask.patch\n")
     checkout.write(FILE, TESTS)
     checkout.write("tests/engine/test_import.py", "import vllm.mask\n" + TESTS)

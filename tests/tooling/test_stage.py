@@ -48,6 +48,7 @@ def subjects(checkout, name):
 
 
 def test_a_branch_whose_test_runs(checkout):
+    checkout.move("patches/files/vllm/mask.py", "patches/0.35.0/files/vllm/mask.py")
     output = checkout.make("stage", "PATCH=mask")
     assert "sign off" in output and "disclose any AI help" in output
     assert checkout.git("branch", "--show-current") == "patched\n"

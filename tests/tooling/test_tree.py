@@ -4,12 +4,14 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from toy import NUMBERED, REPO, SDIST, snapshot
 
 MASK = "[Bugfix] Mask the padding, naïvely"
+CACHES = shutil.ignore_patterns("__pycache__")
 
 
 @pytest.fixture
@@ -88,6 +90,38 @@ def test_git_am_reads_a_patch(checkout):
     assert checkout.git("log", "-1", "--format=%s").strip() == MASK
 
 
+class TestAPatchFromGitAm:
+    """`git am` applies the diff, and knows nothing of the files that `Adds:` names."""
+
+    @pytest.fixture(autouse=True)
+    def saved(self, checkout, tmp_path):
+        checkout.git("rebase", "-q", "--onto", "HEAD~2", "HEAD~1")
+        return shutil.copy(checkout.release / "mask.patch", tmp_path)
+
+    @pytest.mark.parametrize("options", [["-k"], []])
+    def test_it_keeps_its_file_and_its_name(self, checkout, saved, options):
+        checkout.git("am", "-q", *options, saved)
+        assert changed(checkout, "export") <= {"0.35.0/series", "0.35.0/mask.patch"}
+        assert (checkout.release / "series").read_text().endswith("mask.patch\n")
+        assert not changed(checkout, "export", "tree", "export")
+        assert (checkout.tree / "vllm/mask.py").read_text() == "IDS = [1]\n"
+        assert checkout.read_wheel("vllm/mask.py") == "IDS = [1]\n"
+
+    def test_a_file_that_is_nowhere(self, checkout, saved):
+        checkout.make("export")
+        checkout.git("am", "-qk", saved)
+        assert "vllm/mask.py. Add the file" in checkout.refuses("export")
+        checkout.amend(MASK, {"vllm/mask.py": "IDS = [5]\n"})
+        checkout.make("export")
+        assert checkout.read_wheel("vllm/mask.py") == "IDS = [5]\n"
+
+
+def test_a_file_can_still_be_taken_out_of_its_commit(checkout):
+    (checkout.tree / "vllm/mask.py").unlink()
+    checkout.amend(MASK, {})
+    assert changed(checkout, "export") == {"0.35.0/mask.patch", "files/vllm/mask.py"}
+
+
 def quilt_tree(sdist, release, folder):
     with tarfile.open(sdist) as tar:
         tar.extractall(folder, filter="data")
@@ -96,7 +130,8 @@ def quilt_tree(sdist, release, folder):
         for line in patch.read_text().splitlines():
             if line.startswith("Adds: "):
                 (tree / line[6:]).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(release.parent / "files" / line[6:], tree / line[6:])
+                places = [f / "files" / line[6:] for f in (release, release.parent)]
+                shutil.copy(next(filter(Path.exists, places)), tree / line[6:])
     output = subprocess.check_output(
         [os.environ.get("QUILT", "quilt"), "--quiltrc", "-", "push", "-a", "--fuzz=0"],
         cwd=tree,
@@ -121,7 +156,7 @@ def test_quilt_gives_the_same_tree(checkout, tmp_path):
 def test_the_real_series_round_trips_and_quilt_agrees(tmp_path, release):
     release, copy = release.parent, tmp_path / "copy"
     for name in ("scripts", "patches"):
-        shutil.copytree(REPO / name, copy / name)
+        shutil.copytree(REPO / name, copy / name, ignore=CACHES)
     cache = REPO / (os.environ.get("VLLM_PATCHES_CACHE") or ".cache")
     for command in ("tree", "export"):
         subprocess.run(
@@ -207,7 +242,9 @@ class TestNoWorkIsLost:
         ("Later", {"vllm/mask.py": "x\n"}, "an earlier patch adds whole"),
         ("Mask", {"vllm/sampler.py": "x\n"}, "Two commits would be mask.patch"),
         ("Only add", {"vllm/new.py": "x\n"}, "empty diff"),
-        ("Binary", {"vllm/sampler.py": "\0"}, "binary file"),
+        ("Markers", {"vllm/sampler.py": "a = 1\n=======\n"}, "sampler.py, line 2"),
+        ("Again\n\nAdds: vllm/mask.py", {"vllm/sampler.py": "x\n"}, "would both add"),
+        ("Binary", {"csrc/attention.cu": "\0"}, "binary file"),
         ("Dashes\n\na\n---\nb", {"vllm/sampler.py": "x\n"}, "starts like a diff"),
     ],
 )

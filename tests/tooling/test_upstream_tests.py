@@ -24,7 +24,8 @@ if not PATCHED:
 
 def test_what_counts_as_a_regression(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(REPO / "scripts")
-    from vllm_patches.checks.upstream_tests import SIDES, outcomes, regressions
+    from vllm_patches.checks.junit import outcomes
+    from vllm_patches.checks.upstream_tests import SIDES, regressions
     from vllm_patches.host.errors import Failure
 
     (tmp_path / "test_x.py").write_text(TESTS)
@@ -32,7 +33,7 @@ def test_what_counts_as_a_regression(tmp_path, monkeypatch):
     for side in SIDES:
         command = [sys.executable, "-m", "pytest", "--junitxml=report.xml"]
         subprocess.run(command, cwd=tmp_path, env={"SIDE": side}, capture_output=True)
-        results.append(outcomes((tmp_path / "report.xml").read_text()))
+        results.append(outcomes(tmp_path / "report.xml"))
     lost = [name.removeprefix("test_x::test_") for name in regressions(*results)]
     assert lost == ["fails", "breaks", "is_skipped", "is_gone"]
     with pytest.raises(Failure, match="nothing was compared"):

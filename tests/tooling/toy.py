@@ -9,6 +9,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import threading
 import zipfile
@@ -32,6 +33,9 @@ SOURCE = {
     ),
     "vllm/engine.py": NUMBERED,
     "vllm/sampler.py": "MASK = False\n",
+    "vllm/platform.py": (
+        "from vllm._rocm import ops\n\n\nclass Config:\n    size: int = 'wrong'\n"
+    ),
     "vllm/windows.py": "a = 1\r\nb = 2\r\n",
     ".github/PULL_REQUEST_TEMPLATE.md": (
         "### Motivation\n<!-- Why? -->\n### Result\n- [ ] AI assistance was used\n"
@@ -180,7 +184,9 @@ class Checkout:
         sha = {name: hashlib.sha256(data).hexdigest() for name, data in FILES.items()}
         self.write(
             "patches/0.35.0/release.toml",
-            'version = "0.35.0"\ntag = "v0.35.0"\nrevision = 1\n'
+            'format = 2\nversion = "0.35.0"\ntag = "v0.35.0"\nrevision = 1\n'
+            'engine = "v1"\nserver = "vllm serve"\nrunners = ["cpu", "gpu"]\n'
+            'upstream_tests = ["test_engine.py"]\n'
             f'[sdist]\nfile = "{SDIST}"\nsha256 = "{sha[SDIST]}"\n'
             f"[wheels.{platform.machine()}]\n"
             f'file = "{OFFICIAL}"\nsha256 = "{sha[OFFICIAL]}"\n',
@@ -208,10 +214,44 @@ class Checkout:
         assert old in text
         self.write(path, text.replace(old, new))
 
+    def move(self, old, new):
+        (self.root / new).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / old).rename(self.root / new)
+
+    def read_wheel(self, name):
+        """One file of a newly built wheel."""
+        self.make("wheel")
+        with zipfile.ZipFile(self.wheel) as wheel:
+            return wheel.read(name).decode()
+
+    def borrow_pytest(self):
+        """Make the toy engine's lock lend it this environment's packages."""
+        wheel, info = (
+            self.root.parent / "borrow-1-py3-none-any.whl",
+            "borrow-1.dist-info",
+        )
+        with zipfile.ZipFile(wheel, "w") as archive:
+            archive.writestr("borrow.pth", sysconfig.get_path("purelib"))
+            archive.writestr(
+                f"{info}/METADATA", "Metadata-Version: 2.1\nName: borrow\nVersion: 1\n"
+            )
+            archive.writestr(
+                f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"
+            )
+            archive.writestr(f"{info}/RECORD", "")
+        digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+        lock = f"borrow @ {wheel.as_uri()} --hash=sha256:{digest}\n"
+        self.write("patches/0.35.0/requirements-engine.txt", lock)
+
     def problems(self, function):
         """What one of lint's checks says."""
-        script = "from vllm_patches.checks import series_rules\n"
-        script += f"print(*series_rules.{function}(), sep='\\n')"
+        return self.python(
+            "from vllm_patches.checks import series_rules\n"
+            f"print(*series_rules.{function}(), sep='\\n')"
+        )
+
+    def python(self, script):
+        """What a script that uses the tooling prints."""
         command, scripts = [sys.executable, "-c", script], self.root / "scripts"
         return subprocess.check_output(
             command, cwd=scripts, env=self.env, text=True
@@ -279,9 +319,10 @@ class Checkout:
 
 
 def snapshot(folder):
-    """Each file's bytes and executable bit, less git's and quilt's own files."""
+    """Each file's bytes and executable bit, less the files that tools keep."""
     return {
         str(path.relative_to(folder)): (path.read_bytes(), os.access(path, os.X_OK))
         for path in folder.rglob("*")
-        if path.is_file() and not {".git", ".pc"} & set(path.relative_to(folder).parts)
+        if path.is_file()
+        and not {".git", ".pc", "__pycache__"} & set(path.relative_to(folder).parts)
     }

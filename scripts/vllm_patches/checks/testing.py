@@ -1,8 +1,9 @@
-"""`make test`: the tooling's tests, and the engine's on each model runner."""
+"""`make test`: the shared files, the tooling, and the engine on each model runner."""
 
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..host import paths, pip_config, process, venvs
@@ -11,60 +12,73 @@ from ..series.pin import Release
 from ..wheel import recipe
 from . import engine_env, quilt
 
-SUITES = ("tooling", "engine")
-RUNNERS = ("cpu", "gpu")
+SUITES = ("unit", "tooling", "engine")
 _NO_TESTS = 5  # pytest's exit status
 
 
-class _Runs:
-    """Runs of pytest, side by side. The first shows live, and the others after it."""
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    child: subprocess.Popen[bytes]
+    log: Path | None
+    """None if its output shows as it comes."""
 
-    def __init__(self, stack: ExitStack) -> None:
+
+class _Pytest:
+    """Starts runs of pytest side by side, and keeps their exit statuses by name."""
+
+    def __init__(self, stack: ExitStack, keyword: str) -> None:
         self.results: dict[str, int] = {}
         self._stack = stack
-        self._open: list[tuple[str, subprocess.Popen[bytes], Path | None]] = []
+        self._selection = [f"-k={keyword}"] if keyword else []
 
-    def start(self, name: str, command: process.Command, env: dict[str, str]) -> None:
+    def start(
+        self, name: str, python: Path, args: list[str], env: dict[str, str], live: bool
+    ) -> _Run:
         log = out = None
-        if self._open:
+        if live:
+            say(f"\nTesting {name}")
+        else:
             log = paths.CACHE / "logs" / f"{name.lower().replace(' ', '-')}.log"
             log.parent.mkdir(parents=True, exist_ok=True)
             out = self._stack.enter_context(log.open("wb"))
-        else:
-            say(f"\nTesting {name}")
+        # -P keeps the checkout's vllm/ from shadowing the installed wheel.
+        command = [str(python), "-Pm", "pytest", *args, *self._selection]
         child = process.started(
             command, cwd=paths.ROOT, env=env, stdout=out, stderr=out
         )
-        self._open.append((name, self._stack.enter_context(child), log))
+        return _Run(name, self._stack.enter_context(child), log)
 
-    def finish(self) -> None:
-        while self._open:
-            name, child, log = self._open.pop(0)
-            if log:
-                say(f"\nTesting {name}")
-            self.results[name] = child.wait()
-            if log:
-                sys.stdout.buffer.write(log.read_bytes())
+    def finish(self, runs: list[_Run]) -> None:
+        """Wait for each in turn, and show its output if that was held back."""
+        for run in runs:
+            if run.log:
+                say(f"\nTesting {run.name}")
+            self.results[run.name] = run.child.wait()
+            if run.log:
+                sys.stdout.buffer.write(run.log.read_bytes())
                 sys.stdout.flush()
 
 
-def test(releases: list[Release], suite: str, keyword: str) -> None:
+def test(releases: list[Release], suite: str, keyword: str, device: str) -> None:
+    """Run one suite or all. `device` is where the unit tests put their tensors."""
     if suite and suite not in SUITES:
         raise Failure(f"Unknown suite {suite!r}. Choose from: {', '.join(SUITES)}.")
-    options = ["-k", keyword] if keyword else []
+    recipe.check_device(device)
+    suites = [suite] if suite else SUITES
     with ExitStack() as stack:
-        runs = _Runs(stack)
-        if suite != "engine":
-            # It keeps only one core busy, so it goes on beside the first release.
-            pip_config.configured()  # now, as those tests unlink the tools' pip.conf
-            command = [str(venvs.dev()), "-m", "pytest", "tests/tooling", *options]
-            runs.start("tooling", command, process.environment(**quilt.settings()))
-        for release in releases if suite != "tooling" else []:
-            _start_engine_tests(runs, release, options)
-            runs.finish()
-        runs.finish()
+        pytest, background = _Pytest(stack, keyword), []
+        if "tooling" in suites:
+            # It keeps only one core busy, so it goes on beside the other suites.
+            background.append(_start_tooling(pytest, live=bool(suite)))
+        for release in releases:
+            if "unit" in suites:
+                pytest.finish([_start_unit(pytest, release, device)])
+            if "engine" in suites:
+                pytest.finish(_start_engine(pytest, release))
+        pytest.finish(background)
 
-    results = runs.results
+    results = pytest.results
     if all(status == _NO_TESTS for status in results.values()):
         raise Failure("No test ran. Check K=.")
     passing = (0, _NO_TESTS) if keyword else (0,)
@@ -74,21 +88,42 @@ def test(releases: list[Release], suite: str, keyword: str) -> None:
 
 
 def test_image(release: Release, device: str, keyword: str) -> None:
-    command = [str(venvs.dev()), "-m", "pytest", "tests/image", "-s", "-k", keyword]
+    recipe.check_device(device)
+    command = [str(venvs.dev()), "-m", "pytest", "tests/image", "-s", f"-k={keyword}"]
     command += ["--tb=short", f"--release={release.version}", f"--device={device}"]
-    recipe.is_compiled(release, device)  # refuses an unknown device
     env = engine_env.environment(VLLM_PATCHES_CACHE=str(paths.CACHE))
     if process.run_interruptibly(command, cwd=paths.ROOT, env=env):
         raise Failure("The image's tests failed.")
 
 
-def _start_engine_tests(runs: _Runs, release: Release, options: list[str]) -> None:
+def _start_tooling(pytest: _Pytest, live: bool) -> _Run:
+    pip_config.configured()  # Now, as those tests unlink the tools' pip.conf.
+    env = process.environment(**quilt.settings())
+    return pytest.start("tooling", venvs.dev(), ["tests/tooling"], env, live)
+
+
+def _start_unit(pytest: _Pytest, release: Release, device: str) -> _Run:
+    """The shared files must work with each release's versions of torch and numpy."""
+    name = f"the shared files with the packages of {release.version}"
+    python, args = (
+        engine_env.dependencies(release),
+        ["tests/unit", f"--device={device}"],
+    )
+    return pytest.start(name, python, args, process.environment(), live=True)
+
+
+def _start_engine(pytest: _Pytest, release: Release) -> list[_Run]:
     """A process imports vLLM for one runner, so each gets its own."""
     python = engine_env.install(release)
-    stock = engine_env.install(release, stock=True)
-    for runner in release.runners:
-        # -P keeps the checkout's vllm/ from shadowing the installed wheel.
-        command = [str(python), "-Pm", "pytest", "tests/engine", *options]
-        command += [f"--runner={runner}", f"--stock-python={stock}"]
-        name = f"vLLM {release.version} on the {runner.upper()} model runner"
-        runs.start(name, command, engine_env.environment())
+    stock = engine_env.install_stock_beside(release)
+    args = ["tests/engine", f"--engine={release.engine}", f"--stock={stock}"]
+    return [
+        pytest.start(
+            f"vLLM {release.version} on the {runner.upper()} model runner",
+            python,
+            [*args, f"--runner={runner}"],
+            engine_env.environment(),
+            live=runner == release.runners[0],
+        )
+        for runner in release.runners
+    ]

@@ -149,6 +149,16 @@ class TestOneEngine:
         )
         assert (output.text, output.finish_reason) == ("kelo", "stop")
 
+    def test_beam_search_refuses_them_and_runs_without(self, llm):
+        prompts = [{"prompt_token_ids": PROMPT}]
+        params = BeamSearchParams(beam_width=2, max_tokens=2, ignore_eos=True)
+        params.logits_processors = [spec("ban_tokens", ids=[5])]
+        with pytest.raises(ValueError, match="not supported with beam search"):
+            llm.beam_search(prompts, params)
+        params.logits_processors = []
+        (result,) = llm.beam_search(prompts, params)
+        assert [len(beam.tokens) for beam in result.sequences] == [len(PROMPT) + 2] * 2
+
     def test_a_batch_without_one_runs_no_tensor_operation(self, llm):
         """Neither a copy nor a sync, even while another request has a processor."""
         operations = []
@@ -258,12 +268,6 @@ def test_async_llm_in_other_processes(padded, events, monkeypatch):
 @pytest.mark.once
 class TestRefusedByName:
     PARAMS = SamplingParams(logits_processors=[spec("ban_tokens", ids=[5])])
-
-    def test_beam_search(self):
-        params = BeamSearchParams(beam_width=2, max_tokens=2)
-        params.temperature = 0.5
-        with pytest.raises(ValueError, match="not supported with beam search"):
-            params.logits_processors = self.PARAMS.logits_processors
 
     @pytest.mark.parametrize(
         ("setting", "value", "name"),

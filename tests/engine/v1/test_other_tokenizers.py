@@ -54,6 +54,8 @@ def test_every_kind_of_tokenizer_skips_such_an_id(tokenizer):
     mixed = [first, unknown, *rest]
     assert tokenizer.decode(mixed) == tokenizer.decode(ids) != ""
     assert tokenizer.decode(unknown) == ""
+    pieces = tokenizer.convert_ids_to_tokens(mixed, skip_special_tokens=True)
+    assert pieces.pop(1) is None and pieces == tokenizer.convert_ids_to_tokens(ids)
     assert convert_ids_list_to_tokens(tokenizer, mixed)[1] == ""
     expected = incremental_text(tokenizer, ids, ids)
     assert incremental_text(tokenizer, [*ids, unknown], mixed) == expected != ""

@@ -1,0 +1,57 @@
+"""Tests of `patches/files/` alone: no vLLM, no model and no network.
+
+They need pytest, torch, numpy, llguidance and cachetools.
+"""
+
+import os
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+# The shared files stand as the whole package, whether or not vLLM is installed.
+package = types.ModuleType("vllm")
+package.__path__ = [str(Path(__file__).parents[2] / "patches" / "files" / "vllm")]
+sys.modules["vllm"] = package
+
+# An engine's environment has these. Hidden, they cannot become a requirement unnoticed.
+for name in (
+    "jsonschema",
+    "outlines_core",
+    "safetensors",
+    "transformers",
+):
+    sys.modules[name] = None
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        default=os.environ.get("DEVICE") or "cpu",
+        help="where the logits are: cpu or cuda",
+    )
+
+
+def pytest_report_header(config):
+    return f"device: {config.getoption('device')}"
+
+
+def pytest_sessionstart(session):
+    import torch
+
+    if session.config.getoption("device") == "cuda" and not torch.cuda.is_available():
+        raise pytest.UsageError("PyTorch sees no GPU. Omit DEVICE=cuda.")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("device")
+
+
+@pytest.fixture(scope="session")
+def registry():
+    from tiny import SIZE, Tokenizer
+    from vllm.logits_specs import Registry, Vocabulary
+
+    return Registry(Vocabulary(SIZE, Tokenizer))
