@@ -18,6 +18,7 @@ def build_wheel(
     config_settings: dict[str, str | list[str]] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
+    """The name of the wheel that it built into `wheel_directory`, as PEP 517 asks."""
     options = []
     for key, value in (config_settings or {}).items():
         if key.lower() not in _SETTINGS or not isinstance(value, str):

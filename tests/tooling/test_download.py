@@ -26,6 +26,15 @@ def test_the_cache_is_verified_on_every_use(checkout):
     assert checkout.wheel.read_bytes() == before
 
 
+def test_a_damaged_excerpt_of_the_sdist_is_made_again(checkout):
+    checkout.make("wheel")
+    before = checkout.wheel.read_bytes()
+    (excerpt,) = (checkout.root / ".cache/excerpts").iterdir()
+    excerpt.write_bytes(excerpt.read_bytes().replace(b"line_2 = 2", b"line_2 = 0"))
+    checkout.make("wheel")
+    assert checkout.wheel.read_bytes() == before
+
+
 def test_pips_config_file_names_the_index(checkout, index):
     del checkout.env["PIP_INDEX_URL"]
     checkout.write("pip.conf", f"[global]\nindex-url = {index.url}\n")

@@ -6,6 +6,7 @@ from . import engine_env
 
 
 def demo(release: Release) -> None:
+    """Print both sides' results. Raises `Failure` unless only stock shows faults."""
     sides = {}
     for name in ("stock", "patched"):
         python = engine_env.install(release, stock=name == "stock")

@@ -19,6 +19,7 @@ _NO_PROOF = {
 
 
 def prove(releases: list[Release], name: str) -> None:
+    """Print a verdict for each patch, or the named one. Raises if one is unproven."""
     chosen = [
         (release, patches[:position], patch)
         for release in releases
@@ -50,7 +51,10 @@ def prove(releases: list[Release], name: str) -> None:
 
 
 def _outcomes(release: Release, earlier: list[Patch], patch: Patch) -> tuple[str, str]:
-    """Only a whole proof is remembered: a lone failure may have another cause."""
+    """What the patch's tests do before it and with it.
+
+    Only a whole proof is remembered: a lone failure may have another cause.
+    """
     if not patch.tests:
         raise Failure(f"{patch.name} has no Test: line. Add one.")
     memo = paths.CACHE / "proofs" / _key(release, [*earlier, patch])

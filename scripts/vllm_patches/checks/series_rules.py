@@ -106,6 +106,7 @@ def _export_problems(release: Release, applied: Applied) -> Iterator[str]:
 
 
 def checkout_problems() -> Iterator[str]:
+    """One line for a stale table of patches, and one for a wrong gitlink."""
     if not status.PAGE.exists() or status.PAGE.read_bytes() != status.page():
         yield f"{paths.shown(status.PAGE)}: the table is stale. Run `make status`."
     if link := git.gitlink(paths.ROOT):

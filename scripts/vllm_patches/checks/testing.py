@@ -35,6 +35,7 @@ class _Pytest:
     def start(
         self, name: str, python: Path, args: list[str], env: dict[str, str], live: bool
     ) -> _Run:
+        """A run of pytest that has begun. Unless `live`, its output is held back."""
         log = out = None
         if live:
             say(f"\nTesting {name}")
@@ -88,6 +89,7 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
 
 
 def test_image(release: Release, device: str, keyword: str) -> None:
+    """Run `tests/image/`. Raises `Failure` if a test fails."""
     recipe.check_device(device)
     command = [str(venvs.dev()), "-m", "pytest", "tests/image", "-s", f"-k={keyword}"]
     command += ["--tb=short", f"--release={release.version}", f"--device={device}"]
@@ -103,7 +105,7 @@ def _start_tooling(pytest: _Pytest, live: bool) -> _Run:
 
 
 def _start_unit(pytest: _Pytest, release: Release, device: str) -> _Run:
-    """The shared files must work with each release's versions of torch and numpy."""
+    """The run of `tests/unit/` with this release's torch and numpy."""
     name = f"the shared files with the packages of {release.version}"
     python, args = (
         engine_env.dependencies(release),
@@ -113,7 +115,10 @@ def _start_unit(pytest: _Pytest, release: Release, device: str) -> _Run:
 
 
 def _start_engine(pytest: _Pytest, release: Release) -> list[_Run]:
-    """A process imports vLLM for one runner, so each gets its own."""
+    """A run of `tests/engine/` for each of the pin's runners.
+
+    A process imports vLLM for one runner, so each gets its own.
+    """
     python = engine_env.install(release)
     stock = engine_env.install_stock_beside(release)
     args = ["tests/engine", f"--engine={release.engine}", f"--stock={stock}"]

@@ -21,6 +21,7 @@ SIDES = ("stock", "patched")
 
 
 def test_upstream(releases: list[Release], keyword: str) -> None:
+    """Print both sides' counts. Raises `Failure` if a test passes only on stock."""
     lost = []
     for release in releases:
         stock, patched = _run(release, keyword)

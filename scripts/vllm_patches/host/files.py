@@ -26,6 +26,7 @@ def read_typed(path: Path) -> str:
 
 
 def sha256(path: Path) -> str:
+    """The file's SHA-256, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -52,6 +53,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write(path: Path, data: bytes, mode: int = 0o644) -> None:
+    """Replace the file in one step, making its folder if need be."""
     with replacing(path) as partial:
         partial.write_bytes(data)
         partial.chmod(mode)

@@ -10,7 +10,10 @@ from .errors import Failure
 def run(
     cwd: Path, *args: str | Path, stdin: bytes = b"", as_user: bool = False
 ) -> subprocess.CompletedProcess[bytes]:
-    """`as_user` keeps the user's settings, which fetching needs for its credentials."""
+    """git's result, whether or not it failed.
+
+    `as_user` keeps the user's settings, which fetching needs for its credentials.
+    """
     env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")} | {
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
@@ -32,6 +35,7 @@ def run(
 
 
 def output(cwd: Path, *args: str | Path, stdin: bytes = b"") -> bytes:
+    """git's standard output. Raises `Failure` with git's message if it fails."""
     done = run(cwd, *args, stdin=stdin)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip()
@@ -40,6 +44,7 @@ def output(cwd: Path, *args: str | Path, stdin: bytes = b"") -> bytes:
 
 
 def text(cwd: Path, *args: str | Path) -> str:
+    """As `output`, decoded and stripped."""
     return output(cwd, *args).decode().strip()
 
 

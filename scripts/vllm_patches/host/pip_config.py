@@ -24,6 +24,7 @@ class Index:
 
 @cache
 def configured() -> Index:
+    """pip's settings, from its files and variables. Raises if pip cannot read them."""
     done = subprocess.run(
         [sys.executable, "-Im", "pip", "config", "list"], capture_output=True, text=True
     )

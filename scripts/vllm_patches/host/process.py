@@ -35,7 +35,10 @@ def started(command: Command, **options: Any) -> Iterator[subprocess.Popen[bytes
 
 
 def run_interruptibly(command: Command, **options: Any) -> int:
-    """For a command that has things of its own to clean up when it is interrupted."""
+    """The command's exit status. An interrupt is passed on to it.
+
+    For a command that has things of its own to clean up when it is interrupted.
+    """
     with started(command, **options) as child:
         try:
             return child.wait()

@@ -9,6 +9,7 @@ from . import paths, pip_config, process
 
 
 def run(what: str, *args: str | Path, main_index_only: bool = False) -> None:
+    """Run uv quietly. Raises `Failure`, which names the step as `what`."""
     env = process.environment(
         UV_CACHE_DIR=os.environ.get("UV_CACHE_DIR") or str(paths.CACHE / "uv"),
         UV_NO_CONFIG="1",
@@ -24,7 +25,10 @@ def run(what: str, *args: str | Path, main_index_only: bool = False) -> None:
 def index_settings(
     *, main_only: bool = False, remote_only: bool = False
 ) -> dict[str, str]:
-    """As variables, where credentials in URLs are not on show."""
+    """pip's index settings, as variables for uv.
+
+    As variables, where credentials in URLs are not on show.
+    """
     config = pip_config.configured()
 
     def usable(place: str) -> bool:

@@ -37,7 +37,10 @@ def _lines() -> list[str]:
 
 
 def _recorded(image: str) -> str | None:
-    """Each architecture has its own line, since some tools give its own digest."""
+    """The digest on record for the tag on this architecture, if any.
+
+    Each architecture has its own line, since some tools give its own digest.
+    """
     digests: dict[tuple[str, ...], str] = {}
     for number, line in enumerate(_lines(), 1):
         if not (words := line.partition("#")[0].split()):

@@ -17,6 +17,7 @@ class Tool:
     name: str
 
     def ask(self, *args: str) -> subprocess.CompletedProcess[str]:
+        """The tool's result, whether or not it failed."""
         return subprocess.run(
             [self.name, *args], capture_output=True, text=True, stdin=subprocess.DEVNULL
         )
@@ -28,6 +29,7 @@ class Tool:
         return _last_line(done) if done.returncode else None
 
     def has(self, image: str) -> bool:
+        """Whether the image is in the tool's local storage."""
         return not self.ask("inspect", "--type=image", image).returncode
 
     def digest(self, image: str) -> str:
@@ -44,6 +46,7 @@ class Tool:
         return next(iter(own or found), "").rpartition("@")[2]
 
     def build(self, *args: str) -> None:
+        """Run the tool's build, showing its output. Raises `Failure` if it fails."""
         if self.name == "docker":  # The others pass these on unasked.
             names = [name for name in os.environ if name.lower() in _PROXIES]
             options = [f"--build-arg={name}" for name in names]
@@ -59,6 +62,7 @@ class Tool:
 
 
 def find(wanted: str) -> Tool:
+    """The wanted tool, or else the first that works. Raises `Failure` if none does."""
     if wanted and wanted not in TOOLS:
         raise Failure(f"CONTAINER_TOOL={wanted} is unknown. Use: {', '.join(TOOLS)}.")
     reasons = ""

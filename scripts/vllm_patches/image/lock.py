@@ -69,7 +69,10 @@ def _compile(
     like: Path | None = None,
     note: str = "",
 ) -> None:
-    """Versions come from `like` where they can, so that what ships was tested."""
+    """Resolve the requirements, and write them to `lock`.
+
+    Versions come from `like` where they can, so that what ships was tested.
+    """
     say(f"Locking {paths.shown(lock)}")
     with tempfile.TemporaryDirectory() as folder:
         wanted, result = Path(folder, "wanted.in"), Path(folder, "result.txt")

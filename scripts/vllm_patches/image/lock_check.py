@@ -36,12 +36,14 @@ def inputs_line(release: Release) -> str:
 
 
 def before_compiling(release: Release, device: str) -> None:
+    """Raise `Failure` if the lock was made for other sources of requirements."""
     if inputs_line(release) not in _read(release, device):
         cause = "the pin, or a patch to upstream's requirements, has changed"
         raise _stale(release, device, [cause])
 
 
 def against(built: Path, release: Release, device: str) -> None:
+    """Raise `Failure` unless the lock meets every requirement of the wheel."""
     text = _read(release, device)
     try:
         lines = re.findall(r"(?m)^\s*(\w.*?)[\s\\]*(?:--hash.*|#.*)?$", text)

@@ -22,6 +22,7 @@ class Applied:
 
     @property
     def changes(self) -> Changes:
+        """The final state of each file that the series touches."""
         return {path: file for _, step in self.steps for path, file in step.items()}
 
     @property
@@ -42,7 +43,7 @@ def apply(
     `also_read` names more of upstream's files for the result's `originals`.
     """
     touched = {path for patch in patches for path in patch.edits + patch.adds}
-    originals = dict(sdist.read(release, touched | set(also_read)))
+    originals = sdist.read_remembered(release, touched | set(also_read))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sdist.place(originals, folder)

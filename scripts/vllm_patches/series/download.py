@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def fetch(artifact: Artifact) -> Path:
+    """The path of the verified file. Raises `Failure` if it cannot be had."""
     path = paths.CACHE / "downloads" / artifact.file
     with files.exclusive(artifact.file):
         if path.exists():

@@ -21,6 +21,7 @@ class Patch:
 
     @classmethod
     def parse(cls, name: str, data: bytes) -> "Patch":
+        """The patch in a file's bytes, as any editor saved it. Raises if none is."""
         data = data.removeprefix(codecs.BOM_UTF8).lstrip()
         # CRLF in the header means that an editor converted the whole file.
         # CRLF in the diff alone belongs to the patched file.
@@ -40,6 +41,7 @@ class Patch:
         return cls(name, author, info.get("Subject", ""), body, diff)
 
     def render(self) -> bytes:
+        """The bytes of the patch's file, as `make export` writes them."""
         head = f"From: {self.author}\nSubject: {self.subject}\n\n{self.body}\n---\n"
         return head.encode() + self.diff
 

@@ -88,6 +88,7 @@ class Release:
         return self.folder / f"requirements-image-{device}.txt"
 
     def wheel_for(self, arch: str) -> Artifact:
+        """The official wheel for the architecture. Raises if none is pinned."""
         if arch not in self.wheels:
             raise Failure(
                 f"vLLM {self.version} has no pinned wheel for {arch}. "

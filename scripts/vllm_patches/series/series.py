@@ -28,6 +28,7 @@ def _lines(release: Release) -> Iterator[tuple[str, list[str]]]:
 
 
 def names(release: Release) -> list[str]:
+    """The patches' file names, in order. Raises `Failure` for a wrong line."""
     found: list[str] = []
     for number, (_, words) in enumerate(_lines(release), 1):
         if not words:
@@ -51,6 +52,7 @@ def names(release: Release) -> list[str]:
 
 
 def load(release: Release) -> list[Patch]:
+    """The release's patches, in order."""
     return [
         Patch.parse(name, (release.folder / name).read_bytes())
         for name in names(release)

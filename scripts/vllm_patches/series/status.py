@@ -17,11 +17,13 @@ shared or the release's own.
 
 
 def status(releases: list[Release]) -> None:
+    """Print these releases' tables, and bring the page up to date."""
     print("\n".join(map(_table, releases)), end="")
     write_page()
 
 
 def page() -> bytes:
+    """What the page should hold, for all releases."""
     return "\n".join([_INTRO, *map(_table, pin.load_all())]).encode()
 
 

@@ -11,6 +11,7 @@ _PLAIN = "## Purpose\n\n## Changes\n\n## Test\n"
 
 
 def text(upstream: Path, patch: Patch, needed: list[Patch], tests: Path) -> str:
+    """The pull request's title and body, in Markdown."""
     path = upstream / _TEMPLATE
     template = path.read_text() if path.exists() else _PLAIN
     why = re.sub(r"(?ms)^Upstream-Status:.*", "", patch.body).strip()

@@ -15,6 +15,7 @@ _OWN_FIELDS = r"(?m)^(Upstream-Status|Test|Adds|Needs|Drop-When):.*\n?"
 
 
 def stage(release: Release, name: str, onto: str) -> None:
+    """Make the branch `stage/<patch>` on `onto`, and write its pull request's text."""
     patches = series.load(release)
     named = [patch for patch in patches if patch.name == series.file_name(name)]
     if not named:

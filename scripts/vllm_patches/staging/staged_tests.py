@@ -54,7 +54,10 @@ def place(patch: Patch, upstream: Path) -> Path:
 
 
 def command(folder: Path) -> str:
-    """The folder has its own conftest.py, and needs nothing of upstream's."""
+    """The command that runs the staged tests.
+
+    The folder has its own conftest.py, and needs nothing of upstream's.
+    """
     return f"pytest --confcutdir={folder} {folder}"
 
 
@@ -70,7 +73,10 @@ def _mentioned(source: str) -> set[str]:
 
 
 def _only(source: str, named: list[list[str]]) -> str:
-    """Without the tests that are not named, which may need the rest of the series."""
+    """The source with only the `named` tests.
+
+    Without the tests that are not named, which may need the rest of the series.
+    """
     if [] in named:
         return source
     kept = {parts[0].partition("[")[0] for parts in named}

@@ -10,6 +10,7 @@ from ..host.errors import Failure
 
 
 def tidy(upstream: Path, path: Path) -> None:
+    """Format the files at `path`, and remove their unused imports."""
     _ruff(upstream, "check", "--fix-only", "--extend-select=F401", path)
     _ruff(upstream, "format", path)
 

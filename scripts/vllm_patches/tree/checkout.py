@@ -46,6 +46,7 @@ def make_tree(release: Release, *, quiet: bool = False) -> Applied:
 
 
 def has_history(release: Release) -> bool:
+    """Whether `make submodule` has put upstream's real commit into `vllm/`."""
     return git.resolve(paths.TREE, state.history_ref(release)) is not None
 
 
@@ -60,10 +61,12 @@ def exported() -> state.State:
 def _require_exported(last: state.State) -> None:
     state.require_committed()
     # Commits on another branch, such as a staged one, stay on that branch.
-    detached = not git.text(paths.TREE, "branch", "--show-current")
+    names = [f"refs/heads/{state.BRANCH}"]
+    if not git.text(paths.TREE, "branch", "--show-current"):
+        names.insert(0, "HEAD")
     # An interrupted run may have checked out its commits without recording them.
     ours = (None, last.head, last.base, git.resolve(paths.TREE, _STAGING))
-    for name in ["HEAD"] * detached + [f"refs/heads/{state.BRANCH}"]:
+    for name in names:
         if git.resolve(paths.TREE, name) not in ours:
             raise Failure(
                 f"vllm/ has commits on {name.rpartition('/')[2]} that are not "
@@ -73,6 +76,7 @@ def _require_exported(last: state.State) -> None:
 
 
 def sdist_commit(tree: Path, release: Release) -> str:
+    """The id of a commit that holds the sdist's files, made if need be."""
     ref = f"refs/vllm-patches/sdist/{release.sdist.sha256}"
     message = f"vLLM {release.version}\n"
     return git.resolve(tree, ref) or root_commit(
@@ -83,6 +87,7 @@ def sdist_commit(tree: Path, release: Release) -> str:
 def root_commit(
     tree: Path, ref: str, message: str, content: Iterable[tuple[str, File]]
 ) -> str:
+    """The id of a new commit without parents, which `ref` then names."""
     _import(tree, _commit(ref, _TOOL, message, content))
     return git.text(tree, "rev-parse", ref)
 

@@ -171,7 +171,10 @@ def _contents(release: Release, last: State, head: str) -> tuple[list[str], Cont
 
 
 def _stored_patches(release: Release) -> list[Patch]:
-    """They only lend their names, so a damaged series does not stop an export."""
+    """The series as it is stored, or nothing if that is damaged.
+
+    They only lend their names, so a damaged series does not stop an export.
+    """
     with suppress(Failure):
         return series.load(release)
     return []

@@ -64,10 +64,12 @@ def stored_name(path: Path) -> str:
 
 
 def fingerprint(file: File | None) -> str | None:
+    """A digest of the file's bytes and mode. None for no file."""
     return files.digest(file.data, oct(file.mode)) if file else None
 
 
 def on_disk(path: str) -> str | None:
+    """The fingerprint of the file at that path under `patches/`."""
     stored = paths.PATCHES / path
     return fingerprint(File.read(stored) if stored.exists() else None)
 

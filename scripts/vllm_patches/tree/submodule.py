@@ -13,6 +13,7 @@ _GENERATED = ("PKG-INFO", "setup.cfg", "*.egg-info/*", "vllm/_version.py")
 
 
 def attach(release: Release, address: str) -> None:
+    """Fetch the pinned tag from `address`, check it, and put the series on it."""
     if git.run(paths.ROOT, "rev-parse", "--git-dir").returncode:
         raise Failure(
             "This is no git checkout, so it has no submodule. Use `make tree`."

@@ -27,6 +27,7 @@ _SETTINGS = {
 
 
 def base_wheel(release: Release, changes: Changes) -> Path:
+    """The path of the compiled wheel with these changes to its build."""
     compiler = _compiler()
     key = files.digest(
         release.sdist.sha256,

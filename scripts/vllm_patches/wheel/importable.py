@@ -80,7 +80,10 @@ class _Package:
         return module in self._files or module in self._folders
 
     def _may_define(self, module: str, name: str) -> bool:
-        """Names can be made at run time, so any mention counts."""
+        """Whether the module may have that name.
+
+        Names can be made at run time, so any mention counts.
+        """
         if (path := self._files.get(module)) is None:
             return False
         if path.endswith(".so"):

@@ -16,7 +16,7 @@ from .repack import dist_info
 def stamps(
     release: Release, version: str, origin: str, applied: Applied, base: zipfile.ZipFile
 ) -> dict[str, File]:
-    """By their paths in the new wheel."""
+    """The version file, the metadata and the notice, by their paths in the wheel."""
     old_info, info = dist_info(base), f"vllm-{version}.dist-info"
     patched = applied.originals | {p: f for p, f in applied.changes.items() if f}
     if release.version_file not in patched:

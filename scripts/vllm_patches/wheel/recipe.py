@@ -31,9 +31,11 @@ class Recipe:
 
     @property
     def info(self) -> str:
+        """The name of the wheel's dist-info folder."""
         return f"vllm-{self.version}.dist-info"
 
     def write(self, out: Path) -> Path:
+        """The path of the wheel, which appears in `out` whole or not at all."""
         tags = self.base.name.split("-", 2)[2]
         target = out / f"vllm-{self.version}-{tags}"
         with files.exclusive(f"vllm-{self.version}"):
@@ -56,10 +58,12 @@ def build(release: Release, device: str, out: Path, *, stock: bool = False) -> P
 
 
 def host() -> str:
+    """This machine's architecture, as wheels name it."""
     return platform.machine().replace("arm64", "aarch64")
 
 
 def check_device(device: str) -> None:
+    """Raise `Failure` for a device that there is no wheel for."""
     if device not in DEVICES:
         raise Failure(f"Unknown device {device!r}. Choose from: {', '.join(DEVICES)}.")
 

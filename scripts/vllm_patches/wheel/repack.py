@@ -16,6 +16,7 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the sizes of name and extra
 
 
 def dist_info(wheel: zipfile.ZipFile) -> str:
+    """The name of the wheel's dist-info folder."""
     tops = {name.partition("/")[0] for name in wheel.namelist()}
     (name,) = (top for top in tops if top.endswith(".dist-info"))
     return name
@@ -59,6 +60,7 @@ def repack(base: Path, target: Path, changes: Changes, new_info: str) -> None:
 
 
 def record_hash(file: IO[bytes]) -> str:
+    """The file's hash, as RECORD writes it."""
     digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
     encoded = base64.urlsafe_b64encode(digest.digest())
     return "sha256=" + encoded.rstrip(b"=").decode()

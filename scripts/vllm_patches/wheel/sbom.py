@@ -38,6 +38,7 @@ NAME = "sboms/vllm-patches.cdx.json"
 def render(
     release: Release, version: str, upstream: Artifact, applied: Applied
 ) -> bytes:
+    """The bill of materials, as JSON."""
     original = _vllm(release.version, file_name=upstream.file)
     original.hashes.add(HashType(alg=HashAlgorithm.SHA_256, content=upstream.sha256))
     wheel = _vllm(version)

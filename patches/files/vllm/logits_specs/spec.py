@@ -28,6 +28,7 @@ class LogitsSpec:
     args: dict[str, Any] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
+        """The spec in the form that a request's JSON has."""
         return {"name": self.name, "args": self.args}
 
     def __eq__(self, other: object) -> bool:

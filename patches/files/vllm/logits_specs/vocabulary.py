@@ -61,4 +61,5 @@ class Vocabulary:
 
     @cached_property
     def compiler(self) -> Compiler:
+        """The compiler for this tokenizer, with the engine's cache of constraints."""
         return Compiler(self.table)

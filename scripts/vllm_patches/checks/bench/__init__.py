@@ -16,6 +16,7 @@ SUITES = ("engines", "steps", "wheel", "storm")
 
 
 def bench(releases: list[Release], suite: str, device: str) -> None:
+    """Print the figures and write them to `dist/`. Raises if a goal is missed."""
     if suite and suite not in SUITES:
         raise Failure(f"Unknown suite {suite!r}. Choose from: {', '.join(SUITES)}.")
     recipe.check_device(device)

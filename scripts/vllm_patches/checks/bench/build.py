@@ -18,6 +18,7 @@ ROUNDS = 3
 
 
 def measure(release: Release) -> Iterator[Figure]:
+    """The speed and the peak memory of a warm `make wheel`."""
     recipe.build(release, "cuda", paths.DIST)  # warms the cache
     official = download.fetch(release.wheel_for(recipe.host()))
     tool: list[str | Path] = [venvs.dev(), "-Pm", "wheel"]

@@ -9,6 +9,7 @@ _LEFT, _WIDTH, _ROW = 430, 400, 24
 
 
 def render(figures: list[Figure]) -> str:
+    """The SVG's text. Only figures with a speed goal are drawn."""
     speeds = [figure for figure in figures if figure.speed]
     top = max([100.0, *(figure.quartiles[2] for figure in speeds)])
     bottom = _ROW * (len(speeds) + 1.5)

@@ -48,11 +48,13 @@ class _Engine:
         self.seconds_to_start = time.perf_counter() - start
 
     def ask(self, work: str) -> float:
+        """The work's figure, after all its steps."""
         while not (figure := self.step(work)):
             pass
         return figure
 
     def step(self, work: str) -> float:
+        """Do one step of the work. Returns its figure after the last, and else 0."""
         try:
             print(work, file=self._stream, flush=True)
             return float(self._stream.readline())
@@ -63,6 +65,7 @@ class _Engine:
 
 
 def measure(release: Release) -> Iterator[Figure]:
+    """The release's figures for generation, start and memory, against stock."""
     pythons = [engine_env.install(release, stock=stock) for stock in (False, True)]
     say(f"Generating with stock and patched {release.version} in turn")
     for python in pythons:  # Fetches the model, and warms the disk cache.
@@ -103,7 +106,10 @@ def measure(release: Release) -> Iterator[Figure]:
 def _rounds(
     found: dict[str, Pairs], ours: _Engine, stock: _Engine, *, constraints: bool
 ) -> None:
-    """`constraints` is for where stock's are quick: 0.3.3 compiles one for seconds."""
+    """Add one start's rounds to `found`.
+
+    `constraints` is for where stock's are quick: 0.3.3 compiles one for seconds.
+    """
 
     def compare(work: str, stocks_work: str, rounds: int = ROUNDS) -> None:
         sides = [(ours, work), (stock, stocks_work)]
@@ -121,7 +127,10 @@ def _rounds(
 
 
 def _side_by_side(sides: list[tuple[_Engine, str]]) -> tuple[float, float]:
-    """A step each in turn, so that the machine's slow moments reach both alike."""
+    """Both sides' figures.
+
+    A step each in turn, so that the machine's slow moments reach both alike.
+    """
     figures = [0.0, 0.0]
     while not all(figures):
         for place, (side, work) in enumerate(sides):

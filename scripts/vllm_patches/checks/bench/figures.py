@@ -15,7 +15,10 @@ Pairs = list[tuple[float, float]]
 def in_turn(
     ours: Callable[[], float], theirs: Callable[[], float], rounds: int
 ) -> Pairs:
-    """Each side goes first in every other round."""
+    """A pair of measurements for each round.
+
+    Each side goes first in every other round.
+    """
     pairs = []
     for number in range(rounds):
         early = theirs() if number % 2 else None
@@ -36,6 +39,7 @@ class Figure:
 
     @property
     def ratios(self) -> list[float]:
+        """Each round's ratio, the way round that the goal is stated."""
         inverse = self.speed is not None and not self.unit.endswith("/s")
         return [b / a if inverse else a / b for a, b in self.pairs]
 
@@ -46,10 +50,12 @@ class Figure:
 
     @property
     def met(self) -> bool:
+        """Whether the median ratio meets the goal."""
         ratio = median(self.ratios)
         return (self.speed or 0) <= ratio <= (self.at_most or ratio)
 
     def row(self) -> str:
+        """The figure as a row of the Markdown table."""
         ours, theirs = (short(median(side)) for side in zip(*self.pairs, strict=True))
         low, middle, high = (short(ratio, 3) for ratio in self.quartiles)
         goal = f"≥ {self.speed:g}" if self.speed else f"≤ {self.at_most:g}"
@@ -59,6 +65,7 @@ class Figure:
 
 
 def short(value: float, decimals: int = 2) -> str:
+    """The number as text, with fewer decimals the larger it is."""
     if value < 0.1:
         return f"{value:.2g}"
     return f"{value:,.{0 if value >= 100 else 1 if value >= 3 else decimals}f}"

@@ -8,6 +8,7 @@ from .figures import Figure
 
 
 def measure(release: Release, device: str) -> Iterator[Figure]:
+    """The figures for the mask and the processors, without an engine."""
     python = engine_env.install(release)
     found = engine_env.run_script(python, "bench_steps.py", device, OMP_NUM_THREADS="1")
     on = f", on {found['device']}" if found["device"] else ""

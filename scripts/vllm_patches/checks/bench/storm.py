@@ -15,7 +15,10 @@ REQUESTS = 2000
 
 
 def measure(release: Release) -> Iterator[Figure]:
-    """The test fails on a harmed bystander, a hang or a 500; memory is judged here."""
+    """The server's memory at the end of the storm, against halfway.
+
+    The test fails on a harmed bystander, a hang or a 500; memory is judged here.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
         command = [str(engine_env.install(release)), "-Pm", "pytest"]

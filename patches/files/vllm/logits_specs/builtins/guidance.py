@@ -41,16 +41,20 @@ class Guidance(Constrained["LLMatcher"], TokenMask):
 
 
 def regex(vocabulary: Vocabulary, /, pattern: str) -> Guidance:
+    """A processor under which the whole output matches the pattern."""
     return Guidance(vocabulary, "llguidance", "regex", pattern)
 
 
 def json_schema(vocabulary: Vocabulary, /, schema: dict[str, Any] | str) -> Guidance:
+    """A processor under which the output is JSON that is valid for the schema."""
     return Guidance(vocabulary, "llguidance", "json_schema", schema)
 
 
 def grammar(vocabulary: Vocabulary, /, grammar: str) -> Guidance:
+    """A processor under which the output parses from the Lark grammar's `start`."""
     return Guidance(vocabulary, "llguidance", "grammar", grammar)
 
 
 def choice(vocabulary: Vocabulary, /, choices: list[str]) -> Guidance:
+    """A processor under which the output is one of the strings."""
     return Guidance(vocabulary, "llguidance", "choice", choices)
