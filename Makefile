@@ -2,11 +2,12 @@ PYTHON ?= python3
 RUN = @$(PYTHON) -I scripts/run.py
 ON = --release="$$RELEASE"
 
-# These are text. Make never expands them, and the shell reads them from its
-# environment, so a quote or a $ in one is only a character.
+# These, and all on the command line but PYTHON, are text. Make never expands them, and
+# the shell reads them from its environment, so a quote or a $ is only a character.
 TEXT := RELEASE DEVICE ARCH WHEEL BASE_IMAGE TAG CONTAINER_TOOL VENV STOCK SUITE K
 TEXT += PATCH TO ONTO UPSTREAM UPGRADE CXX VLLM_PATCHES_CACHE
-GIVEN := $(foreach name,$(TEXT),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
+TEXT += $(foreach name,$(filter-out PYTHON,$(.VARIABLES)),$(if $(filter command,$(origin $(name))),$(name)))
+GIVEN := $(foreach name,$(sort $(TEXT)),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
 $(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
 
 .PHONY: help wheel verify image test-image env demo test test-upstream lint

@@ -9,10 +9,10 @@ from .checks import bench, demo, engine_env, lint, prove, testing, upstream_test
 from .host import paths
 from .host.errors import Failure, reported
 from .image import image, lock
-from .series import pin, released, status
+from .series import pin, status
 from .staging import stage
 from .tree import bump, checkout, export, submodule
-from .wheel import recipe, verify
+from .wheel import recipe, release, verify
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ _COMMANDS: dict[str, tuple[Callable[..., object], list[_Option | str]]] = {
     "demo": (demo.demo, [_RELEASE]),
     "bench": (bench.bench, [_RELEASES, "suite", _CPU]),
     "status": (status.status, [_RELEASES]),
-    "release": (released.record, [_RELEASES]),
+    "release": (release.make_release, [_RELEASES]),
     "prove": (prove.prove, [_RELEASES, "patch"]),
     "bump": (bump.bump, [_RELEASE, "to"]),
     "stage": (stage.stage, [_RELEASE, "patch", "onto"]),

@@ -79,3 +79,27 @@ def test_lint_wants_every_prefix_to_work(checkout):
     checkout.write("patches/0.35.0/series", "uses.patch\nmask.patch\n")
     checkout.make("wheel")
     assert "needs mask.patch, which comes later" in checkout.problems("series_problems")
+
+
+def test_a_patch_deletes_what_an_unchanged_file_imports(checkout):
+    header = (
+        "diff --git a/{0} b/{0}\ndeleted file mode 100644\n--- a/{0}\n+++ /dev/null\n"
+    )
+    diff = header.format("vllm/routes.py") + "@@ -1 +0,0 @@\n-ROUTES = []\n"
+    checkout.add_patch("drop.patch", mail("Drop", diff))
+    refusal = checkout.refuses("wheel")
+    assert "drop.patch removes vllm.routes (vllm/api.py, line 1)" in refusal
+
+
+def test_a_cpu_wheel_may_import_the_kernels_that_it_leaves_out(checkout):
+    checkout.replace(
+        "patches/0.35.0/release.toml", "[sdist]", "compile_cpu = false\n[sdist]"
+    )
+    checkout.replace("patches/0.35.0/series", "cpu-build.patch\n", "")
+    add_code(checkout, "def on_a_gpu(): import vllm._C")
+    assert "+patched.1.cpu" in checkout.make("wheel", "DEVICE=cpu")
+
+
+def test_what_cannot_be_built_is_not_released(checkout):
+    add_code(checkout, "import vllm.lost")
+    assert "uses.patch needs vllm.lost" in checkout.refuses("release")

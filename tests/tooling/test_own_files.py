@@ -92,6 +92,32 @@ def test_a_new_release_gets_its_own_copy(checkout, index, conflict):
     assert checkout.problems("series_problems") == ""
 
 
+def test_a_variant_is_made_after_the_edit(checkout):
+    checkout.make("tree")
+    checkout.amend(MASK, {"vllm/mask.py": "IDS = [4]\n"})
+    checkout.write(OWN, text(checkout, SHARED))
+    checkout.make("export")
+    assert text(checkout, OWN) == "IDS = [4]\n"
+    assert text(checkout, SHARED) == "IDS = [1]\n"
+
+
+@pytest.mark.parametrize("variant", [False, True])
+def test_a_bump_edits_a_shared_file(checkout, index, variant):
+    publish(index, "0.36.0", engine=NUMBERED.replace("= 10\n", "= 0\n"))
+    checkout.fails("bump", "TO=0.36.0")
+    checkout.write("vllm/vllm/engine.py", NUMBERED)
+    checkout.write("vllm/vllm/mask.py", "IDS = [36]\n")
+    checkout.git("add", "--all")
+    checkout.git("rebase", "--continue")
+    edited = OWN.replace("0.35.0", "0.36.0") if variant else SHARED
+    checkout.write(edited, text(checkout, SHARED))
+    report = checkout.make("export")
+    assert text(checkout, edited) == "IDS = [36]\n"
+    assert ("mask.py, shared with 0.35.0" in report) == (not variant)
+    assert (text(checkout, SHARED) == "IDS = [1]\n") == variant
+    assert checkout.problems("series_problems") == ""
+
+
 def test_releases_sort_as_versions(checkout):
     for version in ("0.3.3", "0.34.0", "0.4.0", "0.100.0"):
         shutil.copytree(checkout.release, checkout.release.with_name(version))

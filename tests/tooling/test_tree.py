@@ -102,6 +102,7 @@ class TestAPatchFromGitAm:
     def test_it_keeps_its_file_and_its_name(self, checkout, saved, options):
         checkout.git("am", "-q", *options, saved)
         assert changed(checkout, "export") <= {"0.35.0/series", "0.35.0/mask.patch"}
+        assert f"Subject: {MASK}\n" in (checkout.release / "mask.patch").read_text()
         assert (checkout.release / "series").read_text().endswith("mask.patch\n")
         assert not changed(checkout, "export", "tree", "export")
         assert (checkout.tree / "vllm/mask.py").read_text() == "IDS = [1]\n"

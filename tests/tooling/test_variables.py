@@ -30,6 +30,12 @@ def test_every_variable_of_every_target(checkout, how):
     assert not (checkout.root / "ran").exists()
 
 
+def test_a_variable_that_is_meant_for_another_tool(checkout):
+    checkout.write("scripts/run.py", "import os; print(os.environ['PIP_PROXY'])")
+    assert checkout.make("wheel", f"PIP_PROXY={TEXT}") == f"{TEXT}\n"
+    assert not (checkout.root / "ran").exists()
+
+
 def test_a_wheel_in_an_awkward_folder(checkout):
     checkout.make("wheel")
     folder = checkout.root / "it's $x [1]"

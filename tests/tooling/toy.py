@@ -31,6 +31,8 @@ SOURCE = {
     "vllm/_version.py": (
         "__version__ = version = '0.35.0'\n__version_tuple__ = (0, 35, 0)\n"
     ),
+    "vllm/api.py": "from . import routes\n",
+    "vllm/routes.py": "ROUTES = []\n",
     "vllm/engine.py": NUMBERED,
     "vllm/sampler.py": "MASK = False\n",
     "vllm/platform.py": (

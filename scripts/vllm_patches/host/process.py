@@ -16,8 +16,12 @@ Command = Sequence[str | Path]
 
 
 def environment(**extra: str) -> dict[str, str]:
-    """The caller's environment, less what would redirect another Python."""
-    leaks = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+    """The caller's environment, less what would redirect or slow another Python.
+
+    Our environments come without bytecode. Were it never written, each start of an
+    engine would compile PyTorch and vLLM afresh.
+    """
+    leaks = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE")
     return {k: v for k, v in os.environ.items() if k not in leaks} | extra
 
 

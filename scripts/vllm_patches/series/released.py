@@ -1,4 +1,4 @@
-"""`make release`: records a revision's content, so that one version means one series.
+"""Each released revision's content, so that one version means one series.
 
 The record is `patches/<version>/released.txt`.
 """
@@ -9,18 +9,14 @@ from pathlib import Path
 
 from ..host import files, paths
 from ..host.errors import Failure, say
-from . import series
-from .apply import Applied, apply
+from .apply import Applied
 from .pin import Release
 
 _HEADER = "# Written by `make release`: each released revision, and its series digest."
 
 
-def record(releases: list[Release]) -> None:
+def record(series_of: list[tuple[Release, Applied]]) -> None:
     """Add each release's revision to its record. A recorded one is never replaced."""
-    series_of = [
-        (release, apply(release, series.load(release))) for release in releases
-    ]
     for release, applied in series_of:
         if problem := next(problems(release, applied), None):
             raise Failure(problem)

@@ -113,6 +113,9 @@ def _patch(
     stated = Patch(where, author, subject, body, diff).adds
     adds = sorted({*adds, *stated})
     name = _name(subject, body, stored)
+    if f"{state.NAME_FIELD}:" not in body:  # `git am` drops a tag such as [Bugfix].
+        tagged = (p.subject for p in stored if p.subject.endswith(f"] {subject}"))
+        subject = next(tagged, subject)
     patch = Patch(name, author, subject, _body(body, adds), diff)
     if Patch.parse(patch.name, patch.render()).diff != diff:
         raise Failure(

@@ -56,11 +56,12 @@ def _write(last: State, head: str, old_order: list[str], before: Contents) -> li
 
     # A file that was edited under patches/ stays, unless vllm/ changed it too.
     listing = state.stored_name(series.path(release))
-    gone = before.keys() - wanted.keys() - _added_by_others(release)
+    shared_with = _added_by_others(release)
+    gone = before.keys() - wanted.keys() - shared_with.keys()
     edited = {
         path
         for path in wanted.keys() | gone | {listing}
-        if state.on_disk(path) != last.stored.get(path)
+        if state.on_disk(path) != _last_seen(last, release, path)
         and (
             path == listing
             or state.on_disk(path) != state.fingerprint(wanted.get(path))
@@ -86,7 +87,8 @@ def _write(last: State, head: str, old_order: list[str], before: Contents) -> li
     for path, file in wanted.items():
         if path not in edited and state.on_disk(path) != state.fingerprint(file):
             files.write(paths.PATCHES / path, file.data, file.mode)
-            report.append(f"Wrote patches/{path}")
+            others = ", ".join(shared_with.get(path, []))
+            report.append(f"Wrote patches/{path}{others and f', shared with {others}'}")
     for path in sorted(gone):
         (paths.PATCHES / path).unlink(missing_ok=True)
         report.append(f"Removed patches/{path}")
@@ -99,6 +101,17 @@ def _write(last: State, head: str, old_order: list[str], before: Contents) -> li
         kept = ", ".join(sorted(edited))
         report.append(f"Kept edits under patches/ ({kept}); run `make tree`.")
     return report
+
+
+def _last_seen(last: State, release: Release, path: str) -> str | None:
+    """A file's fingerprint when both sides last agreed.
+
+    A release's new copy of a shared file starts from that file's.
+    """
+    own = f"{state.stored_name(release.own_files)}/"
+    if path not in last.stored and path.startswith(own):
+        path = state.stored_name(paths.SHARED_FILES / path.removeprefix(own))
+    return last.stored.get(path)
 
 
 def _required(path: str, file: File | None) -> File:
@@ -123,11 +136,12 @@ def _finish_bump(last: State, version: str, base: str, head: str) -> State:
     """Write the new release's folder, all at once. Returns the state after that."""
     waiting = state.bump_folder()
     if (folder := waiting / version).exists():
-        if (paths.PATCHES / version).exists():
+        old, new = pin.load(last.release), paths.PATCHES / version
+        if any(path.name != old.own_files.name for path in new.glob("*")):
             raise Failure(
-                f"patches/{version} has appeared since the bump. Move it away."
+                f"patches/{version} has appeared since the bump. Move away all but "
+                "its files/ folder."
             )
-        old = pin.load(last.release)
         order, contents = _contents(old, replace(last, base=base), head)
         for stale in folder.glob("*.patch"):
             stale.unlink()
@@ -139,7 +153,10 @@ def _finish_bump(last: State, version: str, base: str, head: str) -> State:
             if owner == old.version:
                 files.write(folder / below, file.data, file.mode)
         files.write(folder / "series", series.render(old, order))
-        shutil.move(folder, paths.PATCHES / version)
+        if new.exists():  # With the user's variants of shared files.
+            shutil.copytree(new, folder, dirs_exist_ok=True)
+            shutil.rmtree(new)
+        shutil.move(folder, new)
         say(f"Wrote patches/{version}")
     shared = {
         path: mark
@@ -180,16 +197,16 @@ def _stored_patches(release: Release) -> list[Patch]:
     return []
 
 
-def _added_by_others(release: Release) -> set[str]:
-    """The stored files that other releases use."""
-    return {
-        state.stored_name(stored)
-        for other in pin.load_all()
-        if other.version != release.version
-        for patch in series.load(other)
-        for path in patch.adds
-        if (stored := added_files.find(other, path))
-    }
+def _added_by_others(release: Release) -> dict[str, list[str]]:
+    """The stored files that other releases use, each with those releases."""
+    users: dict[str, list[str]] = {}
+    for other in pin.load_all():
+        if other.version == release.version:
+            continue
+        for path in (path for patch in series.load(other) for path in patch.adds):
+            if stored := added_files.find(other, path):
+                users.setdefault(state.stored_name(stored), []).append(other.version)
+    return users
 
 
 def _warn_of_ignored_files() -> None:

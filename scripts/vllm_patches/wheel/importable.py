@@ -1,9 +1,11 @@
 """Refuses a wheel whose changed files Python could not import."""
 
+import operator
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 
 from ..host.errors import Failure
 from ..series import python_files
@@ -11,7 +13,7 @@ from ..series.apply import Applied
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..series.python_files import Import
-from ..series.sdist import Changes
+from ..series.sdist import Changes, File
 
 _MOST_SHOWN = 5
 
@@ -21,8 +23,9 @@ def check(
 ) -> None:
     """Raise `Failure` unless each changed file parses and finds what it imports.
 
-    The wheel is `base` with `changes`. An import that upstream's own file cannot meet
-    in `base` either, such as another platform's kernels, is not the series' fault.
+    The wheel is `base` with `changes`. Files that may import a deleted one are checked
+    too. An import that upstream's own file cannot meet in `base` either, such as
+    another platform's kernels, is not the series' fault.
     """
     for path, file in changes.items():
         original = applied.originals.get(path)
@@ -42,7 +45,7 @@ def check(
         if (more := len(problems) - _MOST_SHOWN) > 0:
             problems[_MOST_SHOWN:] = [f"and {more} more"]
         raise Failure(
-            "The wheel would lack what these patches import:\n"
+            "The wheel would lack what it imports:\n"
             + "".join(f"  {problem}\n" for problem in problems)
             + "Put the patch that provides it into the series, take out those that "
             "need it, or correct the import."
@@ -104,27 +107,58 @@ def _unmet_imports(
 ) -> Iterator[str]:
     """One line for each file and missing name."""
     patched, upstream = _Package(base, changes), _Package(base, {})
-    for path, file in changes.items():
+    unchanged = _mentioning_deleted(base, changes)
+    originals = applied.originals | unchanged
+    for path, file in (changes | unchanged).items():
         reported = set()
         for wanted in python_files.imports(path, file):
             if not wanted.required or wanted.modules[0] not in ("vllm", ""):
                 continue
             if (missing := patched.lacks(wanted)) is None or missing in reported:
                 continue
-            upstreams = python_files.imports(path, applied.originals.get(path))
-            if wanted in upstreams and upstream.lacks(wanted):
+            if not upstream.lacks(wanted):
+                cause = f"{_remover(applied, base, wanted).name} removes {missing}"
+            elif wanted in python_files.imports(path, originals.get(path)):
                 continue
+            else:
+                cause = f"{_importer(applied, path, wanted).name} needs {missing}"
+                if provider := _provider(release, missing):
+                    cause += f" from {provider}"
             reported.add(missing)
-            needy = next(
-                patch
-                for patch, step in applied.steps
-                if wanted in python_files.imports(path, step.get(path))
-            )
-            source = _provider(release, missing)
-            yield (
-                f"{needy.name} needs {missing}{f' from {source}' if source else ''} "
-                f"({path}, line {wanted.line})"
-            )
+            yield f"{cause} ({path}, line {wanted.line})"
+
+
+def _mentioning_deleted(base: zipfile.ZipFile, changes: Changes) -> dict[str, File]:
+    """The unchanged Python files in which a deleted module's name occurs."""
+    names = [
+        python_files.module_name(path).rpartition(".")[2].encode()
+        for path, file in changes.items()
+        if file is None and path.endswith(".py")
+    ]
+    if not names:
+        return {}
+    paths = (p for p in base.namelist() if p.endswith(".py") and p not in changes)
+    sources = ((path, base.read(path)) for path in paths)
+    return {path: File(code) for path, code in sources if any(n in code for n in names)}
+
+
+def _remover(applied: Applied, base: zipfile.ZipFile, wanted: Import) -> Patch:
+    """The first patch after which an import that upstream can meet is unmet."""
+    states = accumulate((step for _, step in applied.steps), operator.or_)
+    return next(
+        patch
+        for (patch, _), so_far in zip(applied.steps, states, strict=True)
+        if _Package(base, so_far).lacks(wanted)
+    )
+
+
+def _importer(applied: Applied, path: str, wanted: Import) -> Patch:
+    """The first patch after which the file has the import."""
+    return next(
+        patch
+        for patch, step in applied.steps
+        if wanted in python_files.imports(path, step.get(path))
+    )
 
 
 def _provider(release: Release, module: str) -> str | None:

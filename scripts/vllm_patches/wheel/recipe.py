@@ -114,10 +114,11 @@ def plan(
     with zipfile.ZipFile(base) as archive:
         if not compiled:
             repackable.check_same_originals(applied, archive)
+        # Before any kernels go: that wheel's CPU patch stands in for them.
+        importable.check(release, applied, archive, changes)
         if not compiled and device == "cpu":
             changes |= {n: None for n in archive.namelist() if n.endswith(".so")}
             origin += "\nIts CUDA kernels are left out."
-        importable.check(release, applied, archive, changes)
         changes |= metadata.stamps(release, version, origin, applied, archive)
     bill = File(sbom.render(release, version, upstream, applied))
     changes[f"vllm-{version}.dist-info/{sbom.NAME}"] = bill
