@@ -88,7 +88,9 @@ def generate(
     for number, output in outputs.items():
         assert output.finish_reason != "error", output
         if number < constrained:
-            assert starts_an_instance(output.text, schema), output
+            # JSON may begin with white space, so one token need not show more.
+            too_short = tokens == 1 and output.text.isspace()
+            assert too_short or starts_an_instance(output.text, schema), output
     yield sum(len(output.token_ids) for output in outputs.values()) / seconds
 
 

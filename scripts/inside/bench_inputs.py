@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import regex  # type: ignore[import-untyped]
+import regex
 
 SCHEMA: dict[str, Any] = {
     "type": "object",
@@ -30,7 +30,7 @@ _VALUES = {
 
 
 def starts_an_instance(text: str, schema: dict[str, Any]) -> bool:
-    """Whether the text is, or could be completed to, an object like `INSTANCE`.
+    """Whether the text is an object like `INSTANCE`, or has begun one.
 
     `schema` is flat, and its properties come in order.
     """
@@ -39,4 +39,4 @@ def starts_an_instance(text: str, schema: dict[str, Any]) -> bool:
         for name, field in schema["properties"].items()
     )
     pattern = r"\s*\{" + ",".join(members) + r"\}\s*"
-    return bool(text and regex.fullmatch(pattern, text, partial=True))
+    return bool(text.strip() and regex.fullmatch(pattern, text, partial=True))

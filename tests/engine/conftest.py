@@ -117,7 +117,7 @@ def padded(checkpoint):
 
 @pytest.fixture(scope="session")
 def server(checkpoint, tmp_path_factory, pytestconfig):
-    """One `vllm serve` for all tests, on 1000 / 1032 / 1000."""
+    """One server for all tests. Its model has 1,032 rows, and 1,000 tokens."""
     from engines import serve
     from processors import FAULTY, RECORDER
 

@@ -69,8 +69,11 @@ def engine(model, **options):
 
 
 def _skip_old_objects_in_collections():
-    """V1 collects garbage ten times in an engine's life, and walking all imported
-    modules each time took most of a test. Its shutdown unfreezes, so none is leaked."""
+    """Spare V1's many garbage collections the walk through all imported modules.
+
+    That walk would be most of a test's time. Nothing leaks, as both the engine's
+    shutdown and `cleanup_dist_env_and_memory` unfreeze.
+    """
     if V1:
         gc.freeze()
 

@@ -13,5 +13,6 @@ def test_only_the_start_of_an_instance_counts(monkeypatch):
 
     for text in (json.dumps(INSTANCE), json.dumps(INSTANCE, indent=2)):
         assert all(starts_an_instance(text[: n + 1], SCHEMA) for n in range(len(text)))
-    for text in ("", 'Sure: {"name"', '{"nome"', '{"name": 3', '{"name": "", "age": t'):
+    wrong = ['Sure: {"name"', '{"nome"', '{"name": 3', '{"name": "", "age": t']
+    for text in ("", " \n\n", *wrong):
         assert not starts_an_instance(text, SCHEMA)

@@ -98,6 +98,12 @@ def test_others_go_on_while_a_costly_constraint_is_tried(server):
     assert "too costly" in str(refusal.exception()) and served > 1
 
 
+@pytest.mark.v1
+def test_an_unknown_field_beside_them_is_ignored(server):
+    answer = create(server, [spec("choice", choices=["bada"])], extra={"keys": [1]})
+    assert answer.choices[0].text == "bada"
+
+
 def test_where_they_would_be_ignored_is_a_400(server):
     ban = [spec("ban_tokens", ids=[5])]
     with pytest.raises(openai.BadRequestError, match="not supported with beam search"):

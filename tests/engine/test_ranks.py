@@ -26,7 +26,7 @@ MARKS = {"ray": pytest.mark.gpu_runner} if V1 else {}
     params=[pytest.param(name, marks=MARKS.get(name, ())) for name in LAYOUTS],
 )
 def llm(request, checkpoint):
-    # 1000 / 1048 / 1000 with a head of 1032, so that each rank drops padding too.
+    # The embedding has more padding than the head, so each rank must drop some rows.
     model = checkpoint(
         1000, 1048, 1000, head_rows=1032, loud=PADDING, layout="sharded-bin"
     )

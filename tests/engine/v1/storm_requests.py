@@ -30,7 +30,7 @@ VALUES = {
         *([1, i] for i in (-1, 1005, 1031, 1032, 2**63)),
         *("", "\0", "\ud800", "é" * 100, [PROMPT, [300] * 256]),
     ],
-    "max_tokens": INTEGERS,
+    "max_tokens": [*INTEGERS, 200, 257],
     "min_tokens": [*INTEGERS, 3, 4],
     "n": [-1, 0, 2, 9, 16385],
     "seed": INTEGERS,
@@ -41,7 +41,7 @@ VALUES = {
     "stream_interval": INTEGERS,
     "logprobs": [*around(0, 20), 2**63],
     "prompt_logprobs": [*around(0, 20), 2**63],
-    "logprob_token_ids": [[], [1005], [1032], *map(ids, around(128))],
+    "logprob_token_ids": [[], [1005], [1032], *map(ids, around(256))],
     **dict.fromkeys(["temperature", "top_p", "min_p", "repetition_penalty"], REALS),
     **dict.fromkeys(["presence_penalty", "frequency_penalty", "length_penalty"], REALS),
     "allowed_token_ids": [[], [EOS], [77], [1005], [1032], *map(ids, around(1024))],
@@ -109,7 +109,7 @@ def prompt_is_valid(prompt):
 # Which of each field's VALUES are within its documented limits.
 IS_VALID = {
     "prompt": prompt_is_valid,
-    "max_tokens": lambda n: n >= 1,
+    "max_tokens": between(1, 256),
     "min_tokens": between(0, 3),
     "n": between(1, 16384),
     "seed": between(-(2**63), 2**63 - 1),
@@ -120,7 +120,7 @@ IS_VALID = {
     "stream_interval": between(1, 2**64 - 1),
     "logprobs": between(0, 20),
     "prompt_logprobs": between(0, 20),
-    "logprob_token_ids": lambda values: not values or sized(128)(values),
+    "logprob_token_ids": lambda values: not values or sized(256)(values),
     "temperature": between(0, 2),
     "top_p": between(1e-300, 1),
     "min_p": between(0, 1),
@@ -191,7 +191,7 @@ def draw(count):
         if "logprob_token_ids" in fields:
             body.setdefault("logprobs", 1)  # It is required with them.
         long = any(body.get(name, 0) > 4 for name in LONG)
-        hang_up = long or rng.random() < 0.15
+        hang_up = long or (len(fields) > 1 and rng.random() < 0.15)
         chat = "prompt" not in fields and "logprobs" not in body and rng.random() < 0.3
         if chat:
             body["messages"] = [{"role": "user", "content": "bada"}]

@@ -33,6 +33,7 @@ from scenarios import REFERENCE, check_faults, check_guarantees, expected
 from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.engine.protocol import StreamingInput
+from vllm.entrypoints.generate.beam_search.online import BeamSearchOnlineMixin
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
@@ -254,6 +255,14 @@ def test_async_llm_in_other_processes(padded, events, monkeypatch):
         params = SamplingParams(logits_processors=[recorder(events)])
         with pytest.raises(ValueError, match="not supported with streaming input"):
             await anext(llm.generate(chunks(), params, "stream"))
+
+        searcher = BeamSearchOnlineMixin()
+        searcher.engine_client, searcher.renderer = llm, llm.renderer
+        beams = BeamSearchParams(beam_width=2, max_tokens=2)
+        beams.logits_processors = params.logits_processors
+        prompt = {"type": "token", "prompt_token_ids": PROMPT}
+        with pytest.raises(ValueError, match="not supported with beam search"):
+            await anext(searcher.beam_search(prompt, "beams", beams))
 
     async def main():
         llm = AsyncLLM.from_engine_args(AsyncEngineArgs(padded, **SMALL | OPTIONS))

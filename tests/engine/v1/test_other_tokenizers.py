@@ -61,6 +61,17 @@ def test_every_kind_of_tokenizer_skips_such_an_id(tokenizer):
     assert incremental_text(tokenizer, [*ids, unknown], mixed) == expected != ""
 
 
+def test_decode_keeps_the_names_of_its_arguments():
+    class OwnNames(SentencePieceBackend):
+        def decode(self, ids, skip_special_tokens=False):
+            return super().decode(ids, skip_special_tokens)
+
+    for kind, name in ((SentencePieceBackend, "token_ids"), (OwnNames, "ids")):
+        slow = kind(vocab_file=str(MISTRAL_DATA / "tokenizer.model.v1"))
+        text = get_cached_tokenizer(slow).decode(**{name: [500, len(slow) + 5, 600]})
+        assert text == slow.decode([500, 600]) != ""
+
+
 def test_tokens_above_a_hole_keep_their_text():
     tokenizer = get_cached_tokenizer(make_tokenizer(1020, range(990, 1010)))
     assert len(tokenizer) == 1000

@@ -12,6 +12,8 @@ from engines import wait_until
 from scenarios import expected
 from storm_requests import draw
 
+ERROR_EVENT = 'data: {"error"'
+
 
 def send(server, body, patience):
     """The status, also of an error inside a stream, and the text."""
@@ -25,15 +27,17 @@ def send(server, body, patience):
             "POST", route, timeout=patience or 120, **options
         ) as answer:
             if patience and body["stream"] and answer.is_success:
-                next(answer.iter_bytes())
-                return "disconnected", ""
-            text = answer.read().decode()
+                text = next(answer.iter_lines())
+                if not text.startswith(ERROR_EVENT):
+                    return "disconnected", ""
+            else:
+                text = answer.read().decode()
     except httpx.TimeoutException:
         return ("disconnected" if patience else "hung"), ""
     except httpx.TransportError as error:
         return "broken", repr(error)
     for line in text.splitlines():
-        if line.startswith('data: {"error"'):
+        if line.startswith(ERROR_EVENT):
             return json.loads(line[6:])["error"]["code"], line
     return answer.status_code, text
 

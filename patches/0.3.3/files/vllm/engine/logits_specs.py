@@ -9,7 +9,7 @@ processors live on its own copy of the sampling parameters, and end with it.
 import copy
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
@@ -66,7 +66,7 @@ class LogitsSpecAdmission(Admission):
 class _InARow(LiveProcessor):
     """A list of only callables counts as one, so one may undo another, as on stock."""
 
-    def __init__(self, processors: list[LiveProcessor]) -> None:
+    def __init__(self, processors: Sequence[LiveProcessor]) -> None:
         self.name = ", ".join(processor.name for processor in processors)
         self._processors = processors
 
@@ -89,9 +89,7 @@ class RequestProcessors:
     ) -> None:
         self._has_state = any(isinstance(entry, dict) for entry in processors)
         if len(processors) > 1 and not self._has_state:
-            processors = [
-                _InARow([p for p in processors if isinstance(p, LiveProcessor)])
-            ]
+            processors = [_InARow(cast(Sequence[LiveProcessor], processors))]
         self._new_chain = partial(Chain, registry, processors)
         self._forks = forks
         self._chains: dict[int, Chain] = {}

@@ -25,6 +25,20 @@ def drop_unknown_ids(tokenizer: Tokenizer, ids: Any) -> Any:
     return [i for i in ids if has_token(tokenizer, i)]
 
 
+def decode_known_ids(
+    tokenizer: Tokenizer, decode: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """What `decode(...)`, the backend's own, gives without the ids that have no token.
+
+    By name, transformers takes them as `token_ids`, and vLLM's protocol as `ids`.
+    """
+    if args:
+        args = (drop_unknown_ids(tokenizer, args[0]), *args[1:])
+    for name in kwargs.keys() & {"token_ids", "ids"}:
+        kwargs[name] = drop_unknown_ids(tokenizer, kwargs[name])
+    return decode(*args, **kwargs)
+
+
 def convert_known_ids(
     tokenizer: Tokenizer,
     convert: Callable[..., Any],

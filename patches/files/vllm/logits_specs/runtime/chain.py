@@ -134,7 +134,10 @@ def _apply_step(step: Step, job: Job, logits: torch.Tensor) -> torch.Tensor:
 
 
 def _as_failure(label: str, e: BaseException) -> ProcessorFailure:
-    """The failure for any exception, sys.exit() and Rust's panics too, but Ctrl-C."""
+    """The failure that reports `e`, even if it is `sys.exit()` or a panic in Rust.
+
+    Only `KeyboardInterrupt` is raised again, as it is meant for the whole engine.
+    """
     if isinstance(e, KeyboardInterrupt):
         raise e
     cause = str(e) if isinstance(e, LogitsSpecError) else f"{type(e).__name__}: {e}"

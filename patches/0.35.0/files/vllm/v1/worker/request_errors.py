@@ -4,6 +4,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import TypeVar, cast
 
 from vllm.logger import init_logger
 from vllm.outputs import RequestError
@@ -11,6 +12,8 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import NewRequestData
 
 logger = init_logger(__name__)
+
+Request = TypeVar("Request", bound=SamplingParams | NewRequestData)
 
 
 class RequestErrors:
@@ -30,25 +33,26 @@ class RequestErrors:
         errors, self._errors = self._errors, {}
         return errors
 
-    def guard(self, req_id: str, add: Callable[..., object], *args: object) -> None:
-        """Call `add(*args)`, whose last argument describes a new request.
+    def add_or_fail(
+        self, req_id: str, add: Callable[[Request], object], request: Request
+    ) -> None:
+        """Call `add(request)`, and fail only that request if it raises.
 
         The request is already in this step's batch on every rank. If `add` raises,
         a harmless stand-in runs in its place, and the scheduler drops the result.
         """
         try:
-            add(*args)
+            add(request)
         except Exception as e:
             logger.exception("Cannot start request %s.", req_id)
             message = f"The worker cannot start this request: {type(e).__name__}: {e}"
             self.fail(req_id, RequestError("worker_error", message))
-            add(*args[:-1], _stand_in(args[-1]))
+            add(cast(Request, _stand_in(request)))
 
 
 def _stand_in(request: object) -> SamplingParams | NewRequestData:
     """A request of the same kind, with nothing in it that could fail."""
-    if isinstance(request, SamplingParams):
-        return SamplingParams(temperature=0)
-    assert isinstance(request, NewRequestData)
-    params = SamplingParams(temperature=0) if request.sampling_params else None
-    return dataclasses.replace(request, sampling_params=params, mm_features=[])
+    if isinstance(request, NewRequestData):
+        params = SamplingParams(temperature=0) if request.sampling_params else None
+        return dataclasses.replace(request, sampling_params=params, mm_features=[])
+    return SamplingParams(temperature=0)

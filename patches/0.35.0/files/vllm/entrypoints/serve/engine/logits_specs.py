@@ -30,7 +30,7 @@ def refuse_ignored_processors(request: BaseModel, body: dict[str, Any]) -> None:
         return
     if "logits_processors" not in type(request).model_fields:
         where = "on this route. Use /v1/completions or /v1/chat/completions"
-    elif dict(request).get("use_beam_search"):
+    elif getattr(request, "use_beam_search", False):
         where = "with beam search"
     else:
         return
