@@ -22,6 +22,16 @@ def publish(index, version, **changes):
     index.files[OFFICIAL.replace("0.35.0", version)] = b"a wheel"
 
 
+def bump_with_an_edit(checkout, index):
+    """A bump stops at a conflict, and its resolution changes the added file."""
+    publish(index, "0.36.0", engine=NUMBERED.replace("= 10\n", "= 0\n"))
+    checkout.fails("bump", "TO=0.36.0")
+    checkout.write("vllm/vllm/engine.py", NUMBERED)
+    checkout.write("vllm/vllm/mask.py", "IDS = [36]\n")
+    checkout.git("add", "--all")
+    checkout.git("rebase", "--continue")
+
+
 def test_it_is_looked_up_first(checkout):
     checkout.write(OWN, "IDS = [2]\n")
     assert checkout.read_wheel("vllm/mask.py") == "IDS = [2]\n"
@@ -74,12 +84,7 @@ def test_a_new_release_gets_its_own_copy(checkout, index, conflict):
     checkout.make("release")
     old = checkout.snapshot("patches")
     if conflict:
-        publish(index, "0.36.0", engine=NUMBERED.replace("= 10\n", "= 0\n"))
-        checkout.fails("bump", "TO=0.36.0")
-        checkout.write("vllm/vllm/engine.py", NUMBERED)
-        checkout.write("vllm/vllm/mask.py", "IDS = [36]\n")
-        checkout.git("add", "--all")
-        checkout.git("rebase", "--continue")
+        bump_with_an_edit(checkout, index)
         checkout.make("export")
     else:
         publish(index, "0.36.0")
@@ -103,12 +108,7 @@ def test_a_variant_is_made_after_the_edit(checkout):
 
 @pytest.mark.parametrize("variant", [False, True])
 def test_a_bump_edits_a_shared_file(checkout, index, variant):
-    publish(index, "0.36.0", engine=NUMBERED.replace("= 10\n", "= 0\n"))
-    checkout.fails("bump", "TO=0.36.0")
-    checkout.write("vllm/vllm/engine.py", NUMBERED)
-    checkout.write("vllm/vllm/mask.py", "IDS = [36]\n")
-    checkout.git("add", "--all")
-    checkout.git("rebase", "--continue")
+    bump_with_an_edit(checkout, index)
     edited = OWN.replace("0.35.0", "0.36.0") if variant else SHARED
     checkout.write(edited, text(checkout, SHARED))
     report = checkout.make("export")
