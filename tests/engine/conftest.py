@@ -133,17 +133,16 @@ def server(checkpoint, tmp_path_factory, pytestconfig):
 
 
 @pytest.fixture
-def log():
+def log(monkeypatch):
     """Gives this process's log messages that contain a text.
 
-    A handler would not do: starting an engine configures logging afresh.
+    A handler or a record factory would not do: starting an engine sets its own.
     """
-    make_record, records = logging.getLogRecordFactory(), []
+    make_record, records = logging.Logger.makeRecord, []
 
     def keep(*args, **kwargs):
         records.append(make_record(*args, **kwargs))
         return records[-1]
 
-    logging.setLogRecordFactory(keep)
-    yield lambda text: [r.getMessage() for r in records if text in r.getMessage()]
-    logging.setLogRecordFactory(make_record)
+    monkeypatch.setattr(logging.Logger, "makeRecord", keep)
+    return lambda text: [r.getMessage() for r in records if text in r.getMessage()]

@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from checkpoints import SPECIAL
 from engines import PROMPT, V1, answer, engine, generate
 from vllm import SamplingParams
 
@@ -18,15 +17,18 @@ def test_logprobs_of_ids_without_a_token_have_empty_text(padded):
 
 
 @pytest.mark.once
-def test_a_sampled_id_without_a_token_adds_no_text(padded):
-    """Byte tokens are kept out: part of a character has no text to compare."""
-    allowed = list(range(len(SPECIAL) + 256, 1032))
+def test_a_sampled_id_without_a_token_adds_no_text(checkpoint):
+    """Half of the allowed ids have a token, and the model favours neither half.
+
+    None is a byte token: part of a character has no text to compare.
+    """
+    allowed = list(range(968, 1032))
     if V1:
         no_bytes = {"allowed_token_ids": allowed}
     else:
         barred = torch.full([1032], -torch.inf).index_fill_(0, torch.tensor(allowed), 0)
         no_bytes = {"logits_processors": [lambda _, logits: logits + barred]}
-    with engine(padded, vocab_limit="off") as llm:
+    with engine(checkpoint(1032, 1032, 1000, loud=()), vocab_limit="off") as llm:
         outputs = generate(llm, n=4, seed=1, logprobs=5, max_tokens=16, **no_bytes)
         tokenizer = llm.get_tokenizer()
     for output in outputs:
