@@ -37,6 +37,11 @@ _IF_LISTED: dict[str, tuple[Factory, str, str]] = {
     "outlines": (Outlines, "outlines_core", "outlines-core"),
 }
 
+CONSTRAINTS = frozenset({"regex", "json_schema", "grammar", "choice", *_IF_LISTED})
+TOKEN_LISTS = frozenset({"allow_tokens", "ban_tokens"})
+BUILTINS = frozenset({*_ALWAYS, *_IF_LISTED})
+"""All of them only ban ids, so their order among each other changes no score."""
+
 
 class Registry:
     """The built-ins, and what the operator lists in `allowed_logits_processors`.
@@ -65,7 +70,7 @@ class Registry:
         is not called: it runs once per sequence, in the worker.
         """
         make = self._bind(spec)
-        if spec.name not in _ALWAYS and spec.name not in _IF_LISTED:
+        if spec.name not in BUILTINS:
             return None
         builtin = make()
         return builtin.constraint if isinstance(builtin, Constrained) else None

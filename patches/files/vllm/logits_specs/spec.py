@@ -56,6 +56,14 @@ class LogitsSpec:
         )
 
 
+def spec_name(entry: object) -> str | None:
+    """The name of an entry of `logits_processors`, or None if it is not a spec."""
+    try:
+        return LogitsSpec.from_value(entry).name
+    except LogitsSpecError:
+        return None
+
+
 def to_json(value: object) -> str:
     """Compact JSON. Raises `LogitsSpecError` for what a transport would change."""
     _check_plain(value, 1)

@@ -15,15 +15,20 @@ if TYPE_CHECKING:
 
 def make_registry(vllm_config: "VllmConfig") -> Registry:
     """The engine's processors. Raises `LogitsSpecError` if a listed one is missing."""
+    allowed = vllm_config.model_config.allowed_logits_processors or ()
+    return Registry(make_vocabulary(vllm_config), allowed)
+
+
+def make_vocabulary(vllm_config: "VllmConfig") -> Vocabulary:
+    """The model's vocabulary. Its tokenizer is loaded when something needs it."""
     config = vllm_config.model_config
-    vocabulary = Vocabulary(
+    return Vocabulary(
         config.get_vocab_size(),
         partial(cached_tokenizer_from_config, config),
         # Only those that the engine stops at: config.json's may be stale.
         lambda: merge_eos_ids(config.try_get_generation_config().get("eos_token_id")),
         config.masked_token_ids or (),
     )
-    return Registry(vocabulary, config.allowed_logits_processors or ())
 
 
 def unsupported_feature(vllm_config: "VllmConfig") -> str | None:

@@ -19,8 +19,19 @@ class Constrained(ABC, Generic[Compiled]):
     """Construction only checks the arguments; the first call compiles."""
 
     def __init__(
-        self, vocabulary: Vocabulary, library: Library, kind: Kind, value: object
+        self,
+        vocabulary: Vocabulary,
+        library: Library,
+        kind: Kind,
+        value: object,
+        enable_in_reasoning: bool,
     ) -> None:
+        if not isinstance(enable_in_reasoning, bool):
+            raise LogitsSpecError(
+                "enable_in_reasoning must be true or false, got "
+                f"{enable_in_reasoning!r:.40}"
+            )
+        self.enable_in_reasoning = enable_in_reasoning
         self.vocabulary = vocabulary
         self.constraint = Constraint(library, kind, _constraint_text(kind, value))
         self._num_accepted: int | None = None
@@ -56,13 +67,13 @@ class RegexOrSchema(Constrained[Compiled]):
         /,
         regex: str | None = None,
         json_schema: dict[str, Any] | str | None = None,
+        enable_in_reasoning: bool = False,
     ) -> None:
         if (regex is None) == (json_schema is None):
             raise LogitsSpecError("give exactly one of regex and json_schema")
-        if regex is None:
-            super().__init__(vocabulary, self.library, "json_schema", json_schema)
-        else:
-            super().__init__(vocabulary, self.library, "regex", regex)
+        kind: Kind = "json_schema" if regex is None else "regex"
+        value = json_schema if regex is None else regex
+        super().__init__(vocabulary, self.library, kind, value, enable_in_reasoning)
 
 
 def _constraint_text(kind: Kind, value: object) -> str:

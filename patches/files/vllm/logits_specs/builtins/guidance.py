@@ -2,59 +2,61 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """`regex`, `json_schema`, `grammar` and `choice`, on llguidance."""
 
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.bitmask import TokenMask
-from ..spec import LogitsSpecError
+from ..runtime.matcher import Matcher, forced_token_error
 from ..vocabulary import Vocabulary
 from .constrained import Constrained
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
-MAX_STEP_SECONDS = 0.5
-"""Processor time for one mask. The whole batch waits for it."""
-
 
 class Guidance(Constrained["LLMatcher"], TokenMask):
+    """The form that runs in a worker. An engine core uses `Matcher` itself."""
+
     def start(self, compiled: "LLMatcher") -> None:
-        self._matcher = compiled.deep_copy()
+        self._matcher = Matcher(compiled, self.vocabulary.table)
 
     def accept_token(self, token_id: int) -> None:
-        self._matcher.consume_token(token_id)
+        if not self._matcher.try_accept(token_id):
+            raise forced_token_error(token_id)
 
     def next_token_bitmask(self, output_ids: Sequence[int]) -> bytes:
-        """Raises `LogitsSpecError` if it takes longer than `MAX_STEP_SECONDS`."""
         self.accept_new_tokens(output_ids)
-        start = time.thread_time()
-        bits = self._matcher.compute_bitmask()
-        if time.thread_time() - start > MAX_STEP_SECONDS:
-            raise LogitsSpecError(
-                f"one token took over {MAX_STEP_SECONDS:g} s. Make the constraint "
-                "less ambiguous"
-            )
-        if self._matcher.is_error():
-            raise RuntimeError(self._matcher.get_error().replace("<non-verbose/>", ""))
-        return bits
+        return self._matcher.next_token_bitmask()
 
 
-def regex(vocabulary: Vocabulary, /, pattern: str) -> Guidance:
+def regex(
+    vocabulary: Vocabulary, /, pattern: str, enable_in_reasoning: bool = False
+) -> Guidance:
     """A processor under which the whole output matches the pattern."""
-    return Guidance(vocabulary, "llguidance", "regex", pattern)
+    return Guidance(vocabulary, "llguidance", "regex", pattern, enable_in_reasoning)
 
 
-def json_schema(vocabulary: Vocabulary, /, schema: dict[str, Any] | str) -> Guidance:
+def json_schema(
+    vocabulary: Vocabulary,
+    /,
+    schema: dict[str, Any] | str,
+    enable_in_reasoning: bool = False,
+) -> Guidance:
     """A processor under which the output is JSON that is valid for the schema."""
-    return Guidance(vocabulary, "llguidance", "json_schema", schema)
+    return Guidance(
+        vocabulary, "llguidance", "json_schema", schema, enable_in_reasoning
+    )
 
 
-def grammar(vocabulary: Vocabulary, /, grammar: str) -> Guidance:
+def grammar(
+    vocabulary: Vocabulary, /, grammar: str, enable_in_reasoning: bool = False
+) -> Guidance:
     """A processor under which the output parses from the Lark grammar's `start`."""
-    return Guidance(vocabulary, "llguidance", "grammar", grammar)
+    return Guidance(vocabulary, "llguidance", "grammar", grammar, enable_in_reasoning)
 
 
-def choice(vocabulary: Vocabulary, /, choices: list[str]) -> Guidance:
+def choice(
+    vocabulary: Vocabulary, /, choices: list[str], enable_in_reasoning: bool = False
+) -> Guidance:
     """A processor under which the output is one of the strings."""
-    return Guidance(vocabulary, "llguidance", "choice", choices)
+    return Guidance(vocabulary, "llguidance", "choice", choices, enable_in_reasoning)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..runtime.bitmask import TokenMask, pack_bitmask
+from ..runtime.bitmask import TokenMask, bitmask_without, pack_bitmask
 from ..spec import LogitsSpecError
 from ..vocabulary import Vocabulary
 
@@ -84,8 +84,4 @@ class NoRepeatNgram(TokenMask):
         seen = self._followers.get(tuple(output_ids[self._indexed :]), deque())
         while seen and self._window and seen[0][0] < count - self._window:
             seen.popleft()
-        followers = {follower for _, follower in seen}
-        bits = bytearray(b"\xff") * (max(followers, default=0) // 8 + 1)
-        for follower in followers:
-            bits[follower >> 3] &= ~(1 << (follower & 7))
-        return bytes(bits)
+        return bitmask_without({follower for _, follower in seen})

@@ -38,23 +38,28 @@ class Compiler:
             import lmformatenforcer  # noqa: F401
 
     def compile(self, constraint: Constraint) -> object:
+        """`compile_anew`'s result, from the cache if it is there. For one thread."""
+        key = constraint.key
+        if key not in self.compiled:
+            self.compiled[key] = self.compile_anew(constraint)
+        return self.compiled[key]
+
+    def compile_anew(self, constraint: Constraint) -> object:
         """The library's own object, which sequences share and must not change.
 
         Raises `LogitsSpecError` with the cause, and its position where that is known.
+        After `prepare`, several threads may call it.
         """
-        key = constraint.key
-        if key not in self.compiled:
-            try:
-                self.compiled[key] = self._build(constraint)
-            except MemoryError:
-                raise
-            except Exception as e:
-                cause = dialects.locate_syntax_error(constraint) or str(e)
-                raise LogitsSpecError(
-                    f"cannot compile the {constraint.kind}: "
-                    + shorten(cause or type(e).__name__)
-                ) from None
-        return self.compiled[key]
+        try:
+            return self._build(constraint)
+        except MemoryError:
+            raise
+        except Exception as e:
+            cause = dialects.locate_syntax_error(constraint) or str(e)
+            raise LogitsSpecError(
+                f"cannot compile the {constraint.kind}: "
+                + shorten(cause or type(e).__name__)
+            ) from None
 
     def _build(self, constraint: Constraint) -> object:
         if constraint.library == "llguidance":
@@ -73,7 +78,7 @@ class Compiler:
     def _guidance_matcher(self, kind: Kind, text: str) -> "llguidance.LLMatcher":
         from llguidance import LLMatcher, LLParserLimits
 
-        grammar = dialects.to_llguidance(kind, text)
+        grammar = dialects.to_llguidance(kind, text, self.table.named_ids)
         limits = LLParserLimits(verbose_errors=False)
         matcher = LLMatcher(
             self._guidance_tokenizer, grammar, log_level=0, limits=limits

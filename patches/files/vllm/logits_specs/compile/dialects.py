@@ -4,9 +4,11 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from .constraint import Constraint, Kind
+from .token_names import replace_names_with_ids
 
 # Without it, llguidance allows only one tokenization of a fixed string, which
 # leaves nothing when another processor bans that one.
@@ -19,7 +21,7 @@ _JSON_STYLE = {
 }
 
 
-def to_llguidance(kind: Kind, text: str) -> str:
+def to_llguidance(kind: Kind, text: str, named_ids: Mapping[str, int]) -> str:
     """A grammar in llguidance's Lark. Raises `ValueError` for what it would misread."""
     from llguidance import regex_to_lark
 
@@ -35,6 +37,8 @@ def to_llguidance(kind: Kind, text: str) -> str:
         schema = json.loads(text, object_hook=_refuse_rounding)
         schema["x-guidance"] = _JSON_STYLE | schema.get("x-guidance", {})
         text = f"start: %json {json.dumps(schema)}"
+    else:
+        text = replace_names_with_ids(text, named_ids)
     return text + _ANY_TOKENIZATION
 
 

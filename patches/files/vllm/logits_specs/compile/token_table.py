@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class TokenTable:
     texts: list[bytes]
-    """By id. Empty for special tokens and for ids without a token."""
+    """By id. Empty for control tokens and for ids without a token."""
     eos_ids: list[int]
+    named_ids: dict[str, int]
+    """The added tokens and the control tokens, which a grammar may name."""
 
     @classmethod
     def read(
@@ -22,17 +24,27 @@ class TokenTable:
     ) -> "TokenTable":
         """The table of the ids below `size`. Raises `ValueError` for an unknown kind.
 
-        The tokenizer is not changed.
+        A control token is one that the tokenizer calls special. Other added tokens,
+        such as `<think>`, are text. The tokenizer is not changed.
         """
+        added = getattr(tokenizer, "added_tokens_decoder", {})
         if backend := getattr(tokenizer, "backend_tokenizer", None):
             texts = _from_json(backend.to_str(), size, eos_ids[0])
+            # llguidance takes every added token of the form <...> for a special one.
+            for i in added.keys() - texts.keys():
+                texts[i] = backend.decode([i]).encode()
         elif getattr(tokenizer, "is_tekken", False):
             texts = _from_tekken(tokenizer)
         else:
             texts = _from_pieces(tokenizer)
-        for i in (*tokenizer.all_special_ids, *eos_ids):
+        control_ids = {i for i, token in added.items() if token.special}
+        control_ids.update(tokenizer.all_special_ids, eos_ids)
+        for i in control_ids:
             texts.pop(i, None)
-        return cls([texts.get(i, b"") for i in range(size)], eos_ids)
+        ids = [i for i in sorted(control_ids | added.keys()) if i < size]
+        names = tokenizer.convert_ids_to_tokens(ids)
+        named_ids = {name: i for name, i in zip(names, ids, strict=True) if name}
+        return cls([texts.get(i, b"") for i in range(size)], eos_ids, named_ids)
 
 
 def _from_json(tokenizer_json: str, size: int, eos_id: int) -> dict[int, bytes]:

@@ -7,7 +7,7 @@ They never see the logits, so they need no copy, and a batch's masks apply toget
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +15,8 @@ import torch
 
 MAX_SCORE = 1e30
 """Beyond this a score means "certain" or "never", and scaling it would overflow."""
+_SCORES_AT_ONCE = 8 << 20
+"""On a device. Each takes about 7 bytes of scratch memory, which no one profiled."""
 
 # For each byte of a mask, the highest score that each of its eight ids may have.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little")
@@ -55,6 +57,31 @@ def pack_bitmask(allowed: npt.NDArray[np.bool_]) -> bytes:
     return np.packbits(allowed, bitorder="little").tobytes()
 
 
+def bitmask_without(ids: Collection[int]) -> bytes:
+    """A bitmask that allows all but `ids`. It ends with the byte of the highest."""
+    bits = bytearray(b"\xff") * (max(ids, default=0) // 8 + 1)
+    for i in ids:
+        bits[i >> 3] &= ~(1 << (i & 7))
+    return bytes(bits)
+
+
+def first_banned_id(bits: bytes) -> int:
+    """The lowest id that the bitmask bans. If none, the first id past its end."""
+    rest = bits.lstrip(b"\xff")
+    byte = rest[0] if rest else 0
+    return 8 * (len(bits) - len(rest)) + next(i for i in range(8) if not byte >> i & 1)
+
+
+def mark_empty_rows(logits: torch.Tensor, markers: torch.Tensor) -> None:
+    """Make each row in which no token is left sample its marker, unless that is -1.
+
+    Whoever reads the sampled token thus learns of it, and nothing waits for the device.
+    """
+    marked = (logits.amax(1) <= -MAX_SCORE) & (markers >= 0)
+    index = markers.clamp(min=0)[:, None]
+    logits.scatter_(1, index, logits.gather(1, index).masked_fill_(marked[:, None], 0))
+
+
 def apply_mask(logits: torch.Tensor, bits: bytes) -> torch.Tensor:
     """One row of logits, with the mask applied in place."""
     apply_masks(logits[None], [0], [bits])
@@ -69,7 +96,9 @@ def apply_masks(
     masks = [bits[:size].ljust(size, b"\0") for bits in masks]
     if logits.is_cpu and logits.dtype == torch.float32:
         return _on_the_host(logits.numpy(), rows, masks)
-    return _on_the_device(logits, rows, masks)
+    count = cdiv(_SCORES_AT_ONCE, logits.shape[1])
+    parts = (slice(start, start + count) for start in range(0, len(rows), count))
+    return torch.cat([_on_the_device(logits, rows[p], masks[p]) for p in parts])
 
 
 def _on_the_host(
@@ -90,7 +119,7 @@ def _on_the_host(
 def _on_the_device(
     logits: torch.Tensor, rows: list[int], masks: list[bytes]
 ) -> torch.Tensor:
-    """One transfer of the packed bits, and a few kernels for any number of rows."""
+    """One transfer of the packed bits, and a few kernels for all these rows."""
     joined = torch.frombuffer(bytearray().join(masks), dtype=torch.uint8)
     packed = joined.to(logits.device).view(len(rows), -1, 1)
     shifts = torch.arange(8, dtype=torch.uint8, device=logits.device)

@@ -5,13 +5,13 @@
 import math
 import pickle
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
 from ..registry import Registry
-from ..spec import LogitsSpec, LogitsSpecError, processor_label, shorten
+from ..spec import LogitsSpec, LogitsSpecError, processor_label, shorten, spec_name
 from .bitmask import MAX_SCORE, TokenMask, apply_masks
 from .callables import Step, as_step
 from .live import LiveProcessor
@@ -22,21 +22,34 @@ class ProcessorFailure(Exception):
 
     trace = ""
     """As text, since a traceback would keep the whole batch alive."""
+    out_of_memory = False
+    """Then the request is not to blame."""
 
 
 class Chain:
-    """One sequence's processors. Raises `ProcessorFailure` if one cannot be built."""
+    """One sequence's processors. Raises `ProcessorFailure` if one cannot be built.
 
-    def __init__(self, registry: Registry, processors: Sequence[object]) -> None:
+    `stand_ins` are masks to use at these positions, instead of building the spec.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        processors: Sequence[object],
+        stand_ins: Mapping[int, TokenMask] | None = None,
+    ) -> None:
         self.steps: list[tuple[str, Step | TokenMask]] = []
         for position, given in enumerate(processors):
-            label = processor_label(position, None)
+            label = processor_label(position, spec_name(given))
+            if stand_ins and position in stand_ins:
+                self.steps.append((label, stand_ins[position]))
+                continue
             try:
                 entry = _read_entry(given)
                 label = processor_label(position, entry.name)
                 self.steps.append((label, _new_step(registry, entry)))
             except BaseException as e:
-                raise _as_failure(label, e) from None
+                raise as_failure(label, e) from None
         self.only_masks = all(isinstance(step, TokenMask) for _, step in self.steps)
 
 
@@ -96,11 +109,14 @@ def run_chains(
                     peaks.append(_apply_step(step, job, logits[job.row]))
                     sources.append((job.row, label))
             except BaseException as e:
-                failures[job.row] = _as_failure(label, e)
+                failures[job.row] = as_failure(label, e)
         if masks:
             rows = [row for row, _ in masks]
-            peaks.append(apply_masks(logits, rows, list(masks.values())))
-            sources += masks
+            try:
+                peaks.append(apply_masks(logits, rows, list(masks.values())))
+                sources += masks
+            except Exception as e:  # No memory is left for it.
+                failures |= {row: as_failure(label, e) for row, label in masks}
         position += 1
 
     values = torch.cat(peaks).tolist() if peaks else []
@@ -109,10 +125,7 @@ def run_chains(
         if math.isnan(peak):
             failures[row] = ProcessorFailure(f"{label}: returned NaN")
         elif peak <= -MAX_SCORE:
-            failures[row] = ProcessorFailure(
-                f"{label}: left no token to sample. Tokens that earlier processors, "
-                "vocab_limit or other options (such as min_tokens) mask stay masked"
-            )
+            failures[row] = no_token_left(label)
     for row in failures:
         logits[row] = 0  # The sampler needs a sound row; its token is dropped.
     return failures
@@ -133,7 +146,15 @@ def _apply_step(step: Step, job: Job, logits: torch.Tensor) -> torch.Tensor:
     return logits.amax(0, keepdim=True)
 
 
-def _as_failure(label: str, e: BaseException) -> ProcessorFailure:
+def no_token_left(label: str) -> ProcessorFailure:
+    """The failure of the processor after which every id is masked."""
+    return ProcessorFailure(
+        f"{label}: left no token to sample. Tokens that earlier processors, "
+        "vocab_limit or other options (such as min_tokens) mask stay masked"
+    )
+
+
+def as_failure(label: str, e: BaseException) -> ProcessorFailure:
     """The failure that reports `e`, even if it is `sys.exit()` or a panic in Rust.
 
     Only `KeyboardInterrupt` is raised again, as it is meant for the whole engine.
@@ -144,4 +165,5 @@ def _as_failure(label: str, e: BaseException) -> ProcessorFailure:
     printable = shorten(cause).encode(errors="replace").decode()
     failure = ProcessorFailure(f"{label}: {printable}")
     failure.trace = "".join(traceback.format_exception(e))
+    failure.out_of_memory = isinstance(e, MemoryError | torch.cuda.OutOfMemoryError)
     return failure

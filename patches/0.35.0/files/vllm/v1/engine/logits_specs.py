@@ -72,8 +72,6 @@ class LogitsSpecAdmission:
             feature = "streaming input"
         elif params.trace_decode_token_ids:
             feature = "trace_decode_token_ids"
-        elif params.thinking_token_budget is not None:
-            feature = "thinking_token_budget"  # It forces tokens after them.
         try:
             if feature and processors:
                 raise LogitsSpecError(

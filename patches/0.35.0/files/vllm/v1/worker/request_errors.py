@@ -3,9 +3,14 @@
 """Lets a worker fail one request instead of the engine."""
 
 import dataclasses
+from collections import deque
 from collections.abc import Callable
 from typing import TypeVar, cast
 
+import msgspec
+import torch
+
+from vllm.distributed import get_pp_group
 from vllm.logger import init_logger
 from vllm.outputs import RequestError
 from vllm.sampling_params import SamplingParams
@@ -15,12 +20,16 @@ logger = init_logger(__name__)
 
 Request = TypeVar("Request", bound=SamplingParams | NewRequestData)
 
+_TAG = 0xE44
+"""Keeps these messages apart from the others between pipeline stages."""
+
 
 class RequestErrors:
     """Collects failures until the step's `ModelRunnerOutput` carries them away."""
 
     def __init__(self) -> None:
         self._errors: dict[str, RequestError] = {}
+        self._sends: deque[torch.distributed.Work] = deque()
 
     def fail(self, req_id: str, error: RequestError) -> None:
         """Fail the request at this step. Its first error is the one reported."""
@@ -32,6 +41,34 @@ class RequestErrors:
             return None
         errors, self._errors = self._errors, {}
         return errors
+
+    def gather_on_last_stage(self) -> None:
+        """Move the errors to the last pipeline stage, as only that one reports.
+
+        Every stage must call it in the same steps. It uses no device, and the earlier
+        stages do not wait for the last.
+        """
+        group = get_pp_group()
+        if group.is_last_rank:
+            for rank in group.ranks[:-1]:
+                size = torch.empty(1, dtype=torch.int64)
+                torch.distributed.recv(size, rank, group.cpu_group, _TAG)
+                data = torch.empty(int(size), dtype=torch.uint8)
+                torch.distributed.recv(data, rank, group.cpu_group, _TAG)
+                errors = msgspec.msgpack.decode(
+                    data.numpy().data, type=dict[str, RequestError]
+                )
+                self._errors = errors | self._errors
+            return
+        encoded = bytearray(msgspec.msgpack.encode(self.take() or {}))
+        data = torch.frombuffer(encoded, dtype=torch.uint8)
+        for part in (torch.tensor([len(data)]), data):
+            send = torch.distributed.isend(part, group.last_rank, group.cpu_group, _TAG)
+            assert send is not None
+            self._sends.append(send)
+        # A send must be kept until it is received. These are from steps long done.
+        while len(self._sends) > 8 * group.world_size:
+            self._sends.popleft().wait()
 
     def add_or_fail(
         self, req_id: str, add: Callable[[Request], object], request: Request

@@ -8,6 +8,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from vllm.exceptions import VLLMValidationError
 from vllm.logits_specs import LogitsSpec
+from vllm.logits_specs.registry import CONSTRAINTS
+from vllm.logits_specs.spec import processor_label
 
 LogitsSpecs = Annotated[
     list[Annotated[LogitsSpec, BeforeValidator(LogitsSpec.from_value)]] | None,
@@ -16,7 +18,8 @@ LogitsSpecs = Annotated[
             "Logits processors to apply in order, each as a name and its arguments. "
             "Built in: regex (pattern), json_schema (schema), grammar (grammar), "
             "choice (choices), allow_tokens (ids), ban_tokens (ids) and "
-            "no_repeat_ngram (size, window). The server's "
+            "no_repeat_ngram (size, window). The first four hold for the answer of a "
+            "reasoning model, unless enable_in_reasoning is true. The server's "
             "--allowed-logits-processors adds more."
         ),
         examples=[[{"name": "regex", "args": {"pattern": "[0-9]+"}}]],
@@ -29,7 +32,7 @@ def refuse_ignored_processors(request: BaseModel, body: dict[str, Any]) -> None:
     if not body.get("logits_processors") or not hasattr(request, "to_sampling_params"):
         return
     if "logits_processors" not in type(request).model_fields:
-        where = "on this route. Use /v1/completions or /v1/chat/completions"
+        where = "on this route. Use a completions, chat or Responses route"
     elif getattr(request, "use_beam_search", False):
         where = "with beam search"
     else:
@@ -37,3 +40,17 @@ def refuse_ignored_processors(request: BaseModel, body: dict[str, Any]) -> None:
     raise VLLMValidationError(
         f"logits_processors is not supported {where}.", parameter="logits_processors"
     )
+
+
+def check_tool_choice(specs: list[LogitsSpec] | None, tool_choice: object) -> None:
+    """Refuse a constraint on an answer that must be a tool call."""
+    if getattr(tool_choice, "mode", tool_choice) in (None, "none", "auto"):
+        return
+    for position, spec in enumerate(specs or ()):
+        if spec.name in CONSTRAINTS:
+            raise VLLMValidationError(
+                f"{processor_label(position, spec.name)}: it conflicts with a "
+                "tool_choice that requires a tool call, as both decide the answer. "
+                'Remove the constraint, or set tool_choice to "auto" or "none".',
+                parameter="logits_processors",
+            )

@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Hands a request's constraints to upstream's structured outputs, in the engine core."""
+
+import math
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, cast
+
+from cachetools import LRUCache
+
+from vllm.config import VllmConfig
+from vllm.config.logits_specs import make_vocabulary, unsupported_feature
+from vllm.logits_specs import LogitsSpecError, Registry
+from vllm.logits_specs.compile.compiler import MAX_COMPILED
+from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.placement import (
+    Placement,
+    choose_for_core,
+    find_constraints,
+    held_after_reasoning,
+)
+from vllm.logits_specs.registry import BUILTINS
+from vllm.logits_specs.runtime.matcher import MAX_STEP_SECONDS, Matcher
+from vllm.reasoning import ReasoningParser
+from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+from vllm.v1.engine import EngineCoreRequest
+from vllm.v1.logits_specs.grammar import SpecGrammar
+from vllm.v1.logits_specs.reasoning import Reasoners, mentions_the_end, will_reason
+from vllm.v1.request import Request, RequestStatus
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+from vllm.v1.structured_output.request import StructuredOutputRequest
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
+_Compiling = Future[list["LLMatcher"]]
+
+
+class CoreConstraints:
+    """Only the thread that takes requests in may call it."""
+
+    def __init__(self, vllm_config: VllmConfig) -> None:
+        self._vllm_config = vllm_config
+        self._reasoners = Reasoners(vllm_config)
+        # Upstream's pool may have one thread, which a slow grammar keeps for minutes.
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
+        self._tables_lock = threading.Lock()
+        self._compiled: LRUCache[tuple[bytes, ...], _Compiling] = LRUCache(MAX_COMPILED)
+
+    def place(self, request: Request, given: EngineCoreRequest) -> None:
+        """Set the request's `spec_placement`, and its grammar if the core takes a part.
+
+        The scheduler then holds the request back until the grammar is compiled.
+        """
+        params = request.sampling_params
+        assert params is not None and params.logits_processors
+        try:
+            found = find_constraints(self._registry, params.logits_processors)
+        except LogitsSpecError:
+            return  # It has bypassed admission. The worker names what is wrong.
+        if not found or unsupported_feature(self._vllm_config):
+            return
+
+        waiting: frozenset[int] = frozenset()
+        if reasoner := self._reasoner_to_wait_for(request, given):
+            waiting = held_after_reasoning(found, partial(mentions_the_end, reasoner))
+        in_core: tuple[int, ...] = ()
+        if not request.use_structured_output:  # A request can have only one grammar.
+            in_core = choose_for_core(params.logits_processors, found, waiting)
+        request.spec_placement = Placement(
+            in_core, waiting, given.reasoning_parser_kwargs
+        )
+        if not in_core:
+            return
+
+        constraints = {position: found[position].constraint for position in in_core}
+        structured = StructuredOutputRequest(
+            # No backend reads it, as the grammar is made here.
+            StructuredOutputsParams(grammar="logits_processors"),
+            reasoning_ended=in_core[0] not in waiting,
+            reasoner=reasoner,
+        )
+        structured.grammar = self._grammar(request.request_id, params, constraints)
+        request.structured_output_request = structured
+        request.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
+
+    @cached_property
+    def _registry(self) -> Registry:
+        """Without users' factories, which only the front end and the workers import."""
+        allowed = self._vllm_config.model_config.allowed_logits_processors or ()
+        return Registry(make_vocabulary(self._vllm_config), BUILTINS & set(allowed))
+
+    @cached_property
+    def _in_lockstep(self) -> bool:
+        """Whether each rank has its own scheduler, so that no clock may steer one."""
+        parallel = self._vllm_config.parallel_config
+        launched = parallel.distributed_executor_backend == "external_launcher"
+        return launched and parallel.world_size > 1
+
+    def _reasoner_to_wait_for(
+        self, request: Request, given: EngineCoreRequest
+    ) -> ReasoningParser | None:
+        """The request's parser, if its route splits the output and it will reason."""
+        config = self._vllm_config.structured_outputs_config
+        # Only the routes that split the output pass these.
+        if (kwargs := given.reasoning_parser_kwargs) is None:
+            return None
+        if not config.reasoning_parser or config.enable_in_reasoning:
+            return None
+        reasoner = self._reasoners.new(kwargs)
+        prompt = request.prompt_token_ids or []
+        return (
+            reasoner if will_reason(reasoner, prompt, given.reasoning_ended) else None
+        )
+
+    def _grammar(
+        self, req_id: str, params: SamplingParams, constraints: Mapping[int, Constraint]
+    ) -> Future[StructuredOutputGrammar]:
+        """One sequence's grammar. It is done at once if the constraints are known."""
+        grammar: Future[StructuredOutputGrammar] = Future()
+        seconds = math.inf if self._in_lockstep else MAX_STEP_SECONDS
+
+        def finish(compiling: _Compiling) -> None:
+            try:
+                compiled = zip(constraints, compiling.result(), strict=True)
+                table = self._registry.vocabulary.table
+                matchers = {at: Matcher(each, table, seconds) for at, each in compiled}
+                grammar.set_result(
+                    SpecGrammar(req_id, params, matchers, self._registry)
+                )
+            except Exception as e:
+                grammar.set_exception(e)
+
+        self._compiling(constraints).add_done_callback(finish)
+        if self._in_lockstep:
+            grammar.exception()  # Waits.
+        return grammar
+
+    def _compiling(self, constraints: Mapping[int, Constraint]) -> _Compiling:
+        """The one compilation that all sequences with these constraints share."""
+        key = tuple(constraint.key for constraint in constraints.values())
+        known = self._compiled.get(key)
+        if known is None or (known.done() and known.exception()):
+            self._compiled[key] = self._threads.submit(self._compile, constraints)
+        return self._compiled[key]
+
+    def _compile(self, constraints: Mapping[int, Constraint]) -> list["LLMatcher"]:
+        """Raises `LogitsSpecError`, also for a panic in Rust."""
+        try:
+            with self._tables_lock:
+                compiler = self._registry.vocabulary.compiler
+                compiler.prepare("llguidance")
+            compiled = map(compiler.compile_anew, constraints.values())
+            return cast(list["LLMatcher"], list(compiled))
+        except BaseException as e:
+            raise LogitsSpecError(f"logits_processors: {e}") from None

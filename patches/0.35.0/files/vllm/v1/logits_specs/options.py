@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What a request's other sampling options can ban before its processors run."""
+
+import numpy as np
+
+from vllm.logits_specs import Vocabulary
+from vllm.logits_specs.runtime.bitmask import MAX_SCORE, pack_bitmask
+from vllm.sampling_params import SamplingParams
+
+
+def can_ban(params: SamplingParams) -> bool:
+    """Whether one of the request's options bans a token at some step."""
+    return bool(params.allowed_token_ids or _bannable_ids(params))
+
+
+def never_banned(params: SamplingParams, vocabulary: Vocabulary) -> int:
+    """The ids that the options and the engine always leave, as the bits of a number."""
+    left = np.full(vocabulary.size, not params.allowed_token_ids)
+    left[_within(params.allowed_token_ids or [], vocabulary)] = True
+    left[_within([*_bannable_ids(params), *vocabulary.masked_ids], vocabulary)] = False
+    return int.from_bytes(pack_bitmask(left), "little")
+
+
+def _bannable_ids(params: SamplingParams) -> list[int]:
+    bias = params.logit_bias or {}
+    return [
+        *(word[-1] for word in params.bad_words_token_ids or ()),
+        *(params.all_stop_token_ids if params.min_tokens else ()),
+        *(i for i, value in bias.items() if value <= -MAX_SCORE),
+    ]
+
+
+def _within(ids: list[int], vocabulary: Vocabulary) -> list[int]:
+    return [i for i in ids if 0 <= i < vocabulary.size]

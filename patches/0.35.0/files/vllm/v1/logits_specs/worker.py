@@ -1,0 +1,198 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Runs per-request logits processors, as the last stage of either runner's sampler."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+
+from vllm.config import VllmConfig
+from vllm.config.logits_specs import make_registry, unsupported_feature
+from vllm.config.model import PROCESSED_LOGPROBS_MODES
+from vllm.distributed import get_tp_group
+from vllm.logits_specs import Registry
+from vllm.logits_specs.placement import Placement
+from vllm.logits_specs.runtime.chain import ProcessorFailure, as_failure
+from vllm.sampling_params import SamplingParams
+from vllm.v1.core.sched.output import GrammarOutput, NewRequestData
+from vllm.v1.logits_specs.chains import ChainedSequence, process_sequences
+from vllm.v1.logits_specs.failures import report
+from vllm.v1.logits_specs.masks import (
+    Bitmask,
+    GrammarKernel,
+    MaskedSequence,
+    as_masked,
+    mask_sequences,
+)
+from vllm.v1.logits_specs.reasoning import Reasoners
+from vllm.v1.worker.gpu.sample.logits_processor.interface import (
+    LogitsContext,
+    LogitsProcessor,
+)
+from vllm.v1.worker.request_errors import RequestErrors
+
+if TYPE_CHECKING:
+    from vllm.v1.worker.gpu.input_batch import InputBatch
+    from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
+
+_Sequence = MaskedSequence | ChainedSequence
+
+
+class RequestLogitsProcessors(LogitsProcessor):
+    """In each step the runner calls `take_masks`, then samples, then `end_step`."""
+
+    def __init__(self, vllm_config: VllmConfig, errors: RequestErrors) -> None:
+        self._vllm_config = vllm_config
+        self._errors = errors
+        self._reasoners = Reasoners(vllm_config)
+        self._sequences: dict[str, _Sequence] = {}
+        self._slots: dict[int, _Sequence] = {}
+        self._masked_by_core: set[str] = set()
+        # For this step only.
+        self._from_core: dict[str, Bitmask] = {}
+        self._kernel: GrammarKernel | None = None
+
+    @cached_property
+    def _registry(self) -> Registry:
+        """Applies the allow-list again: not every front end checks it."""
+        return make_registry(self._vllm_config)
+
+    def start(self, slot: int, request: NewRequestData) -> None:
+        """Take in a request that is new, or back after preemption."""
+        self._slots.pop(slot, None)
+        params, req_id = request.sampling_params, request.req_id
+        if params is None or not params.logits_processors:
+            return
+        if feature := unsupported_feature(self._vllm_config):
+            message = f"logits_processors is not supported with {feature}."
+            self._fail(req_id, ProcessorFailure(message))
+            return
+        if req_id not in self._sequences:
+            self._sequences[req_id] = self._new_sequence(request, params)
+        self._slots[slot] = sequence = self._sequences[req_id]
+        if isinstance(sequence, ChainedSequence):
+            sequence.output = list(request.prefill_token_ids[request.prompt_len :])
+
+    def finish(self, req_ids: Iterable[str]) -> None:
+        """Release these requests' processors."""
+        if self._sequences and req_ids:
+            for req_id in req_ids:
+                self._sequences.pop(req_id, None)
+                self._masked_by_core.discard(req_id)
+            self._slots = {
+                slot: sequence
+                for slot, sequence in self._slots.items()
+                if sequence.req_id in self._sequences
+            }
+
+    def take_masks(
+        self,
+        output: GrammarOutput | None,
+        gpu_worker: "StructuredOutputsWorker | None" = None,
+        batch: "InputBatch | None" = None,
+    ) -> GrammarOutput | None:
+        """The core's masks without those of specs, or None if that leaves none.
+
+        A spec's mask is applied in this stage. There it has its place in the list,
+        and raw logprobs do not show it. The GPU runner lends its kernel for that.
+        """
+        if self._slots and gpu_worker and batch:
+            self._kernel = GrammarKernel(gpu_worker, batch)
+        if output is None or not self._masked_by_core:
+            return output
+        req_ids, bitmask = output.structured_output_request_ids, output.grammar_bitmask
+        blocks = bitmask.reshape(len(req_ids), -1, bitmask.shape[1])
+        others = []
+        for index, req_id in enumerate(req_ids):
+            if req_id in self._masked_by_core:
+                self._from_core[req_id] = blocks[index]
+            else:
+                others.append(index)
+        if not others:
+            return None
+        rest = blocks[others].reshape(-1, bitmask.shape[1])
+        return GrammarOutput([req_ids[index] for index in others], rest)
+
+    def end_step(self, req_ids: list[str], sampled_token_ids: torch.Tensor) -> None:
+        """Note the tokens, and fail the requests that a model's own sampler skipped."""
+        self._from_core, self._kernel = {}, None
+        tokens = None
+        for place, req_id in enumerate(req_ids if self._sequences else ()):
+            sequence = self._sequences.get(req_id)
+            if sequence and not sequence.visited:
+                message = "This model's sampler ignores logits_processors."
+                self._fail(req_id, ProcessorFailure(message))
+            elif isinstance(sequence, ChainedSequence) and sequence.awaits_token:
+                if tokens is None:
+                    tokens = sampled_token_ids[:, :1].to(torch.int64, copy=True)
+                sequence.last_token, sequence.awaits_token = tokens[place], False
+
+    def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
+        if not sampling_params.logits_processors:
+            self._slots.pop(req_idx, None)
+        return req_idx in self._slots
+
+    def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
+        masked: dict[int, MaskedSequence] = {}
+        chained: dict[int, ChainedSequence] = {}
+        for place, slot in enumerate(
+            ctx.idx_mapping_np.tolist() if self._slots else ()
+        ):
+            if (sequence := self._slots.get(slot)) is None:
+                continue
+            sequence.visited = True
+            if isinstance(sequence, MaskedSequence):
+                masked[place] = sequence
+            else:
+                chained[place] = sequence
+        if masked:
+            try:
+                mask_sequences(masked, self._from_core, self._kernel, logits, ctx)
+            except Exception as e:  # No memory is left for it.
+                for each in masked.values():
+                    self._fail(each.req_id, as_failure("logits_processors", e))
+        if chained:
+            process_sequences(chained, self._from_core, logits, ctx, self._fail)
+            self._share_errors()
+        return logits
+
+    def _new_sequence(
+        self, request: NewRequestData, params: SamplingParams
+    ) -> _Sequence:
+        """The request's state. If it cannot be built, the request has been failed."""
+        placement = request.spec_placement or Placement()
+        if placement.in_core:
+            self._masked_by_core.add(request.req_id)
+        mode = self._vllm_config.model_config.logprobs_mode
+        reports_scores = mode in PROCESSED_LOGPROBS_MODES
+        chained = ChainedSequence(
+            request.req_id,
+            params,
+            list(request.prefill_token_ids[: request.prompt_len]),
+            keeps_scores=reports_scores and params.num_logprobs is not None,
+        )
+        try:
+            if masked := as_masked(request.req_id, params, placement, self._registry):
+                return masked
+            if get_tp_group().is_first_rank:
+                chained.build(self._registry, placement, self._reasoners)
+        except ProcessorFailure as e:
+            self._fail(request.req_id, e)
+        except Exception as e:
+            self._fail(request.req_id, as_failure("logits_processors", e))
+        return chained
+
+    def _share_errors(self) -> None:
+        """Under an external launcher, each rank has a scheduler that must agree."""
+        backend = self._vllm_config.parallel_config.distributed_executor_backend
+        if backend == "external_launcher":
+            shared = get_tp_group().broadcast_object(self._errors.take())
+            for req_id, error in (shared or {}).items():
+                self._errors.fail(req_id, error)
+
+    def _fail(self, req_id: str, failure: ProcessorFailure) -> None:
+        if isinstance(sequence := self._sequences.get(req_id), ChainedSequence):
+            sequence.chain = None
+        self._errors.fail(req_id, report(req_id, failure))

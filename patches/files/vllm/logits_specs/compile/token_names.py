@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Tokens that a constraint names, such as `</think>`."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .constraint import Constraint
+
+# The parts of a Lark grammar in which a `<` can stand.
+_LARK_PART = re.compile(
+    r"""
+      (?P<comment> (?://|\#) .* )
+    | " (?:\\.|[^"\\\n])*+ "
+    | / (?:\\.|[^/\\])++ /
+    | <\[ (?P<ids> [^<>\s\]]* ) \]>
+    | (?P<name> < [^<>\s]+ > )
+    """,
+    re.VERBOSE,
+)
+_ANNOTATIONS = {"title", "description", "$comment"}
+
+
+def replace_names_with_ids(grammar: str, named_ids: Mapping[str, int]) -> str:
+    """The Lark grammar with each `<name>` as `<[id]>`.
+
+    llguidance finds a token by name only if it is never text, but any token by id.
+    Raises `ValueError` for a name that the tokenizer lacks.
+    """
+
+    def replace(part: re.Match[str]) -> str:
+        if (name := part["name"]) is None:
+            return part[0]
+        if name not in named_ids:
+            line = grammar.count("\n", 0, part.start()) + 1
+            raise ValueError(
+                f"at line {line}: {name:.100} is not an added token of this model. "
+                "To match it as text, put it in double quotes"
+            )
+        return f"<[{named_ids[name]}]>"
+
+    return _LARK_PART.sub(replace, grammar)
+
+
+def mentions(constraint: Constraint, text: str, ids: Collection[int]) -> bool:
+    """Whether the constraint spells out `text`, or a grammar names one of the ids.
+
+    Backslashes are ignored, as in `<\\/think>`. Comments and descriptions do not count.
+    """
+    written = constraint.text
+    if constraint.kind == "grammar":
+        listed = " ".join(part["ids"] or "" for part in _LARK_PART.finditer(written))
+        if not set(map(str, ids)).isdisjoint(re.findall("[0-9]+", listed)):
+            return True
+        written = _LARK_PART.sub(lambda p: "" if p["comment"] else p[0], written)
+    elif constraint.kind == "json_schema" and text in written:
+        schema = json.loads(written, object_hook=_without_annotations)
+        written = json.dumps(schema, ensure_ascii=False)
+    return bool(text) and text in written.replace("\\", "")
+
+
+def _without_annotations(part: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in part.items()
+        if not (key in _ANNOTATIONS and isinstance(value, str))
+    }

@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Decides where each of a request's constraints runs, and from which token on.
+
+An engine core can compile off the step, mask during the forward pass and check drafts,
+but it sends the worker only one mask for each token.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .builtins.constrained import Constrained
+from .compile.constraint import Constraint
+from .registry import BUILTINS, CONSTRAINTS, Registry
+from .spec import LogitsSpec, spec_name
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What the core tells the worker. The numbers are positions in the list."""
+
+    in_core: tuple[int, ...] = ()
+    """The constraints that make the core's mask. The worker applies it there."""
+    after_reasoning: frozenset[int] = frozenset()
+    """The constraints that hold only for the answer."""
+    reasoning_parser_kwargs: Mapping[str, Any] | None = None
+
+
+def find_constraints(
+    registry: Registry, processors: Sequence[object]
+) -> dict[int, Constrained[Any]]:
+    """The constraints by position. Raises `LogitsSpecError` for a wrong one."""
+    built = {
+        position: registry.build(LogitsSpec.from_value(entry))
+        for position, entry in enumerate(processors)
+        if spec_name(entry) in CONSTRAINTS
+    }
+    return {at: each for at, each in built.items() if isinstance(each, Constrained)}
+
+
+def held_after_reasoning(
+    constraints: Mapping[int, Constrained[Any]],
+    mentions_its_end: Callable[[Constraint], bool],
+) -> frozenset[int]:
+    """The positions of the constraints that leave a model's reasoning free."""
+    return frozenset(
+        position
+        for position, each in constraints.items()
+        if not (each.enable_in_reasoning or mentions_its_end(each.constraint))
+    )
+
+
+def choose_for_core(
+    processors: Sequence[object],
+    constraints: Mapping[int, Constrained[Any]],
+    after_reasoning: frozenset[int],
+) -> tuple[int, ...]:
+    """The first constraint on llguidance, and the later ones that can share its mask.
+
+    Those start at the same token, and no processor that reads scores lies between.
+    """
+    chosen: list[int] = []
+    for position, entry in enumerate(processors):
+        if chosen and spec_name(entry) not in BUILTINS:
+            break
+        each = constraints.get(position)
+        if each is None or each.constraint.library != "llguidance":
+            continue
+        first = chosen[0] if chosen else position
+        if (position in after_reasoning) == (first in after_reasoning):
+            chosen.append(position)
+    return tuple(chosen)

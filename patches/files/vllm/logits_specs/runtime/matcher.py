@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""One sequence's place in a constraint that llguidance has compiled."""
+
+import time
+from typing import TYPE_CHECKING
+
+from ..compile.token_table import TokenTable
+from ..spec import LogitsSpecError
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
+MAX_STEP_SECONDS = 0.5
+"""Processor time for one mask. The whole batch waits for it."""
+
+
+class Matcher:
+    """Its methods raise `RuntimeError` once llguidance has met one of its limits.
+
+    An EOS does not move it, since under `ignore_eos` generation goes on.
+    """
+
+    def __init__(
+        self,
+        compiled: "LLMatcher",
+        table: TokenTable,
+        max_seconds: float = MAX_STEP_SECONDS,
+    ) -> None:
+        self._compiled = compiled
+        self._table = table
+        self._max_seconds = max_seconds
+        self._matcher = compiled.deep_copy()
+        self._accepted: list[int] = []
+        self._checkpoint = (0, compiled)
+        """A number of accepted tokens, and the state after them."""
+
+    def next_token_bitmask(self) -> bytes:
+        """The ids that may follow. Raises `LogitsSpecError` if that takes too long."""
+        start = time.thread_time()
+        bits = self._matcher.compute_bitmask()
+        if time.thread_time() - start > self._max_seconds:
+            raise LogitsSpecError(
+                f"one token took over {self._max_seconds:g} s. Make the constraint "
+                "less ambiguous"
+            )
+        self._raise_if_failed()
+        return bits
+
+    def try_accept(self, token_id: int) -> bool:
+        """Whether the token is allowed. If so, the state moves past it."""
+        if not 0 <= token_id < len(self._table.texts):
+            return False
+        # llguidance checks a token by its text, so only the mask knows of the others.
+        if not self._table.texts[token_id]:
+            byte, bit = divmod(token_id, 8)
+            if not self.next_token_bitmask()[byte] >> bit & 1:
+                return False
+        moves = token_id not in self._table.eos_ids
+        if moves and not self._matcher.try_consume_tokens([token_id]):
+            self._raise_if_failed()
+            return False
+        self._accepted.append(token_id)
+        return True
+
+    def rollback(self, num_tokens: int) -> None:
+        """Take back the last accepted tokens."""
+        keep = len(self._accepted) - num_tokens
+        consumed = self._consumed_from(keep)
+        del self._accepted[keep:]
+        if consumed and not self._matcher.rollback(len(consumed)):
+            self._replay()
+
+    def _replay(self) -> None:
+        """llguidance cannot roll back a grammar that has `stop=` or `max_tokens=`."""
+        count, state = self._checkpoint
+        if count > len(self._accepted):
+            count, state = 0, self._compiled
+        self._matcher = state.deep_copy()
+        self._matcher.consume_tokens(self._consumed_from(count))
+        self._checkpoint = (len(self._accepted), self._matcher.deep_copy())
+
+    def _consumed_from(self, start: int) -> list[int]:
+        return [i for i in self._accepted[start:] if i not in self._table.eos_ids]
+
+    def _raise_if_failed(self) -> None:
+        if self._matcher.is_error():
+            raise RuntimeError(self._matcher.get_error().replace("<non-verbose/>", ""))
+
+
+def forced_token_error(token_id: int) -> LogitsSpecError:
+    """The error for a token that was generated although the constraint banned it."""
+    return LogitsSpecError(
+        f"it does not allow token {token_id} here, which another option forced. "
+        "Relax the constraint, or drop thinking_token_budget"
+    )
