@@ -116,6 +116,16 @@ def padded(checkpoint):
 
 
 @pytest.fixture(scope="session")
+def thinker(tmp_path_factory):
+    """The folder of a model that reasons and calls a tool."""
+    from thinking import save_thinker
+
+    folder = tmp_path_factory.mktemp("thinker")
+    save_thinker(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
 def server(checkpoint, tmp_path_factory, pytestconfig):
     """One server for all tests. Its model has 1,032 rows, and 1,000 tokens."""
     from engines import serve

@@ -137,6 +137,16 @@ def sampled_ids(llm, **params):
     return {i for output in outputs for i in output.token_ids}
 
 
+def metric(llm, name):
+    """A counter of an engine that was started with `disable_log_stats=False`."""
+    return next(m.value for m in llm.get_metrics() if m.name == f"vllm:{name}")
+
+
+def model_runner(llm):
+    """That of an engine in this process."""
+    return llm.collective_rpc(lambda worker: worker.model_runner)[0]
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():

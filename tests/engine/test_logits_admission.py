@@ -304,10 +304,3 @@ def test_the_dict_form_equals_the_typed_one_and_is_small(llm):
         return sum(map(len, MsgpackEncoder().encode(admitted)))
 
     assert 0 < wire_size([typed]) - wire_size(None) < 100
-
-
-@pytest.mark.v1
-def test_a_thinking_budget_is_refused(llm):
-    params = SamplingParams(logits_processors=[BAN], thinking_token_budget=2)
-    with pytest.raises(ValueError, match="not supported with thinking_token_budget"):
-        llm.llm_engine.input_processor.logits_specs.admit(params)

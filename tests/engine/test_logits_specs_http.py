@@ -1,11 +1,13 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 
 import openai
 import pytest
+from fastapi import UploadFile
 
-from engines import PROMPT, V1, wait_until
+from engines import PROMPT, V1, Refusal, wait_until
 from processors import (
     FAULTY,
     all_released,
@@ -110,10 +112,10 @@ def test_where_they_would_be_ignored_is_a_400(server):
         create(server, ban, n=2, temperature=0, extra={"use_beam_search": True})
     if not V1:
         return
-    with pytest.raises(openai.BadRequestError, match="not supported on this route"):
-        server.client.responses.create(
-            model="tiny", input="bada", extra_body={"logits_processors": ban}
-        )
+    from vllm.entrypoints.speech_to_text.transcription import protocol
+
+    with pytest.raises(Refusal, match="not supported on this route"):
+        protocol.TranscriptionRequest(file=UploadFile(BytesIO()), logits_processors=ban)
 
 
 @pytest.mark.v1

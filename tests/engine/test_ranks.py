@@ -4,8 +4,17 @@ import contextlib
 
 import pytest
 
-from engines import V1, engine, generate, greedy, ray_cluster, sampled_ids
-from processors import FAULTY, RECORDER, Counter, spec
+from engines import (
+    PROMPT,
+    V1,
+    engine,
+    generate,
+    greedy,
+    ray_cluster,
+    run_together,
+    sampled_ids,
+)
+from processors import FAULTY, RECORDER, Counter, faulty, spec
 from scenarios import PADDING, check_faults, check_guarantees, expected
 
 LAYOUTS = {
@@ -49,10 +58,59 @@ def test_a_processor_fails_only_its_own_request(llm):
     check_faults(llm, ["factory", "raise", "nan"])
 
 
-def test_a_constraint(llm):
-    choice = spec("choice", choices=["café"])
-    (output,) = generate(llm, ignore_eos=False, logits_processors=[choice])
-    assert output.text == "café"
+def test_constraints_and_token_lists(llm):
+    choice, allow = spec("choice", choices=["café"]), spec("allow_tokens", ids=[77])
+    lists = [[choice], [allow], [faulty("raise", at=99), choice], [allow, choice]]
+    alone, listed, chained, empty = (
+        output
+        for (output,) in run_together(
+            llm, *((PROMPT, {"logits_processors": each}) for each in lists)
+        )
+    )
+    assert alone.text == chained.text == "café" and list(listed.token_ids) == [77] * 6
+    assert "[1] (choice): left no token" in empty.stop_reason
+
+
+@pytest.mark.v1
+def test_rows_travel_by_the_engines_own_communicator(llm):
+    def watch(worker):
+        from vllm.distributed import get_tp_group
+
+        communicator, worker.rows_sent = get_tp_group().device_communicator, []
+        if communicator:
+            send = communicator.broadcast
+            communicator.broadcast = lambda rows, src: (
+                worker.rows_sent.append(len(rows)) or send(rows, src)
+            )
+
+    llm.collective_rpc(watch)
+    greedy(llm, count=1, logits_processors=[spec("choice", choices=["a"])])
+    greedy(llm, count=1, logits_processors=[spec("ban_tokens", ids=[5])])
+    greedy(llm, count=1, logits_processors=[faulty("raise", at=99)])
+    is_split = llm.llm_engine.vllm_config.parallel_config.tensor_parallel_size > 1
+    sent = llm.collective_rpc(lambda worker: worker.rows_sent)
+    assert sent == [[1] if is_split else []] * 2
+
+
+@pytest.mark.v1
+def test_an_error_on_the_first_rank_alone_fails_its_request(llm):
+    """Under pipeline parallelism, that is not the rank that reports."""
+
+    def inject(worker):
+        state = worker.model_runner.model_state
+        add = state.add_request
+
+        def add_or_raise(slot, request):
+            if worker.rank == 0 and request.sampling_params.seed == 13:
+                raise RuntimeError("injected")
+            add(slot, request)
+
+        state.add_request = add_or_raise
+
+    llm.collective_rpc(inject)
+    (failed,), (bystander,) = run_together(llm, (PROMPT, {"seed": 13}), (PROMPT, {}))
+    assert failed.finish_reason == "error" and "injected" in failed.stop_reason
+    assert list(bystander.token_ids) == expected()
 
 
 @pytest.mark.v1

@@ -15,6 +15,8 @@ from engines import (
     engine_config,
     generate,
     greedy,
+    metric,
+    model_runner,
     run_together,
     wait_until,
 )
@@ -49,10 +51,6 @@ OPTIONS = {
 @pytest.fixture
 def events(tmp_path):
     return tmp_path / "events"
-
-
-def metric(llm, name):
-    return next(m.value for m in llm.get_metrics() if m.name == f"vllm:{name}")
 
 
 class TestOneEngine:
@@ -169,8 +167,8 @@ class TestOneEngine:
                 operations[-1] += 1
                 return func(*args, **(kwargs or {}))
 
-        (runner,) = llm.collective_rpc(lambda worker: worker.model_runner)
-        stage, apply = runner.logits_specs, runner.logits_specs.apply
+        stage = model_runner(llm).logits_specs
+        apply = stage.apply
 
         def watched(logits, ctx):
             operations.append(0)
@@ -192,7 +190,13 @@ def test_preemption(padded, events):
     with engine(padded, **options) as llm:
         request = {"logits_processors": [recorder(events)], "max_tokens": 8}
         results = run_together(llm, *((prompt, request) for prompt in prompts))
-        assert metric(llm, "num_preemptions") > 0
+        assert (preemptions := metric(llm, "num_preemptions")) > 0
+
+        masks = [spec("ban_tokens", ids=[5]), spec("regex", pattern="1234567")]
+        request = {"logits_processors": masks, "max_tokens": 8}
+        masked = run_together(llm, *((prompt, request) for prompt in prompts))
+        assert metric(llm, "num_preemptions") > preemptions
+    assert [output.text for (output,) in masked] == ["1234567"] * 4
     outputs = [output.token_ids for (output,) in results]
     assert_one_call_per_token(events, zip(prompts, outputs, strict=True), REFERENCE)
 

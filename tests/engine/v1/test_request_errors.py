@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from engines import PROMPT, SMALL, engine, generate, greedy, run_together
+from engines import PROMPT, SMALL, engine, generate, greedy, model_runner, run_together
 from scenarios import PADDING, expected
 from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
@@ -40,10 +40,6 @@ def failing(owner, method, when, error=RuntimeError):
 
 def is_marked(*args):
     return getattr(args[-1], "sampling_params", args[-1]).seed == MARKED["seed"]
-
-
-def model_runner(llm):
-    return llm.collective_rpc(lambda worker: worker.model_runner)[0]
 
 
 def assert_only_the_marked_one_fails(llm, marked, cause):

@@ -8,7 +8,7 @@ but it sends the worker only one mask for each token.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from .builtins.constrained import Constrained
 from .compile.constraint import Constraint
@@ -31,12 +31,11 @@ def find_constraints(
     registry: Registry, processors: Sequence[object]
 ) -> dict[int, Constrained[Any]]:
     """The constraints by position. Raises `LogitsSpecError` for a wrong one."""
-    built = {
-        position: registry.build(LogitsSpec.from_value(entry))
+    return {
+        position: cast(Constrained[Any], registry.build(LogitsSpec.from_value(entry)))
         for position, entry in enumerate(processors)
         if spec_name(entry) in CONSTRAINTS
     }
-    return {at: each for at, each in built.items() if isinstance(each, Constrained)}
 
 
 def held_after_reasoning(

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Hands a request's constraints to upstream's structured outputs, in the engine core."""
+"""Hands a request's constraints to the engine core's structured outputs."""
 
 import math
 import threading

@@ -101,7 +101,7 @@ class SpecGrammar(ExplainingGrammar):
         return len(tokens)
 
     def _first_to_reject(self, token_id: int) -> int | None:
-        """A constraint's position, with the state unchanged; or None, after accepting."""
+        """That constraint's position, or None if all have accepted the token."""
         moved: list[Matcher] = []
         for position, matcher in self._matchers.items():
             try:

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
 Bitmask = npt.NDArray[np.int32]
-"""Upstream's form: 32 ids to a word. A request has a row for each draft, and one more."""
+"""Upstream's form: 32 ids to a word. A request has a row per draft, and one more."""
 
 
 @dataclass

@@ -81,7 +81,7 @@ def mentions_the_end(reasoner: ReasoningParser, constraint: Constraint) -> bool:
 
 
 class SequenceReasoning:
-    """Follows one sequence in a worker, as `StructuredOutputManager` does in the core."""
+    """Follows one sequence in a worker, as `StructuredOutputManager` does."""
 
     def __init__(self, reasoner: ReasoningParser, prompt: Sequence[int]) -> None:
         self._reasoner = reasoner

@@ -42,6 +42,11 @@ def refuse_ignored_processors(request: BaseModel, body: dict[str, Any]) -> None:
     )
 
 
+def has_constraint(specs: list[LogitsSpec] | None) -> bool:
+    """Whether one of the specs keeps the answer in a language."""
+    return any(spec.name in CONSTRAINTS for spec in specs or ())
+
+
 def check_tool_choice(specs: list[LogitsSpec] | None, tool_choice: object) -> None:
     """Refuse a constraint on an answer that must be a tool call."""
     if getattr(tool_choice, "mode", tool_choice) in (None, "none", "auto"):
