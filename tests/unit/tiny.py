@@ -1,12 +1,15 @@
 """A tokenizer in plain Python, and a sampling loop over random logits."""
 
+from types import SimpleNamespace
+
 import torch
 
 from vllm.logits_specs.runtime.chain import Chain, Job, run_chains
 
 EOS = 1
 WORDS = ["ba", "da", "bada", "▁ke", "lo", "12", "true", "null", '":', '",', "é"]
-PIECES = ["<unk>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *WORDS]
+PIECES = ["<unk>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+PIECES += ["<think>", "<|user|>", *WORDS]
 SIZE = 280
 """With padding: the ids from `len(PIECES)` on have no token."""
 
@@ -15,6 +18,10 @@ class Tokenizer:
     """SentencePiece's conventions, with byte fallback."""
 
     unk_token, eos_token_id, all_special_ids = "<unk>", EOS, [0, EOS]
+    added_tokens_decoder = {
+        PIECES.index("<think>"): SimpleNamespace(special=False),
+        PIECES.index("<|user|>"): SimpleNamespace(special=True),
+    }
 
     def __init__(self, holes=()):
         self.pieces = {i: piece for i, piece in enumerate(PIECES) if i not in holes}

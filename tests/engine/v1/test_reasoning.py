@@ -7,7 +7,7 @@ import pytest
 from checkpoints import EOS
 from engines import NGRAM, engine, greedy, metric
 from processors import spec
-from thinking import HARMONY_HEAD, REPLIES, THOUGHT, TOKENIZER, ids, prompt
+from thinking import HARMONY_HEAD, THOUGHT, TOKENIZER, ids, prompt
 from vllm import SamplingParams
 
 YES = spec("choice", choices=["yes"])
@@ -73,17 +73,15 @@ class TestDeepSeek:
         assert output == [300, 300, *ids("</think>"), 300]
 
     @pytest.mark.gpu_runner
-    @pytest.mark.parametrize("answer", ["yes", "bada"])
-    def test_drafts_that_cross_the_end_of_the_reasoning(self, llm, answer):
-        """The prompt holds a whole reply, so drafts go on into its answer."""
-        asked = ids(REPLIES["talk"]) + prompt("talk") + ids(f"<think>{THOUGHT}")[:-1]
-        bias = {"logit_bias": dict.fromkeys(ids("</think>"), 100)}
-        accepted = metric(llm, "spec_decode_num_accepted_tokens")
-        for skip in range(2):
-            choice = spec("choice", choices=[answer])
-            output = chat(llm, asked[: len(asked) - skip], choice, **bias)
-            assert text(output).endswith(f"</think>{answer}")
-        assert metric(llm, "spec_decode_num_accepted_tokens") > accepted
+    @pytest.mark.parametrize(("answer", "accepted"), [("8", 1), ("7", 2)])
+    def test_drafts_that_cross_the_end_of_the_reasoning(self, llm, answer, accepted):
+        """From the prompt, the drafts after the first token are `</think>77`."""
+        asked = [*ids("<think>"), 300, *ids("</think>77"), *ids("<think>")]
+        options = {"logit_bias": {300: 100}, "thinking_token_budget": 1}
+        before = metric(llm, "spec_decode_num_accepted_tokens")
+        output = chat(llm, asked, spec("choice", choices=[answer]), **options)
+        assert output == [300, *ids(f"</think>{answer}"), EOS]
+        assert metric(llm, "spec_decode_num_accepted_tokens") - before == accepted
 
 
 @pytest.mark.once

@@ -148,13 +148,14 @@ def test_refusals_come_before_a_stream(server, route, stream):
             ask(server, "call", HARMLESS, YES, tool_choice=tool_choice, **way)
 
 
-@pytest.mark.parametrize("stream", [0, 1])
-def test_a_failure_on_the_responses_route_is_named(server, stream):
-    body = {"model": "tiny", "input": "talk", "stream": bool(stream)}
-    body["logits_processors"] = [faulty("raise")]
-    answer = server.http.post("/v1/responses", json=body)
-    assert f"[0] ({FAULTY}): ZeroDivisionError" in answer.text
-    assert answer.status_code == (200 if stream else 400)
+@everywhere
+def test_a_failure_midway_is_named(server, route, stream):
+    with pytest.raises(
+        (openai.APIError, anthropic.APIError), match=r"\[1\] \(regex\): left no token"
+    ):
+        ask(
+            server, "talk", YES, spec("regex", pattern="no"), route=route, stream=stream
+        )
 
 
 def test_a_token_list_works_with_a_required_tool(server):

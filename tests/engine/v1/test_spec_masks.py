@@ -217,7 +217,7 @@ class TestSpeculation:
         "both": [spec("allow_tokens", ids=[Z, SEVEN]), spec("regex", pattern="[a-z]+")],
         "two constraints": [
             spec("regex", pattern="[z7]+"),
-            spec("regex", pattern="z+"),
+            spec("regex", pattern="z{30}"),
         ],
         "no rollback": [
             spec("grammar", grammar='start: zs "7"\nzs[max_tokens=9]: /z{9,}/')
