@@ -25,8 +25,8 @@ from vllm import LLM, SamplingParams
 MODEL, PROMPT, TOKENS = "EleutherAI/pythia-70m", "A person, as JSON: ", 20
 
 
-def start() -> LLM:
-    """From a folder, so that the network's delays do not count."""
+def engine_options() -> dict[str, Any]:
+    """The model is given as a folder, so that the network's delays do not count."""
     fetch = partial(
         snapshot_download, MODEL, allow_patterns=["*.json", "*.safetensors"]
     )
@@ -37,7 +37,8 @@ def start() -> LLM:
     cache: dict[str, Any] = {"kv_cache_memory_bytes": 1 << 29}
     if not V1:
         cache = {"num_gpu_blocks_override": 1024, "swap_space": 0}
-    return LLM(model, dtype="float32", enforce_eager=True, max_model_len=256, **cache)
+    eager = {"dtype": "float32", "enforce_eager": True, "max_model_len": 256}
+    return {"model": model} | eager | cache
 
 
 @cache
@@ -115,7 +116,7 @@ def memory() -> Iterator[float]:
 
 
 def main() -> None:
-    llm = start()
+    llm = LLM(**engine_options())
     works: dict[str, Callable[[], Iterator[float]]] = {
         "first_token": partial(generate, llm, 1, tokens=1),
         "plain 1": partial(generate, llm, 1),

@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jsonschema
 import lark
 import openai
+from transformers import AutoTokenizer
 
 from installed import V1
 
@@ -31,6 +33,19 @@ start: "SELECT " column (", " column)? " FROM users WHERE age " ("<" | ">") " " 
 column: "name" | "email" | "age"
 %import common.INT
 """
+THINKING_TOKENS = 24
+
+
+def tokenizer_that_can_reason() -> str:
+    """A folder with the model's tokenizer, and `<think>` in place of unused tokens.
+
+    The model was not trained to reason. It writes freely until a budget ends that.
+    """
+    AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder := "tokenizer")
+    for path in Path(folder).glob("*.json"):
+        text = path.read_text().replace("<issue_start>", "<think>")
+        path.write_text(text.replace("<issue_closed>", "</think>"))
+    return folder
 
 
 def start_server(pinned_command: str) -> openai.OpenAI:
@@ -41,7 +56,12 @@ def start_server(pinned_command: str) -> openai.OpenAI:
     program, *arguments = pinned_command.split()
     command = [str(Path(sys.executable).parent / program), *arguments]
     if V1:
-        command += [MODEL, f"--kv-cache-memory-bytes={1 << 28}"]
+        command += [
+            MODEL,
+            f"--kv-cache-memory-bytes={1 << 28}",
+            "--reasoning-parser=qwen3",
+        ]
+        command += [f"--tokenizer={tokenizer_that_can_reason()}"]
     else:
         command += [f"--model={MODEL}", "--swap-space=1"]
     command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32"]
@@ -63,33 +83,42 @@ def ask(
     spec: dict[str, Any],
     checker: str,
     check: Callable[[str], object],
+    reason: bool = False,
 ) -> dict[str, Any]:
+    """The answer, and whether `check` accepts it."""
+    messages = [{"role": "user", "content": question}]
+    body: dict[str, Any] = {"logits_processors": [spec]}
+    if reason:
+        messages.append({"role": "assistant", "content": "<think>"})
+        body |= {"continue_final_message": True, "add_generation_prompt": False}
+        body |= dict.fromkeys(["thinking_token_budget", "min_tokens"], THINKING_TOKENS)
+    elif V1:
+        body["chat_template_kwargs"] = {"enable_thinking": False}
     answer = client.chat.completions.create(
-        model=MODEL,
-        messages=[{"role": "user", "content": question}],
-        temperature=0,
-        max_tokens=100,
-        extra_body={"logits_processors": [spec]},
+        model=MODEL, messages=messages, temperature=0, max_tokens=100, extra_body=body
     )
-    text, valid = answer.choices[0].message.content, True
+    message = answer.choices[0].message
+    text, valid = message.content or "", True
     try:
         check(text)
     except (ValueError, jsonschema.ValidationError, lark.LarkError):
         valid = False
     shown = {"name": spec["name"], "question": question, "checker": checker}
-    return shown | {"text": text, "valid": valid}
+    reasoning = getattr(message, "reasoning", None)
+    return shown | {"reasoning": reasoning, "text": text, "valid": valid}
 
 
 def main() -> None:
     client = start_server(sys.argv[2])
+    ask_for_json = partial(
+        ask,
+        client,
+        spec={"name": "json_schema", "args": {"schema": SCHEMA}},
+        checker="jsonschema",
+        check=lambda text: jsonschema.validate(json.loads(text), SCHEMA),
+    )
     answers = [
-        ask(
-            client,
-            "Describe Paris in JSON.",
-            {"name": "json_schema", "args": {"schema": SCHEMA}},
-            "jsonschema",
-            lambda text: jsonschema.validate(json.loads(text), SCHEMA),
-        ),
+        ask_for_json("Describe Paris in JSON."),
         ask(
             client,
             "Write SQL for the name of all users older than 30.",
@@ -98,7 +127,11 @@ def main() -> None:
             lark.Lark(GRAMMAR).parse,
         ),
     ]
-    Path(sys.argv[1]).write_text(json.dumps({"model": MODEL, "answers": answers}))
+    reasoned = (
+        [ask_for_json("What is the capital of Italy?", reason=True)] if V1 else []
+    )
+    report = {"model": MODEL, "answers": answers, "reasoned": reasoned}
+    Path(sys.argv[1]).write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """`make demo`: stock and patched side by side on a small real model."""
 
+from typing import Any
+
 from ..host.errors import Failure, say
 from ..series.pin import Release
 from . import engine_env
@@ -38,17 +40,20 @@ def demo(release: Release) -> None:
 
     print(f"\n3. Patched, over HTTP, on {served['model']}")
     for answer in served["answers"]:
-        verdict = "accepts" if answer["valid"] else "REJECTS"
-        print(f"   {answer['name']:12} {answer['question']}")
-        print(f"   {'':12} {answer['text']}  ({answer['checker']} {verdict} it)")
+        _show(answer)
+    for answer in served["reasoned"]:
+        print("\n4. With a reasoning parser and a thinking budget")
+        _show(answer)
 
     if release.engine == "v0":
         print("\n4. With best_of=5 and max_num_seqs=4")
         for name, side in sides.items():
             print(f"   {name:8} {side['answer']}")
 
-    if not all(answer["valid"] for answer in served["answers"]):
+    if not all(answer["valid"] for answer in served["answers"] + served["reasoned"]):
         raise Failure("An answer breaks its constraint. Run `make test`.")
+    if not all(answer["reasoning"] for answer in served["reasoned"]):
+        raise Failure("A constraint left no room for reasoning. Run `make test`.")
     if (
         "assertion" not in stock
         or stock.get("padding") == 0
@@ -57,3 +62,11 @@ def demo(release: Release) -> None:
         raise Failure("Stock did not show every fault. A patch may be obsolete.")
     if not patched.get("text") or patched.get("padding") != 0 or patched.get("hung"):
         raise Failure("The patched wheel shows a fault. Run `make test`.")
+
+
+def _show(answer: dict[str, Any]) -> None:
+    verdict = "accepts" if answer["valid"] else "REJECTS"
+    print(f"   {answer['name']:12} {answer['question']}")
+    if answer["reasoning"]:
+        print(f"   {'reasoning':12} {answer['reasoning']!r}")
+    print(f"   {'':12} {answer['text']}  ({answer['checker']} {verdict} it)")

@@ -9,10 +9,10 @@ from ...host import files, paths
 from ...host.errors import Failure, say
 from ...series.pin import Release
 from ...wheel import recipe
-from . import build, chart, engines, steps, storm
+from . import build, chart, constraints, engines, steps, storm
 from .figures import HEADER, Figure
 
-SUITES = ("engines", "steps", "wheel", "storm")
+SUITES = ("engines", "constraints", "steps", "wheel", "storm")
 
 
 def bench(releases: list[Release], suite: str, device: str) -> None:
@@ -43,6 +43,8 @@ def _measure(
     if "engines" in suites:
         for release in reversed(releases):
             yield from engines.measure(release)
+    if "constraints" in suites and newest.engine == "v1":
+        yield from constraints.measure(newest)
     if "steps" in suites:
         yield from steps.measure(newest, device)
     if "wheel" in suites:

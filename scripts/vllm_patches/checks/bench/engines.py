@@ -95,7 +95,7 @@ def measure(release: Release) -> Iterator[Figure]:
     yield figure("one_spec", work, "Stock, 32 plain", "tokens/s", speed=0.97)
     work = "`json_schema` on all 32"
     if release.engine == "v1":
-        yield figure("json", work, "Stock `structured_outputs`", "tokens/s", speed=0.95)
+        yield figure("json", work, "Stock `structured_outputs`", "tokens/s", speed=1)
         yield figure("refusal", "refusing a costly schema", "A limit", "s", at_most=1)
     else:
         yield figure("json", work, "Stock `guided_json`", "tokens/s", speed=1.2)

@@ -66,6 +66,8 @@ class Figure:
 
 def short(value: float, decimals: int = 2) -> str:
     """The number as text, with fewer decimals the larger it is."""
+    if isinstance(value, int):
+        return f"{value:,}"
     if value < 0.1:
         return f"{value:.2g}"
     return f"{value:,.{0 if value >= 100 else 1 if value >= 3 else decimals}f}"
