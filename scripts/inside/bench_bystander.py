@@ -25,7 +25,7 @@ def new_schema(fields: int) -> dict[str, Any]:
     properties = {
         f"{prefix}{n}": {"type": "string", "maxLength": n + 1} for n in range(fields)
     }
-    return {"type": "object", "properties": properties}
+    return {"type": "object", "properties": properties, "required": [*properties]}
 
 
 def seconds_to_compile(registry: Registry, schema: dict[str, Any]) -> float:

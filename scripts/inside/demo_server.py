@@ -89,8 +89,7 @@ def ask(
     messages = [{"role": "user", "content": question}]
     body: dict[str, Any] = {"logits_processors": [spec]}
     if reason:
-        messages.append({"role": "assistant", "content": "<think>"})
-        body |= {"continue_final_message": True, "add_generation_prompt": False}
+        messages[0]["content"] += "<think>"  # The budget counts from here.
         body |= dict.fromkeys(["thinking_token_budget", "min_tokens"], THINKING_TOKENS)
     elif V1:
         body["chat_template_kwargs"] = {"enable_thinking": False}
@@ -128,7 +127,7 @@ def main() -> None:
         ),
     ]
     reasoned = (
-        [ask_for_json("What is the capital of Italy?", reason=True)] if V1 else []
+        [ask_for_json("Which city has the Colosseum?", reason=True)] if V1 else []
     )
     report = {"model": MODEL, "answers": answers, "reasoned": reasoned}
     Path(sys.argv[1]).write_text(json.dumps(report))
