@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 
 import pytest
 import torch
@@ -182,6 +183,28 @@ class TestOneEngine:
             with_one = {"max_tokens": 1, "logits_processors": [Counter()]}
             run_together(llm, (PROMPT, with_one), (PROMPT, {"temperature": 0.5}))
         assert operations[0] > 0 and operations[-1] == 0
+
+
+@pytest.mark.gpu_runner
+def test_a_dropped_step_keeps_its_processed_logprob(padded):
+    """Async scheduling has a step in flight when the prefix cache is reset."""
+    calls = []
+
+    def two_alike(output_ids, logits):
+        calls.append(len(output_ids))
+        return logits.fill_(-torch.inf).index_fill_(0, torch.tensor([300, 301]), 0)
+
+    params = SamplingParams(max_tokens=7, logprobs=0, logits_processors=[two_alike])
+    with engine(padded, logprobs_mode="processed_logprobs") as llm:
+        core, results = llm.llm_engine, []
+        core.add_request("0", {"prompt_token_ids": PROMPT}, params)
+        for _ in range(3):
+            core.step()
+        assert llm.reset_prefix_cache(reset_running_requests=True)
+        while core.has_unfinished_requests():
+            results += core.step()
+    assert calls == list(range(7))
+    assert results[-1].outputs[0].cumulative_logprob == pytest.approx(7 * math.log(0.5))
 
 
 def test_preemption(padded, events):

@@ -1,11 +1,14 @@
 """Constraints that the core computes, and token lists: no waiting, and drafts."""
 
+import json
+import re
 import sys
 import threading
 from collections import Counter
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch.overrides import TorchFunctionMode
 
 from checkpoints import EOS, make_tokenizer
@@ -23,6 +26,7 @@ from processors import spec
 from scenarios import REFERENCE, expected
 from vllm import SamplingParams
 from vllm.logits_specs.compile.compiler import Compiler
+from vllm.lora.request import LoRARequest
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.logits_specs import masks
 
@@ -270,6 +274,16 @@ class TestSpeculation:
         assert [output.token_ids for output in outputs] == list(unspeculated.values())
         assert accepted > 0
 
+    def test_several_random_sequences(self, llm):
+        before = metric(llm, "spec_decode_num_accepted_tokens")
+        pattern = spec("regex", pattern="(77|zz){6}")
+        options = {"n": 4, "seed": 0, "temperature": 2}
+        options |= {"max_tokens": 13, "ignore_eos": False}
+        outputs = generate(llm, logits_processors=[ALLOW, pattern], **options)
+        assert all(re.fullmatch("(77|zz){6}", output.text) for output in outputs)
+        assert len({output.text for output in outputs}) > 1
+        assert metric(llm, "spec_decode_num_accepted_tokens") > before
+
     def test_only_eos_follows_the_end(self, llm):
         seven = spec("choice", choices=["7"])
         assert greedy(llm, count=12, logits_processors=[seven])[1:] == [EOS] * 11
@@ -279,3 +293,29 @@ class TestSpeculation:
 
     def test_nothing_more_comes_to_the_host(self, llm):
         check_transfers(llm)
+
+
+def test_beside_an_adapter(padded, tmp_path):
+    layer = "base_model.model.model.layers.1.mlp.down_proj"
+    torch.manual_seed(0)
+    weights = {"lora_A": torch.randn(8, 128), "lora_B": torch.randn(128, 8)}
+    save_file(
+        {f"{layer}.{name}.weight": each for name, each in weights.items()},
+        tmp_path / "adapter_model.safetensors",
+    )
+    config = {"r": 8, "lora_alpha": 8, "target_modules": ["down_proj"]}
+    (tmp_path / "adapter_config.json").write_text(json.dumps(config))
+    adapter = LoRARequest("adapter", 1, str(tmp_path))
+    ways = [
+        AS_ON_STOCK,
+        {"logits_processors": [DIGITS]},
+        {"logits_processors": [unchanged, DIGITS]},
+    ]
+    params = [SamplingParams(max_tokens=4, temperature=0, **way) for way in ways]
+    with engine(padded, enable_lora=True, dtype="bfloat16") as llm:
+        results = llm.generate(
+            [PROMPT] * 6, params * 2, lora_request=[None] * 3 + [adapter] * 3
+        )
+    texts = [result.outputs[0].text for result in results]
+    assert texts == [texts[0]] * 3 + [texts[3]] * 3 and texts[0] != texts[3]
+    assert "".join(texts).isdigit()
