@@ -50,6 +50,8 @@ def test_those_that_can_share_one_mask_go_to_the_core(registry, processors, in_c
         (spec("grammar", grammar='start: "a" // after </think>'), True),
         (spec("json_schema", schema={"const": "</think>"}), False),
         (spec("json_schema", schema={"description": "After </think>"}), True),
+        (spec("json_schema", schema={"examples": ["</think>"]}), True),
+        (spec("regex", pattern="</think>", enable_in_reasoning=False), True),
     ],
 )
 def test_a_constraint_that_names_the_end_does_not_wait(registry, constraint, waits):

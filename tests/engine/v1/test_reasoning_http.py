@@ -7,11 +7,12 @@ import anthropic
 import openai
 import pytest
 
-from engines import serve
+from engines import serve, wait_until
 from processors import FAULTY, RECORDER, faulty, lives, recorder, spec
 from thinking import ANSWER, END_OF_THOUGHT, THOUGHT, ids, prompt
 
 YES = spec("choice", choices=["yes"])
+WORD = spec("regex", pattern="[a-z]+")
 HARMLESS = faulty("raise", at=99)
 SCHEMA = {
     "type": "object",
@@ -31,8 +32,13 @@ def server(thinker, tmp_path_factory):
     flags = ["--reasoning-parser=qwen3", "--tool-call-parser=hermes"]
     flags += ["--enable-auto-tool-choice", "--allowed-logits-processors"]
     flags += [RECORDER, FAULTY, "lm_format_enforcer", "outlines"]
-    with serve(thinker, tmp_path_factory.mktemp("server") / "log", *flags) as server:
-        yield server
+    log = tmp_path_factory.mktemp("server") / "log"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VLLM_ENABLE_RESPONSES_API_STORE", "1")
+        # Only a worker in another process gets its batches as pickle.
+        flags += ["--distributed-executor-backend=mp"]
+        with serve(thinker, log, *flags) as server:
+            yield server
 
 
 @dataclass
@@ -158,6 +164,28 @@ def test_a_failure_midway_is_named(server, route, stream):
         )
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_background_response_that_fails_says_so(server, stream):
+    body = {"logits_processors": [YES, spec("regex", pattern="no")], "temperature": 0}
+    responses = server.client.responses
+    begun = responses.create(
+        model="tiny", input="talk", background=True, stream=stream, extra_body=body
+    )
+    if stream:
+        with begun:
+            begun = next(begun).response
+    wait_until(lambda: responses.retrieve(begun.id).status == "failed")
+
+
+@pytest.mark.parametrize("specs", [[YES], [WORD, HARMLESS, YES]])
+def test_template_arguments_too_deep_for_pickle(server, specs):
+    deep = json.loads("[" * 600 + "]" * 600)
+    body = {"model": "tiny", "messages": [{"role": "user", "content": "talk"}]}
+    body |= {"logits_processors": specs, "chat_template_kwargs": {"unused": deep}}
+    answer = server.http.post("/v1/chat/completions", json=body | {"temperature": 0})
+    assert answer.json()["choices"][0]["message"]["content"] == "yes"
+
+
 def test_a_token_list_works_with_a_required_tool(server):
     ban = spec("ban_tokens", ids=[5])
     assert ask(server, "call", ban, tool_choice="required").tools == ["weather"]
@@ -178,7 +206,6 @@ def test_a_schema_for_each_of_several_sequences(server):
     assert [list(json.loads(reply.content)) for reply in replies] == [["hot"]] * 3
 
 
-WORD = spec("regex", pattern="[a-z]+")
 PLACES = {
     "core": lambda own: ([own], {}),
     "core, after a user's processor": lambda own: ([HARMLESS, own], {}),

@@ -28,7 +28,7 @@ from vllm import SamplingParams
 from vllm.logits_specs.compile.compiler import Compiler
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import StructuredOutputsParams
-from vllm.v1.logits_specs import masks
+from vllm.v1.logits_specs import masked
 
 TOKENIZER = make_tokenizer(1000)
 SEVEN, Z = TOKENIZER.convert_tokens_to_ids(["7", "z"])
@@ -122,7 +122,7 @@ class TestWithoutSpeculation:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
         if where == "masks":
-            monkeypatch.setattr(masks, "mark_empty_rows", no_memory)
+            monkeypatch.setattr(masked, "mark_empty_rows", no_memory)
             request = having(ALLOW, DIGITS)
         else:
             monkeypatch.setattr(
@@ -150,6 +150,9 @@ def check_no_token_left(llm):
         ],
         "[1] (ban_tokens)": [having(spec("allow_tokens", ids=[SEVEN]), BAN)],
         "[0] (ban_tokens)": [having(BAN, allowed_token_ids=[SEVEN])],
+        "[0] (allow_tokens)": [
+            having(ALLOW, structured_outputs=StructuredOutputsParams(regex="7[a-y]"))
+        ],
     }
     for label, requests in cases.items():
         (bystander,), *results = run_together(llm, (PROMPT, {}), *requests)
@@ -207,6 +210,7 @@ def check_transfers(llm):
     plain = in_worker((PROMPT, {"ignore_eos": True}))
     assert in_worker(having(ALLOW, min_tokens=3), having(BAN)) == plain
     constrained = [having(DIGITS), having(BAN, DIGITS), having(DIGITS, min_tokens=2)]
+    constrained.append(having(BAN, **AS_ON_STOCK))
     assert in_worker(*constrained, having(BAN)) == in_worker((PROMPT, AS_ON_STOCK))
     assert in_worker(having(unchanged)) > plain
 
@@ -265,6 +269,19 @@ class TestSpeculation:
         (ours,), accepted = self.accepted(llm, having(*self.CASES["regex"], **self.ZS))
         (theirs,), on_stock = self.accepted(llm, (PROMPT, stock | self.ZS))
         assert ours.token_ids == theirs.token_ids and accepted == on_stock > 12
+
+    def test_a_token_list_beside_structured_outputs(self, llm):
+        stock = {"structured_outputs": StructuredOutputsParams(regex="[a-z]{30}")}
+        (output,), accepted = self.accepted(llm, having(ALLOW, **stock, **self.ZS))
+        assert output.text == "z" * 24 and accepted > 12
+
+    def test_a_rejected_draft_may_lead_nowhere(self, llm):
+        """After `z`, the draft is `a`. Both allow it, and then no token in common."""
+        a, b, c = TOKENIZER.convert_tokens_to_ids(["a", "b", "c"])
+        both = [spec("regex", pattern="z(ab|c)"), spec("regex", pattern="z(aa|c)")]
+        _, options = having(*both, logit_bias={Z: 50, c: 90})
+        ((output,),) = run_together(llm, ([b, Z, a, b, Z, a, b, b], options))
+        assert (output.text, output.finish_reason) == ("zc", "stop")
 
     def test_when_drafts_are_verified_in_chunks(self, llm, unspeculated, monkeypatch):
         rows = "vllm.v1.worker.gpu.spec_decode.rejection_sampler.MAX_CHUNK_BYTES"

@@ -24,7 +24,9 @@ class Placement:
     """The constraints that make the core's mask. The worker applies it there."""
     after_reasoning: frozenset[int] = frozenset()
     """The constraints that hold only for the answer."""
-    reasoning_parser_kwargs: Mapping[str, Any] | None = None
+    parser_kwargs: bytes = b""
+    """For the worker's reasoning parser. Encoded, as a client's value could be nested
+    too deeply for the pickle that carries a whole batch."""
 
 
 def find_constraints(
@@ -46,7 +48,8 @@ def held_after_reasoning(
     return frozenset(
         position
         for position, each in constraints.items()
-        if not (each.enable_in_reasoning or mentions_its_end(each.constraint))
+        if each.enable_in_reasoning is False
+        or not (each.enable_in_reasoning or mentions_its_end(each.constraint))
     )
 
 

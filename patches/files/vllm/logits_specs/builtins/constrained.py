@@ -24,9 +24,9 @@ class Constrained(ABC, Generic[Compiled]):
         library: Library,
         kind: Kind,
         value: object,
-        enable_in_reasoning: bool,
+        enable_in_reasoning: bool | None,
     ) -> None:
-        if not isinstance(enable_in_reasoning, bool):
+        if not isinstance(enable_in_reasoning, bool | None):
             raise LogitsSpecError(
                 "enable_in_reasoning must be true or false, got "
                 f"{enable_in_reasoning!r:.40}"
@@ -67,7 +67,7 @@ class RegexOrSchema(Constrained[Compiled]):
         /,
         regex: str | None = None,
         json_schema: dict[str, Any] | str | None = None,
-        enable_in_reasoning: bool = False,
+        enable_in_reasoning: bool | None = None,
     ) -> None:
         if (regex is None) == (json_schema is None):
             raise LogitsSpecError("give exactly one of regex and json_schema")

@@ -30,7 +30,7 @@ class Guidance(Constrained["LLMatcher"], TokenMask):
 
 
 def regex(
-    vocabulary: Vocabulary, /, pattern: str, enable_in_reasoning: bool = False
+    vocabulary: Vocabulary, /, pattern: str, enable_in_reasoning: bool | None = None
 ) -> Guidance:
     """A processor under which the whole output matches the pattern."""
     return Guidance(vocabulary, "llguidance", "regex", pattern, enable_in_reasoning)
@@ -40,7 +40,7 @@ def json_schema(
     vocabulary: Vocabulary,
     /,
     schema: dict[str, Any] | str,
-    enable_in_reasoning: bool = False,
+    enable_in_reasoning: bool | None = None,
 ) -> Guidance:
     """A processor under which the output is JSON that is valid for the schema."""
     return Guidance(
@@ -49,14 +49,17 @@ def json_schema(
 
 
 def grammar(
-    vocabulary: Vocabulary, /, grammar: str, enable_in_reasoning: bool = False
+    vocabulary: Vocabulary, /, grammar: str, enable_in_reasoning: bool | None = None
 ) -> Guidance:
     """A processor under which the output parses from the Lark grammar's `start`."""
     return Guidance(vocabulary, "llguidance", "grammar", grammar, enable_in_reasoning)
 
 
 def choice(
-    vocabulary: Vocabulary, /, choices: list[str], enable_in_reasoning: bool = False
+    vocabulary: Vocabulary,
+    /,
+    choices: list[str],
+    enable_in_reasoning: bool | None = None,
 ) -> Guidance:
     """A processor under which the output is one of the strings."""
     return Guidance(vocabulary, "llguidance", "choice", choices, enable_in_reasoning)

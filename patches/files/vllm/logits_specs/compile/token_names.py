@@ -20,7 +20,7 @@ _LARK_PART = re.compile(
     """,
     re.VERBOSE,
 )
-_ANNOTATIONS = {"title", "description", "$comment"}
+_ANNOTATIONS = {"title", "description", "$comment", "default", "examples"}
 
 
 def replace_names_with_ids(grammar: str, named_ids: Mapping[str, int]) -> str:
@@ -47,23 +47,27 @@ def replace_names_with_ids(grammar: str, named_ids: Mapping[str, int]) -> str:
 def mentions(constraint: Constraint, text: str, ids: Collection[int]) -> bool:
     """Whether the constraint spells out `text`, or a grammar names one of the ids.
 
-    Backslashes are ignored, as in `<\\/think>`. Comments and descriptions do not count.
+    Backslashes are ignored, as in `<\\/think>`. Comments and annotations do not count.
     """
     written = constraint.text
-    if constraint.kind == "grammar":
+    if constraint.kind == "grammar" and any(str(i) in written for i in ids):
         listed = " ".join(part["ids"] or "" for part in _LARK_PART.finditer(written))
         if not set(map(str, ids)).isdisjoint(re.findall("[0-9]+", listed)):
             return True
+    if not text or text not in written.replace("\\", ""):
+        return False
+    if constraint.kind == "grammar":
         written = _LARK_PART.sub(lambda p: "" if p["comment"] else p[0], written)
-    elif constraint.kind == "json_schema" and text in written:
+    elif constraint.kind == "json_schema":
         schema = json.loads(written, object_hook=_without_annotations)
         written = json.dumps(schema, ensure_ascii=False)
-    return bool(text) and text in written.replace("\\", "")
+    return text in written.replace("\\", "")
 
 
 def _without_annotations(part: dict[str, Any]) -> dict[str, Any]:
+    """A dict under such a key may be the schema of a property that has that name."""
     return {
         key: value
         for key, value in part.items()
-        if not (key in _ANNOTATIONS and isinstance(value, str))
+        if key not in _ANNOTATIONS or isinstance(value, dict)
     }

@@ -4,11 +4,12 @@
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
+import msgspec
 from cachetools import LRUCache
 
 from vllm.config import VllmConfig
@@ -22,13 +23,16 @@ from vllm.logits_specs.placement import (
     find_constraints,
     held_after_reasoning,
 )
-from vllm.logits_specs.registry import BUILTINS
+from vllm.logits_specs.registry import BUILTINS, TOKEN_LISTS
+from vllm.logits_specs.runtime.chain import no_token_left
 from vllm.logits_specs.runtime.matcher import MAX_STEP_SECONDS, Matcher
+from vllm.logits_specs.spec import processor_label, spec_name
 from vllm.reasoning import ReasoningParser
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.engine import EngineCoreRequest
+from vllm.v1.logits_specs.failures import report
 from vllm.v1.logits_specs.grammar import SpecGrammar
-from vllm.v1.logits_specs.reasoning import Reasoners, mentions_the_end, will_reason
+from vllm.v1.logits_specs.reasoning import Reasoners, will_reason
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import StructuredOutputRequest
@@ -56,35 +60,41 @@ class CoreConstraints:
         The scheduler then holds the request back until the grammar is compiled.
         """
         params = request.sampling_params
-        assert params is not None and params.logits_processors
+        assert params is not None
+        processors = params.logits_processors or []
         try:
-            found = find_constraints(self._registry, params.logits_processors)
+            found = find_constraints(self._registry, processors)
         except LogitsSpecError:
             return  # It has bypassed admission. The worker names what is wrong.
+        if request.use_structured_output:
+            _blame_token_list(request, processors)
         if not found or unsupported_feature(self._vllm_config):
             return
 
-        waiting: frozenset[int] = frozenset()
+        after_reasoning: frozenset[int] = frozenset()
         if reasoner := self._reasoner_to_wait_for(request, given):
-            waiting = held_after_reasoning(found, partial(mentions_the_end, reasoner))
+            mentions_its_end = partial(self._reasoners.mentions_the_end, reasoner)
+            after_reasoning = held_after_reasoning(found, mentions_its_end)
         in_core: tuple[int, ...] = ()
         if not request.use_structured_output:  # A request can have only one grammar.
-            in_core = choose_for_core(params.logits_processors, found, waiting)
+            in_core = choose_for_core(processors, found, after_reasoning)
+        kwargs = given.reasoning_parser_kwargs if after_reasoning - {*in_core} else {}
         request.spec_placement = Placement(
-            in_core, waiting, given.reasoning_parser_kwargs
+            in_core, after_reasoning, msgspec.msgpack.encode(kwargs)
         )
         if not in_core:
             return
 
         constraints = {position: found[position].constraint for position in in_core}
-        structured = StructuredOutputRequest(
+        grammar = self._grammar(request.request_id, params, constraints)
+        request.structured_output_request = StructuredOutputRequest(
             # No backend reads it, as the grammar is made here.
             StructuredOutputsParams(grammar="logits_processors"),
-            reasoning_ended=in_core[0] not in waiting,
+            cast(Future[StructuredOutputGrammar], grammar),
+            reasoning_ended=in_core[0] not in after_reasoning,
             reasoner=reasoner,
         )
-        structured.grammar = self._grammar(request.request_id, params, constraints)
-        request.structured_output_request = structured
+        request.explain_rejection = lambda: grammar.result().explain_rejection()
         request.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
 
     @cached_property
@@ -118,9 +128,9 @@ class CoreConstraints:
 
     def _grammar(
         self, req_id: str, params: SamplingParams, constraints: Mapping[int, Constraint]
-    ) -> Future[StructuredOutputGrammar]:
+    ) -> Future[SpecGrammar]:
         """One sequence's grammar. It is done at once if the constraints are known."""
-        grammar: Future[StructuredOutputGrammar] = Future()
+        grammar: Future[SpecGrammar] = Future()
         seconds = math.inf if self._in_lockstep else MAX_STEP_SECONDS
 
         def finish(compiling: _Compiling) -> None:
@@ -157,3 +167,11 @@ class CoreConstraints:
             return cast(list["LLMatcher"], list(compiled))
         except BaseException as e:
             raise LogitsSpecError(f"logits_processors: {e}") from None
+
+
+def _blame_token_list(request: Request, processors: Sequence[object]) -> None:
+    """Upstream's grammar rejects a token where a token list has left none to sample."""
+    for position, entry in enumerate(processors):
+        if (name := spec_name(entry)) in TOKEN_LISTS:
+            failure = no_token_left(processor_label(position, name))
+            request.explain_rejection = partial(report, request.request_id, failure)

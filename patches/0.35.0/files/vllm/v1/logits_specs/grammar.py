@@ -17,10 +17,10 @@ from vllm.outputs import RequestError
 from vllm.sampling_params import SamplingParams
 from vllm.v1.logits_specs.failures import report
 from vllm.v1.logits_specs.options import never_banned
-from vllm.v1.structured_output.rejection import ExplainingGrammar
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 
-class SpecGrammar(ExplainingGrammar):
+class SpecGrammar(StructuredOutputGrammar):
     """All of `matchers` at once, which are keyed by their position in the list.
 
     It runs in the core's step, so it never raises. After a failure it masks nothing,
@@ -80,12 +80,12 @@ class SpecGrammar(ExplainingGrammar):
                 row &= np.frombuffer(matcher.next_token_bitmask(), np.int32, len(row))
             except BaseException as e:
                 self._fail(position, e)
-            if not row.any():
-                self._failure = no_token_left(self._label(position))
-        if self._failure:
+        # An empty row is no failure yet: it may follow a draft that is not accepted.
+        if self._failure or not row.any():
             row.fill(-1)
 
     def explain_rejection(self) -> RequestError:
+        """Why the last `accept_tokens` returned False. The grammar's last call."""
         try:
             failure = self._failure or self._find_cause()
         except BaseException as e:

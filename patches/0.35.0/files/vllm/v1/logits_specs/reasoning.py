@@ -6,7 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from cachetools import LRUCache
+
 from vllm.config import VllmConfig
+from vllm.logits_specs.compile.compiler import MAX_COMPILED
 from vllm.logits_specs.compile.constraint import Constraint
 from vllm.logits_specs.compile.token_names import mentions
 from vllm.reasoning import ReasoningParser, ReasoningParserManager
@@ -47,11 +50,22 @@ class Reasoners:
 
     def __init__(self, vllm_config: VllmConfig) -> None:
         self._vllm_config = vllm_config
+        self._mentions: LRUCache[tuple[bytes, str], bool] = LRUCache(MAX_COMPILED)
 
     def new(self, kwargs: Mapping[str, Any]) -> ReasoningParser:
         """A parser, given the request's `reasoning_parser_kwargs`."""
         tokenizer = cached_tokenizer_from_config(self._vllm_config.model_config)
         return self._class(tokenizer=tokenizer, **kwargs)
+
+    def mentions_the_end(
+        self, reasoner: ReasoningParser, constraint: Constraint
+    ) -> bool:
+        """Whether the constraint names the token that ends reasoning, by text or id."""
+        text = reasoner.reasoning_end_str or ""
+        if (key := (constraint.key, text)) not in self._mentions:
+            ids = [reasoner.vocab[text]] if text in reasoner.vocab else []
+            self._mentions[key] = mentions(constraint, text, ids)
+        return self._mentions[key]
 
     @cached_property
     def _class(self) -> type[ReasoningParser]:
@@ -71,13 +85,6 @@ def will_reason(
     if reasoning_ended is None or isinstance(reasoner, HarmonyReasoner):
         return not reasoner.is_reasoning_end(prompt)
     return not reasoning_ended
-
-
-def mentions_the_end(reasoner: ReasoningParser, constraint: Constraint) -> bool:
-    """Whether the constraint names the token that ends reasoning, by text or by id."""
-    text = reasoner.reasoning_end_str or ""
-    ids = [reasoner.vocab[text]] if text in reasoner.vocab else []
-    return mentions(constraint, text, ids)
 
 
 class SequenceReasoning:

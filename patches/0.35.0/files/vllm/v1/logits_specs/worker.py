@@ -17,9 +17,9 @@ from vllm.logits_specs.placement import Placement
 from vllm.logits_specs.runtime.chain import ProcessorFailure, as_failure
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput, NewRequestData
-from vllm.v1.logits_specs.chains import ChainedSequence, process_sequences
+from vllm.v1.logits_specs.chained import ChainedSequence, process_sequences
 from vllm.v1.logits_specs.failures import report
-from vllm.v1.logits_specs.masks import (
+from vllm.v1.logits_specs.masked import (
     Bitmask,
     GrammarKernel,
     MaskedSequence,
@@ -100,18 +100,18 @@ class RequestLogitsProcessors(LogitsProcessor):
         """
         if self._slots and gpu_worker and batch:
             self._kernel = GrammarKernel(gpu_worker, batch)
-        if output is None or not self._masked_by_core:
+        if output is None or not self._sequences:
             return output
         req_ids, bitmask = output.structured_output_request_ids, output.grammar_bitmask
         blocks = bitmask.reshape(len(req_ids), -1, bitmask.shape[1])
         others = []
         for index, req_id in enumerate(req_ids):
-            if req_id in self._masked_by_core:
+            if req_id in self._sequences:
                 self._from_core[req_id] = blocks[index]
-            else:
+            if req_id not in self._masked_by_core:
                 others.append(index)
-        if not others:
-            return None
+        if len(others) in (0, len(req_ids)):
+            return output if others else None
         rest = blocks[others].reshape(-1, bitmask.shape[1])
         return GrammarOutput([req_ids[index] for index in others], rest)
 

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 import torch
 
 from vllm.distributed import GroupCoordinator, get_tp_group
@@ -27,7 +28,7 @@ from vllm.logits_specs.runtime.reasoning import for_the_answer
 from vllm.sampling_params import SamplingParams
 from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 from vllm.v1.core.sched.utils import check_sequence_repetition
-from vllm.v1.logits_specs.masks import Bitmask
+from vllm.v1.logits_specs.masked import Bitmask
 from vllm.v1.logits_specs.reasoning import Reasoners, SequenceReasoning
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 
@@ -77,11 +78,11 @@ class ChainedSequence:
         """Make the chain. Raises `ProcessorFailure` if a processor cannot be built."""
         stand_ins = dict.fromkeys(placement.in_core, self.core_mask)
         chain = Chain(registry, self.params.logits_processors or (), stand_ins)
-        if waiting := placement.after_reasoning - stand_ins.keys():
-            reasoner = reasoners.new(placement.reasoning_parser_kwargs or {})
+        if for_answer := placement.after_reasoning - stand_ins.keys():
+            reasoner = reasoners.new(msgspec.msgpack.decode(placement.parser_kwargs))
             reasoning = SequenceReasoning(reasoner, self.prompt)
             size = registry.vocabulary.size
-            for position in waiting:
+            for position in for_answer:
                 label, step = chain.steps[position]
                 chain.steps[position] = label, for_the_answer(step, reasoning, size)
         self.chain = chain

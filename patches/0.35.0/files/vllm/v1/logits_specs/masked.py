@@ -63,7 +63,7 @@ def as_masked(
     ]
     if not others:
         return MaskedSequence(req_id, None, can_run_out=can_ban(params))
-    if params.structured_outputs or not TOKEN_LISTS.issuperset(map(spec_name, others)):
+    if not TOKEN_LISTS.issuperset(map(spec_name, others)):
         return None
     allowed = -1
     for entry in others:
@@ -77,7 +77,7 @@ def as_masked(
         return None
     bits = allowed.to_bytes(4 * cdiv(registry.vocabulary.size, 32), "little")
     row = np.frombuffer(bits, np.int32)
-    return MaskedSequence(req_id, row, can_run_out=bool(placement.in_core))
+    return MaskedSequence(req_id, row, can_run_out=True)
 
 
 @dataclass(frozen=True)
