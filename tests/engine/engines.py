@@ -169,11 +169,15 @@ class Server:
         return self.http.post("/v1/completions", json=body)
 
 
-@contextlib.contextmanager
-def serve(model, log, *flags):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serve(model, log, *flags):
+    port = free_port()
     command = [*SERVE[:2], model, *SERVE[2:]] if V1 else [*SERVE, f"--model={model}"]
     command += ["--host=127.0.0.1", f"--port={port}", "--served-model-name=tiny"]
     command += ["--dtype=float32", *flags]

@@ -155,7 +155,7 @@ class RequestLogitsProcessors(LogitsProcessor):
                     self._fail(each.req_id, as_failure("logits_processors", e))
         if chained:
             process_sequences(chained, self._from_core, logits, ctx, self._fail)
-            self._share_errors()
+            self._share_errors([each.req_id for each in chained.values()])
         return logits
 
     def _new_sequence(
@@ -184,13 +184,18 @@ class RequestLogitsProcessors(LogitsProcessor):
             self._fail(request.req_id, as_failure("logits_processors", e))
         return chained
 
-    def _share_errors(self) -> None:
-        """Under an external launcher, each rank has a scheduler that must agree."""
+    def _share_errors(self, req_ids: list[str]) -> None:
+        """Under an external launcher, each rank has a scheduler that must agree.
+
+        Each has its own ids for the requests, too, so errors go by order in the batch.
+        """
         backend = self._vllm_config.parallel_config.distributed_executor_backend
         if backend == "external_launcher":
-            shared = get_tp_group().broadcast_object(self._errors.take())
-            for req_id, error in (shared or {}).items():
-                self._errors.fail(req_id, error)
+            own = [self._errors.get(req_id) for req_id in req_ids]
+            shared = get_tp_group().broadcast_object(own)
+            for req_id, error in zip(req_ids, shared, strict=True):
+                if error is not None:
+                    self._errors.fail(req_id, error)
 
     def _fail(self, req_id: str, failure: ProcessorFailure) -> None:
         if isinstance(sequence := self._sequences.get(req_id), ChainedSequence):

@@ -35,6 +35,10 @@ class RequestErrors:
         """Fail the request at this step. Its first error is the one reported."""
         self._errors.setdefault(req_id, error)
 
+    def get(self, req_id: str) -> RequestError | None:
+        """The request's error at this step, if it has one."""
+        return self._errors.get(req_id)
+
     def take(self) -> dict[str, RequestError] | None:
         """The errors since the last call, by request id; None if there are none."""
         if not self._errors:
