@@ -45,7 +45,7 @@ class MaskedSequence:
     listed: Bitmask | None
     """One row: what its token lists allow, if it has any."""
     can_run_out: bool
-    """Whether something else may ban all that the core's mask allows."""
+    """Whether something else may ban all that the core's mask allows, if it has one."""
     visited: bool = False
 
 
@@ -54,7 +54,8 @@ def as_masked(
 ) -> MaskedSequence | None:
     """The request as a `MaskedSequence`, or None if it needs a chain.
 
-    It does if it could be left without a token where the core would not notice.
+    It does if it has another kind of processor, or if its token lists could leave no
+    token: without a mask of its own, the core would not notice that.
     """
     others = [
         entry

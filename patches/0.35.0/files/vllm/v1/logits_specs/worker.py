@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from vllm.config import VllmConfig
-from vllm.config.logits_specs import make_registry, unsupported_feature
+from vllm.config.logits_specs import make_vocabulary, unsupported_feature
 from vllm.config.model import PROCESSED_LOGPROBS_MODES
 from vllm.distributed import get_tp_group
 from vllm.logits_specs import Registry
@@ -55,9 +55,15 @@ class RequestLogitsProcessors(LogitsProcessor):
         self._kernel: GrammarKernel | None = None
 
     @cached_property
+    def _builtins(self) -> Registry:
+        """What every rank needs. It imports nothing, so it cannot fail on just one."""
+        return Registry(make_vocabulary(self._vllm_config))
+
+    @cached_property
     def _registry(self) -> Registry:
         """Applies the allow-list again: not every front end checks it."""
-        return make_registry(self._vllm_config)
+        allowed = self._vllm_config.model_config.allowed_logits_processors or ()
+        return Registry(self._builtins.vocabulary, allowed)
 
     def start(self, slot: int, request: NewRequestData) -> None:
         """Take in a request that is new, or back after preemption."""
@@ -135,11 +141,11 @@ class RequestLogitsProcessors(LogitsProcessor):
         return req_idx in self._slots
 
     def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
+        if not self._slots:
+            return logits
         masked: dict[int, MaskedSequence] = {}
         chained: dict[int, ChainedSequence] = {}
-        for place, slot in enumerate(
-            ctx.idx_mapping_np.tolist() if self._slots else ()
-        ):
+        for place, slot in enumerate(ctx.idx_mapping_np.tolist()):
             if (sequence := self._slots.get(slot)) is None:
                 continue
             sequence.visited = True
@@ -161,10 +167,12 @@ class RequestLogitsProcessors(LogitsProcessor):
     def _new_sequence(
         self, request: NewRequestData, params: SamplingParams
     ) -> _Sequence:
-        """The request's state. If it cannot be built, the request has been failed."""
+        """The request's state. If its chain cannot be built, the request fails."""
         placement = request.spec_placement or Placement()
         if placement.in_core:
             self._masked_by_core.add(request.req_id)
+        if masked := as_masked(request.req_id, params, placement, self._builtins):
+            return masked
         mode = self._vllm_config.model_config.logprobs_mode
         reports_scores = mode in PROCESSED_LOGPROBS_MODES
         chained = ChainedSequence(
@@ -174,8 +182,6 @@ class RequestLogitsProcessors(LogitsProcessor):
             keeps_scores=reports_scores and params.num_logprobs is not None,
         )
         try:
-            if masked := as_masked(request.req_id, params, placement, self._registry):
-                return masked
             if get_tp_group().is_first_rank:
                 chained.build(self._registry, placement, self._reasoners)
         except ProcessorFailure as e:
