@@ -134,6 +134,17 @@ class TestWithoutSpeculation:
         assert list(bystander.token_ids) == expected()
 
     @pytest.mark.gpu_runner
+    def test_a_constraint_alone_spares_the_samplers_copy(self, llm, monkeypatch):
+        """The sampler copies the logits before it calls any stage."""
+        stage, calls = model_runner(llm).logits_specs, []
+        apply = stage.apply
+        monkeypatch.setattr(stage, "apply", lambda *a: calls.append(1) or apply(*a))
+        ((alone,),) = run_together(llm, having(DIGITS))
+        assert alone.text.isdigit() and not calls
+        ((scored,),) = run_together(llm, having(DIGITS, logprobs=0))
+        assert scored.text == alone.text and calls
+
+    @pytest.mark.gpu_runner
     def test_nothing_more_comes_to_the_host(self, llm):
         check_transfers(llm)
 

@@ -49,6 +49,17 @@ class MaskedSequence:
     visited: bool = False
 
 
+def suits_early_mask(params: SamplingParams, placement: Placement | None) -> bool:
+    """Whether the core's mask is all that the request needs, and the result is the same
+    if it comes before the sampler, where upstream applies it."""
+    return (
+        placement is not None
+        and len(placement.in_core) == len(params.logits_processors or ())
+        and params.num_logprobs is None
+        and not (params.logit_bias or can_ban(params))
+    )
+
+
 def as_masked(
     req_id: str, params: SamplingParams, placement: Placement, registry: Registry
 ) -> MaskedSequence | None:

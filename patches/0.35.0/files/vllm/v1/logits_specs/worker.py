@@ -25,6 +25,7 @@ from vllm.v1.logits_specs.masked import (
     MaskedSequence,
     as_masked,
     mask_sequences,
+    suits_early_mask,
 )
 from vllm.v1.logits_specs.reasoning import Reasoners
 from vllm.v1.worker.gpu.sample.logits_processor.interface import (
@@ -43,8 +44,14 @@ _Sequence = MaskedSequence | ChainedSequence
 class RequestLogitsProcessors(LogitsProcessor):
     """In each step the runner calls `take_masks`, then samples, then `end_step`."""
 
-    def __init__(self, vllm_config: VllmConfig, errors: RequestErrors) -> None:
+    def __init__(
+        self,
+        vllm_config: VllmConfig,
+        errors: RequestErrors,
+        has_grammar_kernel: bool = False,
+    ) -> None:
         self._vllm_config = vllm_config
+        self._has_grammar_kernel = has_grammar_kernel
         self._errors = errors
         self._reasoners = Reasoners(vllm_config)
         self._sequences: dict[str, _Sequence] = {}
@@ -75,6 +82,10 @@ class RequestLogitsProcessors(LogitsProcessor):
             message = f"logits_processors is not supported with {feature}."
             self._fail(req_id, ProcessorFailure(message))
             return
+        if self._has_grammar_kernel and suits_early_mask(
+            params, request.spec_placement
+        ):
+            return  # The runner masks it, at no more cost than `structured_outputs`.
         if req_id not in self._sequences:
             self._sequences[req_id] = self._new_sequence(request, params)
         self._slots[slot] = sequence = self._sequences[req_id]
@@ -99,10 +110,10 @@ class RequestLogitsProcessors(LogitsProcessor):
         gpu_worker: "StructuredOutputsWorker | None" = None,
         batch: "InputBatch | None" = None,
     ) -> GrammarOutput | None:
-        """The core's masks without those of specs, or None if that leaves none.
+        """The core's masks without this stage's, or None if that leaves none.
 
-        A spec's mask is applied in this stage. There it has its place in the list,
-        and raw logprobs do not show it. The GPU runner lends its kernel for that.
+        Applied here, a spec's mask has its place in the list, and raw logprobs do not
+        show it. The GPU runner lends its kernel for that.
         """
         if self._slots and gpu_worker and batch:
             self._kernel = GrammarKernel(gpu_worker, batch)
