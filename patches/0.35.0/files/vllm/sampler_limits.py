@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from vllm import envs
+from vllm.config.vocab_limit import masked_except
 from vllm.exceptions import VLLMValidationError
 from vllm.outputs import RequestError
 
@@ -134,7 +135,7 @@ def _check_some_token_is_left(
     }
     if not (params.allowed_token_ids or words or any(bans.values())):
         return  # The request itself bans nothing.
-    masked = model_config.masked_token_ids or ()
+    masked = masked_except(model_config, params._adapter_token_ids)
     bans = {"vocab_limit and masked_token_ids": masked, **bans}
     allowed = params.allowed_token_ids or range(model_config.get_vocab_size())
     if not params.allowed_token_ids and (

@@ -5,8 +5,9 @@
 import json
 from typing import Any
 
+from .builtins.token_filters import NO_TOKEN_LEFT
 from .compile.trial import MAX_COMPILE_SECONDS, TrialCompiler
-from .registry import Registry
+from .registry import TOKEN_LISTS, Registry
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor, name_of
 from .spec import (
@@ -22,6 +23,23 @@ from .spec import (
 
 class Admitted(list[dict[str, Any] | LiveProcessor]):
     """Checked specs as dicts, and `LiveProcessor`s. They need no second check."""
+
+
+def check_token_lists(admitted: Admitted, size: int, masked: set[int]) -> None:
+    """Raise `LogitsSpecError` for a list that leaves only ids that are masked.
+
+    For an engine whose mask varies, so that its `Vocabulary` cannot hold it.
+    """
+    for position, entry in enumerate(admitted):
+        if not isinstance(entry, dict) or (name := entry["name"]) not in TOKEN_LISTS:
+            continue
+        ids = entry["args"]["ids"]
+        if name == "allow_tokens":
+            is_empty = all(i in masked for i in ids)
+        else:
+            is_empty = len(ids) + len(masked) >= size and len(masked.union(ids)) == size
+        if is_empty:
+            raise LogitsSpecError(f"{processor_label(position, name)}: {NO_TOKEN_LEFT}")
 
 
 class Admission:

@@ -2,15 +2,32 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The rules of `vocab_limit`: which ids of the output head can be sampled."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from logging import Logger
 
 from .token_ids import Tokenizer, format_ids, ids_without_token
 
+FEW_ROWS = 128
+"""Up to this many rows without a token are padding, whatever the model's size."""
 MAX_PADDING_ROWS = 2048
-"""More ids than this without a token may be image or audio codes, not padding."""
+"""More rows than this without a token are never taken for padding."""
 
 VocabLimit = str | int
+
+
+def looks_like_padding(tokens: int, rows: int) -> bool:
+    """Whether the rows beyond this many tokens look like padding, not trained codes.
+
+    Padding makes a size rounder: 50,277 tokens get 50,304 rows. Whisper's timestamps
+    give an odd 51,865, and 1,024 codes leave 32,000 tokens just as round as they were.
+    """
+    spare = rows - tokens
+    if spare <= FEW_ROWS:
+        return True
+    # Their largest factors among the powers of two that sizes are rounded to.
+    of_tokens, of_rows = math.gcd(tokens, 1024), math.gcd(rows, 1024)
+    return spare <= MAX_PADDING_ROWS and of_rows >= 32 and of_rows > of_tokens
 
 
 def parse_vocab_limit(value: object) -> VocabLimit:
@@ -47,25 +64,47 @@ def select_masked_ids(
     Raises `ValueError` if `limit` needs a tokenizer and there is none.
     """
     if isinstance(limit, int):
-        candidates: Iterable[int] = range(limit, size)
-    elif limit == "off" or (limit == "auto" and tokenizer is None):
+        return mask_candidates(limit, size, range(limit, size), eos, logger)
+    if limit == "off":
         return []
-    elif tokenizer is None:
+    if tokenizer is not None:
+        tokenless = ids_without_token(tokenizer, size)
+        return mask_candidates(limit, size, tokenless, eos, logger)
+    remedy = "Name one with the tokenizer option, or give vocab_limit a number of ids."
+    if limit == "tokenizer":
         raise ValueError(
-            "vocab_limit='tokenizer' needs a tokenizer, but none was loaded (is "
-            "skip_tokenizer_init set?). Give vocab_limit the number of ids instead."
+            f"vocab_limit='tokenizer' needs a tokenizer, but none was found. {remedy}"
         )
-    else:
-        candidates = ids_without_token(tokenizer, size)
+    logger.warning(
+        "vocab_limit=auto masks nothing, as no tokenizer was found. %s", remedy
+    )
+    return []
 
+
+def mask_candidates(
+    limit: VocabLimit,
+    size: int,
+    candidates: Collection[int],
+    eos: Collection[int],
+    logger: Logger,
+    known_padding: frozenset[int] = frozenset(),
+) -> list[int]:
+    """The candidates less the EOS ids; or none, if `auto` is unsure of them.
+
+    `known_padding` was masked before the tokenizer grew, and is not doubted again.
+    """
     masked = [i for i in candidates if i not in eos]
-    if limit == "auto" and len(masked) > MAX_PADDING_ROWS:
+    if limit == "auto" and not (
+        looks_like_padding(size - len(candidates), size)
+        or known_padding.issuperset(masked)
+    ):
         logger.warning(
-            "vocab_limit=auto masks nothing: %d of %d ids have no token, so they may "
-            "be image or audio codes. Set vocab_limit to 'tokenizer' to mask them, "
-            "or to 'off' to silence this.",
+            "vocab_limit=auto masks nothing: %d of %d ids have no token (%s), but they "
+            "do not look like padding, and may be timestamps or image or audio codes. "
+            "Set vocab_limit to 'tokenizer' to mask them, or to 'off' to silence this.",
             len(masked),
             size,
+            format_ids(masked),
         )
         return []
     if masked:
@@ -77,6 +116,27 @@ def select_masked_ids(
             format_ids(masked),
         )
     return masked
+
+
+def merge_masks(
+    limit: VocabLimit, size: int, given: Iterable[int], limited: Iterable[int]
+) -> list[int]:
+    """The user's `masked_token_ids` and those of `limit`, in order.
+
+    Raises `ValueError` if that is every id.
+    """
+    if len(masked := set(given)) >= size:
+        raise ValueError(
+            f"masked_token_ids has all {size} ids, which leaves no token to sample. "
+            "Remove some."
+        )
+    masked.update(limited)
+    if len(masked) >= size:
+        raise ValueError(
+            f"vocab_limit={limit} and masked_token_ids together leave no token to "
+            "sample. Relax one of them."
+        )
+    return sorted(masked)
 
 
 def find_request_conflict(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .limit import MAX_PADDING_ROWS, VocabLimit
+from .limit import VocabLimit, looks_like_padding
 from .token_ids import Tokenizer, end_of_tokens, format_ids, has_token
 
 _EMBEDDING = re.compile(
@@ -49,6 +49,22 @@ def sizes_itself(hf_config: object) -> bool:
     return any(getattr(hf_config, name, None) for name in _OWN_SIZE_FIELDS)
 
 
+def require_settable_size(text_config: object, rows: int) -> None:
+    """Raise `VocabRowsError` if the config computes its `vocab_size` by itself."""
+    attribute = getattr(type(text_config), "vocab_size", None)
+    if isinstance(attribute, property) and attribute.fset is None:
+        raise VocabRowsError(
+            f"The model needs vocab_size={rows}, but {type(text_config).__name__} "
+            f"derives {attribute.__get__(text_config)} from other settings. Correct "
+            "those in config.json."
+        )
+
+
+def text_config_key(hf_config: object, text_config: object) -> str | None:
+    """The key under which config.json nests the text model's settings, if it does."""
+    return next((k for k, v in vars(hf_config).items() if v is text_config), None)
+
+
 def vocab_tensor_rows(shapes: Shapes, size: int) -> dict[str, int]:
     """Rows of the input embedding and the head; empty unless they are beyond doubt."""
     found = {
@@ -73,27 +89,30 @@ class Padding:
 
     start: int | None = None
     """The first id above every token, or None if that is unknown."""
-    most: int | None = MAX_PADDING_ROWS
-    """With more rows than this from `start` on, they may be trained codes."""
+    is_stated: bool = False
+    """Whether the user says that all rows from there on are padding."""
 
     @classmethod
     def find(
         cls, tokenizer: Tokenizer | None, limit: VocabLimit, eos: Iterable[int]
     ) -> "Padding":
         """The padding that lies above every token, every EOS id and a numeric limit."""
-        ends = [limit] if isinstance(limit, int) else []
-        if tokenizer is not None:
-            ends.append(end_of_tokens(tokenizer))
+        end = None if tokenizer is None else end_of_tokens(tokenizer)
+        return cls.above(end, limit, eos)
+
+    @classmethod
+    def above(cls, end: int | None, limit: VocabLimit, eos: Iterable[int]) -> "Padding":
+        """`find`, for a tokenizer whose ids are below `end`."""
+        ends = [each for each in (end, limit) if isinstance(each, int)]
         if not ends:
             return cls()
-        start = max(*ends, *(i + 1 for i in eos), 0)
-        return cls(start, MAX_PADDING_ROWS if limit in ("auto", "off") else None)
+        return cls(max(*ends, *(i + 1 for i in eos), 0), limit not in ("auto", "off"))
 
     def covers(self, rows: int, other_rows: int) -> bool:
         """Whether two row counts differ only in padding."""
         if self.start is None or min(rows, other_rows) < self.start:
             return False
-        return self.most is None or max(rows, other_rows) - self.start <= self.most
+        return self.is_stated or looks_like_padding(self.start, max(rows, other_rows))
 
 
 def choose_vocab_size(

@@ -5,12 +5,21 @@
 import fnmatch
 import json
 import os
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
+from zipfile import is_zipfile
 
 import torch
+from huggingface_hub import (
+    HfFileSystem,
+    constants,
+    hf_hub_download,
+    parse_safetensors_file_metadata,
+    snapshot_download,
+    try_to_load_from_cache,
+)
 from safetensors import safe_open
 
 from .rows import Shapes, is_vocab_tensor
@@ -31,6 +40,7 @@ _LAYOUTS = {
     "instanttensor": (_SAFETENSORS,),
     "runai_streamer": (_SAFETENSORS,),
 }
+_CAN_SKIP_DATA = hasattr(torch.serialization, "skip_data")  # From PyTorch 2.5 on.
 
 
 def read_vocab_shapes(
@@ -48,6 +58,10 @@ def read_vocab_shapes(
     """
     if load_format not in _LAYOUTS:
         return {}
+    if constants.HF_HUB_OFFLINE and not os.path.isdir(model):
+        model = snapshot_download(
+            model, revision=revision, cache_dir=cache_dir, ignore_patterns="*"
+        )
     if os.path.isdir(model):
         source, files = _Folder(model), os.listdir(model)
     else:
@@ -69,13 +83,26 @@ def read_vocab_shapes(
     return {}
 
 
-def load_without_data(path: str | Path) -> dict[str, object]:
+def read_file_shapes(path: Path) -> Shapes:
+    """The shapes of all tensors in a safetensors or `.bin` file."""
+    if path.suffix != ".safetensors":
+        return _shapes_in(load_without_data(path))
+    with safe_open(path, "pt") as file:
+        names = file.keys()
+        return {name: file.get_slice(name).get_shape() for name in names}
+
+
+def load_without_data(file: str | Path | BinaryIO) -> dict[str, object]:
     """A `.bin` file's tensors, on the meta device."""
-    if not hasattr(torch.serialization, "skip_data"):  # Before PyTorch 2.5.
-        mmap = zipfile.is_zipfile(path)
-        return torch.load(str(path), "meta", weights_only=True, mmap=mmap)
-    with torch.serialization.skip_data():
-        return torch.load(path, "meta", weights_only=True)
+    if _CAN_SKIP_DATA:
+        with torch.serialization.skip_data():
+            return torch.load(file, "meta", weights_only=True)
+    assert isinstance(file, str | Path)
+    return torch.load(str(file), "meta", weights_only=True, mmap=is_zipfile(file))
+
+
+def _shapes_in(state: dict[str, object]) -> Shapes:
+    return {k: v.shape for k, v in state.items() if isinstance(v, torch.Tensor)}
 
 
 @dataclass
@@ -86,13 +113,7 @@ class _Folder:
         return Path(self.model, name)
 
     def shapes(self, name: str) -> Shapes:
-        path = self.path(name)
-        if name.endswith(".safetensors"):
-            with safe_open(path, "pt") as file:
-                keys = filter(is_vocab_tensor, file.keys())
-                return {key: file.get_slice(key).get_shape() for key in keys}
-        state = load_without_data(path)
-        return {k: v.shape for k, v in state.items() if isinstance(v, torch.Tensor)}
+        return read_file_shapes(self.path(name))
 
 
 @dataclass
@@ -102,8 +123,6 @@ class _Hub(_Folder):
     token: str | bool | None
 
     def path(self, name: str) -> Path:
-        from huggingface_hub import hf_hub_download
-
         return Path(
             hf_hub_download(
                 self.model,
@@ -115,14 +134,20 @@ class _Hub(_Folder):
         )
 
     def shapes(self, name: str) -> Shapes:
-        """A `.bin` shard has no header, so it is downloaded now instead of later."""
-        from huggingface_hub import parse_safetensors_file_metadata as read_header
-        from huggingface_hub import try_to_load_from_cache
-
+        """Fetches only the part of the file that describes its tensors."""
         cached = try_to_load_from_cache(
             self.model, name, cache_dir=self.cache_dir, revision=self.revision
         )
-        if isinstance(cached, str) or not name.endswith(".safetensors"):
+        if isinstance(cached, str):
+            return read_file_shapes(Path(cached))
+        if name.endswith(".safetensors"):
+            header = parse_safetensors_file_metadata(
+                self.model, name, revision=self.revision, token=self.token
+            )
+            return {key: info.shape for key, info in header.tensors.items()}
+        if not _CAN_SKIP_DATA:
             return super().shapes(name)
-        header = read_header(self.model, name, revision=self.revision, token=self.token)
-        return {key: info.shape for key, info in header.tensors.items()}
+        with HfFileSystem(token=self.token).open(
+            f"{self.model}/{name}", revision=self.revision, block_size=1 << 16
+        ) as file:
+            return _shapes_in(load_without_data(file))

@@ -3,6 +3,7 @@
 """Which ids a tokenizer has a token for. They are a set: there can be holes."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 _LISTED = "_vllm_listed_ids"
@@ -27,6 +28,21 @@ class Tokenizer(Protocol):
     def convert_ids_to_tokens(self, ids: list[int], /) -> Sequence[str | None]: ...
 
 
+@dataclass(frozen=True)
+class TokenIds:
+    """What a mask needs to know of a tokenizer, for a model of a given size."""
+
+    tokenless: frozenset[int]
+    """The model's ids that have no token."""
+    end: int
+    """One more than the highest id with a token. It may exceed the model's size."""
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, size: int) -> "TokenIds":
+        tokenless = frozenset(ids_without_token(tokenizer, size))
+        return cls(tokenless, end_of_tokens(tokenizer))
+
+
 def has_token(
     tokenizer: Tokenizer, token_id: int, convert: ConvertIds | None = None
 ) -> bool:
@@ -41,8 +57,8 @@ def has_token(
         (token,) = (convert or tokenizer.convert_ids_to_tokens)([token_id])
     except Exception:  # Each backend has its own way to refuse an id.
         return False
-    stand_ins = (None, getattr(tokenizer, "unk_token", None), "<|unk|>")
-    return token_id >= 0 and token not in stand_ins
+    stand_ins = (getattr(tokenizer, "unk_token", None), "<|unk|>")
+    return token_id >= 0 and bool(token) and token not in stand_ins
 
 
 def ids_without_token(tokenizer: Tokenizer, size: int) -> list[int]:
@@ -55,6 +71,11 @@ def end_of_tokens(tokenizer: Tokenizer) -> int:
     """One more than the highest id that has a token."""
     highest = max(_listed_ids(tokenizer))
     return max(highest, getattr(tokenizer, "max_token_id", highest)) + 1
+
+
+def is_placeholder(tokenizer: Tokenizer) -> bool:
+    """Whether it has only special tokens, as transformers makes it without files."""
+    return len(tokenizer.get_vocab()) <= len(tokenizer.all_special_ids)
 
 
 def format_ids(ids: Iterable[int], most: int = 8) -> str:
@@ -75,7 +96,10 @@ def _listed_ids(tokenizer: Tokenizer) -> frozenset[int]:
     """The ids in `get_vocab()`. That is slow, so they are kept on the tokenizer."""
     if (ids := getattr(tokenizer, _LISTED, None)) is None:
         try:
-            ids = frozenset(tokenizer.get_vocab().values())
+            # ChatGLM spells an unknown id as "", and some special ones too.
+            spelled = (i for token, i in tokenizer.get_vocab().items() if token)
+            special = getattr(tokenizer, "all_special_ids", ())
+            ids = frozenset(i for i in (*spelled, *special) if i is not None)
         except (AttributeError, NotImplementedError):  # A minimal custom tokenizer.
             ids = frozenset(range(len(tokenizer)))
         setattr(tokenizer, _LISTED, ids)

@@ -15,6 +15,7 @@ from vllm.vocab.rows import (
     RowPolicy,
     choose_vocab_size,
     describe_mismatch,
+    require_settable_size,
     sizes_itself,
     vocab_tensor_rows,
 )
@@ -50,7 +51,9 @@ def fit_vocab_size(config: "ModelConfig", tokenizer: Tokenizer) -> None:
     size = config.get_vocab_size()
     if rows := vocab_tensor_rows(shapes, size):
         chosen = choose_vocab_size(size, rows, tokenizer, padding)
-        config.hf_config.vocab_size = chosen
+        if chosen != size:
+            require_settable_size(config.hf_config, chosen)
+            config.hf_config.vocab_size = chosen
         if message := describe_mismatch(size, chosen, tokenizer):
             logger.warning("%s: %s", config.model, message)
 

@@ -20,14 +20,16 @@ def make_registry(vllm_config: "VllmConfig") -> Registry:
 
 
 def make_vocabulary(vllm_config: "VllmConfig") -> Vocabulary:
-    """The model's vocabulary. Its tokenizer is loaded when something needs it."""
+    """The model's vocabulary. Its tokenizer is loaded when something needs it.
+
+    It has no masked ids: those depend on the request's adapter, and on updates.
+    """
     config = vllm_config.model_config
     return Vocabulary(
         config.get_vocab_size(),
         partial(cached_tokenizer_from_config, config),
         # Only those that the engine stops at: config.json's may be stale.
         lambda: merge_eos_ids(config.try_get_generation_config().get("eos_token_id")),
-        config.masked_token_ids or (),
     )
 
 

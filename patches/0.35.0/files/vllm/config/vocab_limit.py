@@ -2,11 +2,19 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Applies `vocab_limit` to the engine's configuration and to requests."""
 
+import copy
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
-from vllm.vocab.limit import find_request_conflict, merge_eos_ids, select_masked_ids
+from vllm.vocab.limit import (
+    find_request_conflict,
+    merge_eos_ids,
+    merge_masks,
+    select_masked_ids,
+)
+from vllm.vocab.token_ids import is_placeholder
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig, VllmConfig
@@ -16,20 +24,28 @@ if TYPE_CHECKING:
 logger = init_logger(__name__)
 
 
-def try_get_tokenizer(model_config: "ModelConfig") -> "TokenizerLike | None":
+def needs_tokenizer(config: "ModelConfig") -> bool:
+    """Whether to read a tokenizer. A mask needs one even with `skip_tokenizer_init`."""
+    if not config.skip_tokenizer_init:
+        return True
+    is_default = config.vocab_limit in ("auto", "tokenizer")
+    return is_default and config.runner_type == "generate"
+
+
+def try_get_tokenizer(config: "ModelConfig") -> "TokenizerLike | None":
     """The tokenizer, or None. Reporting a broken one is left to those who need it."""
     from vllm.tokenizers import cached_tokenizer_from_config
 
+    if not needs_tokenizer(config):
+        return None
+    with_tokenizer = copy.copy(config)
+    with_tokenizer.skip_tokenizer_init = False
     try:
-        tokenizer = cached_tokenizer_from_config(model_config)
-        # Given no tokenizer files, transformers makes one of special tokens only.
-        if tokenizer is not None and len(tokenizer.get_vocab()) > len(
-            tokenizer.all_special_ids
-        ):
-            return tokenizer
+        tokenizer = cached_tokenizer_from_config(with_tokenizer)
+        return None if is_placeholder(tokenizer) else tokenizer
     except Exception as e:
-        logger.warning_once("Cannot tell padding ids from tokens: %s", repr(e))
-    return None
+        logger.debug("Cannot load the tokenizer %s: %r", config.tokenizer, e)
+        return None
 
 
 def configured_eos_ids(model_config: "ModelConfig") -> set[int]:
@@ -48,10 +64,35 @@ def apply_vocab_limit(vllm_config: "VllmConfig") -> None:
     if config is None or config.vocab_limit_ids is not None:
         return
     config.vocab_limit_ids = set()
+    if (ids := _select_ids(vllm_config)) or config.masked_token_ids:
+        set_limit_ids(config, ids)
+
+
+def set_limit_ids(config: "ModelConfig", ids: Collection[int]) -> None:
+    """Mask these ids instead of those that `vocab_limit` has masked so far.
+
+    The user's own `masked_token_ids` stay. Raises `ValueError` if no id is left.
+    """
+    given = set(config.masked_token_ids or ()) - (config.vocab_limit_ids or set())
+    masked = merge_masks(config.vocab_limit, config.get_vocab_size(), given, ids)
+    config.masked_token_ids, config.vocab_limit_ids = masked or None, set(ids) - given
+
+
+def masks_by_tokenizer(vllm_config: "VllmConfig") -> bool:
+    """Whether a tokenizer decides the mask, so that another one would change it."""
+    config = vllm_config.model_config
+    return (
+        config.vocab_limit in ("auto", "tokenizer")
+        and config.runner_type == "generate"
+        and not _unmaskable_feature(vllm_config)
+    )
+
+
+def _select_ids(vllm_config: "VllmConfig") -> list[int]:
+    config = vllm_config.model_config
     limit = config.vocab_limit
     if limit == "off" or config.runner_type != "generate":
-        return
-
+        return []
     if feature := _unmaskable_feature(vllm_config):
         if limit != "auto":
             raise ValueError(
@@ -59,23 +100,14 @@ def apply_vocab_limit(vllm_config: "VllmConfig") -> None:
                 "Set vocab_limit to 'off'."
             )
         logger.info("vocab_limit=auto masks nothing with %s.", feature)
-        return
-
-    masked = select_masked_ids(
+        return []
+    return select_masked_ids(
         limit,
         config.get_vocab_size(),
         None if isinstance(limit, int) else try_get_tokenizer(config),
         configured_eos_ids(config),
         logger,
     )
-    if masked:
-        config.vocab_limit_ids = set(masked)
-        config.masked_token_ids = sorted({*masked, *(config.masked_token_ids or ())})
-        if len(config.masked_token_ids) >= config.get_vocab_size():
-            raise ValueError(
-                f"vocab_limit={limit} and masked_token_ids together leave no token "
-                "to sample. Relax one of them."
-            )
 
 
 def _unmaskable_feature(vllm_config: "VllmConfig") -> str | None:
@@ -88,13 +120,20 @@ def _unmaskable_feature(vllm_config: "VllmConfig") -> str | None:
     return None
 
 
-def verify_request(params: "SamplingParams", model_config: "ModelConfig") -> None:
+def masked_except(config: "ModelConfig", own: Collection[int] | None) -> set[int]:
+    """The ids that a request never samples, if it has tokens of its `own`."""
+    return set(config.masked_token_ids or ()).difference(own or ())
+
+
+def verify_request(
+    params: "SamplingParams", config: "ModelConfig", own: Collection[int] | None = None
+) -> None:
     """Raise `VLLMValidationError` if the request asks for an id that is masked."""
     # `SamplingParams.verify` is also given stand-ins for a ModelConfig.
-    if (masked := getattr(model_config, "vocab_limit_ids", None)) and (
+    if (masked := getattr(config, "vocab_limit_ids", None)) and (
         conflict := find_request_conflict(
-            model_config.vocab_limit,
-            masked,
+            config.vocab_limit,
+            masked.difference(own) if own else masked,
             params.allowed_token_ids,
             params.logit_bias,
         )

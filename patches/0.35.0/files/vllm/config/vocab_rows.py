@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Takes a model's vocabulary size from its checkpoint."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from vllm.logger import init_logger
@@ -12,7 +13,9 @@ from vllm.vocab.rows import (
     Shapes,
     choose_vocab_size,
     describe_mismatch,
+    require_settable_size,
     sizes_itself,
+    text_config_key,
     vocab_tensor_rows,
 )
 from vllm.vocab.shapes import read_vocab_shapes
@@ -63,24 +66,32 @@ def fit_vocab_size(config: "ModelConfig", load_config: LoadConfig) -> None:
     where = "config.json or in hf_overrides"
     if config.runner_type == "draft":  # hf_overrides does not reach it.
         where = f"the config.json of the draft model, {config.model}"
-    for key, value in vars(config.hf_config).items():
-        if value is text_config:
-            where += f', under "{key}"'
+    if key := text_config_key(config.hf_config, text_config):
+        where += f', under "{key}"'
     chosen = choose_vocab_size(size, rows, tokenizer, padding, where)
-    if (getattr(text_config, "pad_token_id", None) or 0) >= chosen:
-        text_config.pad_token_id = None  # nn.Embedding asserts that it has a row.
-    if chosen != size:
-        # Wrappers (multimodal, EAGLE) repeat the size.
-        inner = getattr(config.hf_config, "model", None)
-        for hf_config in (text_config, config.hf_config, inner):
-            if hf_config is not None and getattr(hf_config, "vocab_size", None) == size:
-                hf_config.vocab_size = chosen
-        config.model_arch_config = config.get_model_arch_config()
-        config._verify_masked_token_ids()
-    elif config.is_multimodal_model:
+    set_vocab_size(config, chosen)
+    if chosen == size and config.is_multimodal_model:
         return  # Its placeholder tokens need no rows.
     if message := describe_mismatch(size, chosen, tokenizer):
         logger.warning("%s: %s", config.model, message)
+
+
+def set_vocab_size(config: "ModelConfig", size: int) -> None:
+    """Have the model built with this size. Raises `VocabRowsError` if it cannot be."""
+    text_config, old = config.hf_text_config, config.get_vocab_size()
+    if (getattr(text_config, "pad_token_id", None) or 0) >= size:
+        text_config.pad_token_id = None  # nn.Embedding asserts that it has a row.
+    if size == old:
+        return
+    require_settable_size(text_config, size)
+    # Wrappers (multimodal, EAGLE) repeat the size.
+    inner = getattr(config.hf_config, "model", None)
+    for hf_config in (text_config, config.hf_config, inner):
+        if hf_config is not None and getattr(hf_config, "vocab_size", None) == old:
+            with suppress(AttributeError):  # A read-only property.
+                hf_config.vocab_size = size
+    config.model_arch_config = config.get_model_arch_config()
+    config._verify_masked_token_ids()
 
 
 def read_shapes(

@@ -11,6 +11,8 @@ from ..runtime.bitmask import TokenMask, bitmask_without, pack_bitmask
 from ..spec import LogitsSpecError
 from ..vocabulary import Vocabulary
 
+NO_TOKEN_LEFT = "ids leave no token to sample (ids that vocab_limit masks do not count)"
+
 
 class _TokenList(TokenMask):
     """The same mask at every step. Raises `LogitsSpecError` for a wrong list."""
@@ -33,9 +35,7 @@ class _TokenList(TokenMask):
         self._bits = pack_bitmask(allowed)
         allowed[list(vocabulary.masked_ids)] = False
         if not allowed.any():
-            raise LogitsSpecError(
-                "ids leave no token to sample (ids that vocab_limit masks do not count)"
-            )
+            raise LogitsSpecError(NO_TOKEN_LEFT)
 
     def next_token_bitmask(self, output_ids: Sequence[int]) -> bytes:
         return self._bits

@@ -11,9 +11,10 @@ from typing import TypeVar
 from vllm import envs
 from vllm.config import VllmConfig
 from vllm.config.logits_specs import make_registry, unsupported_feature
+from vllm.config.vocab_limit import masked_except
 from vllm.exceptions import VLLMValidationError
 from vllm.logits_specs import LogitsSpecError
-from vllm.logits_specs.admission import Admission, Admitted
+from vllm.logits_specs.admission import Admission, Admitted, check_token_lists
 from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import BeamSearchParams, SamplingParams
 
@@ -78,7 +79,11 @@ class LogitsSpecAdmission:
                     f"logits_processors is not supported with {feature}."
                 )
             admitted = copy.copy(params)
-            admitted.logits_processors = self._admission.admit(processors) or None
+            checked = self._admission.admit(processors)
+            admitted.logits_processors = checked or None
+            config = self._vllm_config.model_config
+            masked = masked_except(config, params._adapter_token_ids)
+            check_token_lists(checked, config.get_vocab_size(), masked)
         except LogitsSpecError as e:
             raise LogitsSpecValidationError(str(e)) from e.__cause__
         return admitted

@@ -138,8 +138,9 @@ class CoreConstraints:
                 compiled = zip(constraints, compiling.result(), strict=True)
                 table = self._registry.vocabulary.table
                 matchers = {at: Matcher(each, table, seconds) for at, each in compiled}
+                config = self._vllm_config.model_config
                 grammar.set_result(
-                    SpecGrammar(req_id, params, matchers, self._registry)
+                    SpecGrammar(req_id, params, matchers, self._registry, config)
                 )
             except Exception as e:
                 grammar.set_exception(e)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import torch
 
+from vllm.config import ModelConfig
 from vllm.logits_specs import LogitsSpec, Registry
 from vllm.logits_specs.registry import TOKEN_LISTS
 from vllm.logits_specs.runtime.bitmask import TokenMask
@@ -33,12 +34,14 @@ class SpecGrammar(StructuredOutputGrammar):
         params: SamplingParams,
         matchers: Mapping[int, Matcher],
         registry: Registry,
+        config: ModelConfig,
     ) -> None:
         self._req_id = req_id
         self._params = params
         self._processors = params.logits_processors or []
         self._matchers = matchers
         self._registry = registry
+        self._config = config
         self._num_accepted = 0
         self._rejected: list[int] = []
         self._failure: ProcessorFailure | None = None
@@ -119,7 +122,7 @@ class SpecGrammar(StructuredOutputGrammar):
         """Either the worker found no token left, or an option overrode the mask."""
         *accepted, token_id = self._rejected
         self._accept_prefix(accepted)
-        left = never_banned(self._params, self._registry.vocabulary)
+        left = never_banned(self._params, self._config)
         for position, bits in self._masks():
             if not (left := left & int.from_bytes(bits, "little")):
                 return no_token_left(self._label(position))

@@ -15,6 +15,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from vllm.config import ModelConfig
 from vllm.logits_specs import LogitsSpec, LogitsSpecError, Registry
 from vllm.logits_specs.placement import Placement
 from vllm.logits_specs.registry import TOKEN_LISTS
@@ -61,7 +62,11 @@ def suits_early_mask(params: SamplingParams, placement: Placement | None) -> boo
 
 
 def as_masked(
-    req_id: str, params: SamplingParams, placement: Placement, registry: Registry
+    req_id: str,
+    params: SamplingParams,
+    placement: Placement,
+    registry: Registry,
+    config: ModelConfig,
 ) -> MaskedSequence | None:
     """The request as a `MaskedSequence`, or None if it needs a chain.
 
@@ -85,7 +90,7 @@ def as_masked(
             return None
         assert isinstance(listed, TokenMask)
         allowed &= int.from_bytes(listed.next_token_bitmask([]), "little")
-    if not allowed & never_banned(params, registry.vocabulary):
+    if not allowed & never_banned(params, config):
         return None
     bits = allowed.to_bytes(4 * cdiv(registry.vocabulary.size, 32), "little")
     row = np.frombuffer(bits, np.int32)

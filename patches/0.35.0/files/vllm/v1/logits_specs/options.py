@@ -4,7 +4,8 @@
 
 import numpy as np
 
-from vllm.logits_specs import Vocabulary
+from vllm.config import ModelConfig
+from vllm.config.vocab_limit import masked_except
 from vllm.logits_specs.runtime.bitmask import MAX_SCORE, pack_bitmask
 from vllm.sampling_params import SamplingParams
 
@@ -14,11 +15,13 @@ def can_ban(params: SamplingParams) -> bool:
     return bool(params.allowed_token_ids or _bannable_ids(params))
 
 
-def never_banned(params: SamplingParams, vocabulary: Vocabulary) -> int:
+def never_banned(params: SamplingParams, config: ModelConfig) -> int:
     """The ids that the options and the engine always leave, as the bits of a number."""
-    left = np.full(vocabulary.size, not params.allowed_token_ids)
-    left[_within(params.allowed_token_ids or [], vocabulary)] = True
-    left[_within([*_bannable_ids(params), *vocabulary.masked_ids], vocabulary)] = False
+    size = config.get_vocab_size()
+    masked = masked_except(config, params._adapter_token_ids)
+    left = np.full(size, not params.allowed_token_ids)
+    left[_within(params.allowed_token_ids or [], size)] = True
+    left[_within([*_bannable_ids(params), *masked], size)] = False
     return int.from_bytes(pack_bitmask(left), "little")
 
 
@@ -31,5 +34,5 @@ def _bannable_ids(params: SamplingParams) -> list[int]:
     ]
 
 
-def _within(ids: list[int], vocabulary: Vocabulary) -> list[int]:
-    return [i for i in ids if 0 <= i < vocabulary.size]
+def _within(ids: list[int], size: int) -> list[int]:
+    return [i for i in ids if 0 <= i < size]

@@ -182,10 +182,12 @@ class RequestLogitsProcessors(LogitsProcessor):
         placement = request.spec_placement or Placement()
         if placement.in_core:
             self._masked_by_core.add(request.req_id)
-        if masked := as_masked(request.req_id, params, placement, self._builtins):
+        config = self._vllm_config.model_config
+        if masked := as_masked(
+            request.req_id, params, placement, self._builtins, config
+        ):
             return masked
-        mode = self._vllm_config.model_config.logprobs_mode
-        reports_scores = mode in PROCESSED_LOGPROBS_MODES
+        reports_scores = config.logprobs_mode in PROCESSED_LOGPROBS_MODES
         chained = ChainedSequence(
             request.req_id,
             params,

@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""`vllm vocab`: what the engine would do with a model's vocabulary."""
+
+import argparse
+import logging
+import sys
+from functools import partial
+
+from vllm.entrypoints.cli.types import CLISubcommand
+from vllm.logger import init_logger
+from vllm.tokenizers import TokenizerLike, get_tokenizer
+from vllm.transformers_utils.config import (
+    get_config,
+    get_hf_text_config,
+    try_get_generation_config,
+)
+from vllm.transformers_utils.repo_utils import list_repo_files
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+from vllm.vocab import command
+from vllm.vocab.limit import merge_eos_ids
+from vllm.vocab.report import Checkpoint
+from vllm.vocab.shapes import read_vocab_shapes
+from vllm.vocab.token_ids import is_placeholder
+
+logger = init_logger(__name__)
+
+
+class VocabSubcommand(CLISubcommand):
+    """The `vocab` subcommand for the vLLM CLI."""
+
+    name = "vocab"
+
+    @staticmethod
+    def cmd(args: argparse.Namespace) -> None:
+        for handler in logging.getLogger("vllm").handlers:
+            if type(handler) is logging.StreamHandler:
+                handler.setStream(sys.stderr)  # stdout is for the report alone.
+        sys.exit(command.run(args, read_checkpoint))
+
+    def subparser_init(
+        self, subparsers: "argparse._SubParsersAction[FlexibleArgumentParser]"
+    ) -> FlexibleArgumentParser:
+        parser = subparsers.add_parser(
+            "vocab",
+            help="Show a model's vocabulary sizes, and whether it would load.",
+            description=command.DESCRIPTION,
+            usage="vllm vocab MODEL [options]",
+        )
+        command.add_arguments(parser)
+        return parser
+
+
+def cmd_init() -> list[CLISubcommand]:
+    return [VocabSubcommand()]
+
+
+def read_checkpoint(args: argparse.Namespace) -> Checkpoint:
+    """Without a `ModelConfig`, which would import the model and ask for a device."""
+    model, revision, trust = args.model, args.revision, args.trust_remote_code
+    hf_config = get_config(model, trust, revision)
+    text_config = get_hf_text_config(hf_config)
+    generation = try_get_generation_config(model, trust, revision)
+    configs = hf_config, text_config, generation
+    shapes = read_vocab_shapes(
+        model,
+        "auto",
+        partial(list_repo_files, model, revision=revision),
+        revision=revision,
+        cache_dir=None,
+        token=None,
+    )
+    eos_ids = merge_eos_ids(*(getattr(each, "eos_token_id", None) for each in configs))
+    return Checkpoint(hf_config, text_config, shapes, _read_tokenizer(args), eos_ids)
+
+
+def _read_tokenizer(args: argparse.Namespace) -> TokenizerLike | None:
+    """None if the model has none. Raises if the one that the user names is broken."""
+    try:
+        tokenizer: TokenizerLike = get_tokenizer(
+            args.tokenizer or args.model,
+            trust_remote_code=args.trust_remote_code,
+            revision=None if args.tokenizer else args.revision,
+        )
+    except Exception as e:
+        if args.tokenizer:
+            raise
+        logger.warning("Cannot load the model's tokenizer: %s", e)
+        return None
+    return None if is_placeholder(tokenizer) else tokenizer

@@ -1,0 +1,212 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Gives an adapter's requests the tokens that the adapter's own tokenizer adds."""
+
+import asyncio
+import copy
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+from vllm.config import VllmConfig
+from vllm.config.vocab_limit import masks_by_tokenizer, try_get_tokenizer
+from vllm.exceptions import VLLMValidationError
+from vllm.logger import init_logger
+from vllm.lora.request import LoRARequest
+from vllm.pooling_params import PoolingParams
+from vllm.sampling_params import SamplingParams
+from vllm.tokenizers import TokenizerLike
+from vllm.tokenizers.saved import SavedTokenizer, SavedTokenizers
+from vllm.v1.engine import EngineCoreRequest
+from vllm.vocab.adapter_shapes import check_adapter_shapes, read_adapter_shapes
+from vllm.vocab.rows import VocabRowsError
+from vllm.vocab.token_ids import TokenIds, format_ids, ids_without_token
+
+logger = init_logger(__name__)
+
+_Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
+_Tokenizer = TypeVar("_Tokenizer", bound=TokenizerLike | None)
+
+
+class AdapterTokens:
+    """Like the workers, it reads an adapter's folder once, or with `load_inplace`.
+
+    The ids travel with each request, so that all ranks agree on them.
+    """
+
+    def __init__(self, vllm_config: VllmConfig) -> None:
+        self._vllm_config = vllm_config
+        self._lock = threading.Lock()
+
+    def admit(self, params: _Params, adapter: LoRARequest) -> _Params:
+        """`params`, or a shallow copy that names the adapter's own ids.
+
+        Raises `VLLMValidationError` if the adapter does not fit the model's rows.
+        """
+        own_ids = self.own_ids(adapter)
+        if not isinstance(params, SamplingParams):
+            return params
+        admitted = copy.copy(params)
+        admitted._adapter_token_ids = own_ids
+        return admitted
+
+    async def admit_async(self, params: _Params, adapter: LoRARequest) -> _Params:
+        """`admit` without blocking the event loop."""
+        await self.load_async(adapter)
+        return self.admit(params, adapter)
+
+    def admit_in_core(self, request: EngineCoreRequest) -> None:
+        """Stand in for a front end that knows nothing of this, such as the Rust one."""
+        params, adapter = request.sampling_params, request.lora_request
+        if params and adapter and params._adapter_token_ids is None:
+            params._adapter_token_ids = self.own_ids(adapter)
+
+    def own_ids(self, adapter: LoRARequest) -> tuple[int, ...]:
+        """The ids that `vocab_limit` masks for others, and that the adapter uses."""
+        if (saved := self.load(adapter)) and masks_by_tokenizer(self._vllm_config):
+            masked = self._vllm_config.model_config.vocab_limit_ids or set()
+            return tuple(masked - saved.ids.tokenless)
+        return ()
+
+    def tokenizer_for(
+        self, adapter: LoRARequest, default: _Tokenizer
+    ) -> _Tokenizer | TokenizerLike:
+        """What decodes the adapter's output: its own tokenizer, if that adds tokens."""
+        if default is None:
+            return default
+        with self._lock:
+            saved = self._known.get(_key(adapter))
+        return default if saved is None or saved.tokenizer is None else saved.tokenizer
+
+    def load(self, adapter: LoRARequest) -> SavedTokenizer | None:
+        """The adapter's tokenizer, if it has one that matters. Raises like `admit`."""
+        if self._vllm_config.lora_config is None:
+            return None
+        with self._lock:
+            if self._is_known(adapter):
+                return self._known[_key(adapter)]
+        saved = None
+        if folder := _find_folder(adapter.lora_path):
+            self._check_shapes(adapter, folder)
+            saved = self._read_tokenizer(adapter, folder)
+        with self._lock:
+            self._known[_key(adapter)] = saved
+        return saved
+
+    async def load_async(self, adapter: LoRARequest) -> None:
+        """`load` without blocking the event loop."""
+        if not self._is_known(adapter):
+            loop = asyncio.get_running_loop()
+            await loop.run_in_executor(self._thread, self.load, adapter)
+
+    def forget(self, lora_id: int) -> None:
+        """Read this adapter again when it is next used."""
+        with self._lock:
+            for key in [key for key in self._known if key[0] == lora_id]:
+                del self._known[key]
+
+    def forget_unread(self) -> None:
+        """Look again for the tokenizers that did not matter under an earlier mask."""
+        with self._lock:
+            for key in [key for key, saved in self._known.items() if saved is None]:
+                del self._known[key]
+
+    @cached_property
+    def tokenless(self) -> frozenset[int]:
+        """The ids that the engine's own tokenizer lacks."""
+        config = self._vllm_config.model_config
+        if config.runner_type != "generate":
+            return frozenset()
+        if (tokenizer := try_get_tokenizer(config)) is None:
+            return frozenset()
+        return frozenset(ids_without_token(tokenizer, config.get_vocab_size()))
+
+    def adds_tokens(self, ids: TokenIds) -> bool:
+        """Whether a tokenizer with these ids decodes some that the engine's cannot."""
+        decodes = not self._vllm_config.model_config.skip_tokenizer_init
+        return decodes and not self.tokenless <= ids.tokenless
+
+    @cached_property
+    def _known(self) -> LRUCache[tuple[int, str], SavedTokenizer | None]:
+        """Outlasts the workers' own cache, as a loaded adapter's folder may be gone."""
+        loaded = getattr(self._vllm_config.lora_config, "max_cpu_loras", None) or 0
+        return LRUCache(2 * loaded + 32)
+
+    @cached_property
+    def _saved(self) -> SavedTokenizers:
+        # Loading an adapter runs none of its code, whatever the model may do.
+        return SavedTokenizers(
+            self._vllm_config.model_config,
+            trust_remote_code=False,
+            worth_keeping=self.adds_tokens,
+        )
+
+    @cached_property
+    def _thread(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, thread_name_prefix="adapter_tokens")
+
+    def _is_known(self, adapter: LoRARequest) -> bool:
+        return _key(adapter) in self._known and not adapter.load_inplace
+
+    def _check_shapes(self, adapter: LoRARequest, folder: str) -> None:
+        config, lora = self._vllm_config.model_config, self._vllm_config.lora_config
+        assert lora is not None
+        rows = config.get_vocab_size()
+        used = config.vocab_padding and config.vocab_padding.start or rows
+        adapts_head = lora.enable_embedding_modules
+        if lora.target_modules is not None:
+            adapts_head = any("lm_head" in name for name in lora.target_modules)
+        shapes = read_adapter_shapes(folder)
+        try:
+            check_adapter_shapes(shapes, rows, min(used, rows), adapts_head)
+        except VocabRowsError as e:
+            raise VLLMValidationError(
+                f"Cannot serve the adapter {adapter.lora_name!r}. {e}"
+            ) from None
+
+    def _read_tokenizer(
+        self, adapter: LoRARequest, folder: str
+    ) -> SavedTokenizer | None:
+        config = self._vllm_config.model_config
+        if not (config.vocab_limit_ids or self.tokenless):
+            return None  # No row is left for a token to be added to.
+        size = config.get_vocab_size()
+        try:
+            saved = self._saved.read(folder)
+        except Exception as e:
+            logger.warning_once(
+                "vocab_limit masks nothing for the adapter %r, as its tokenizer may "
+                "add tokens, and cannot be read without running its code or at all. If "
+                "it adds none, remove its files from the adapter's folder. Cause: %s",
+                adapter.lora_name,
+                repr(e),
+            )
+            return SavedTokenizer(TokenIds(frozenset(), size), None)
+        if saved and (added := self.tokenless - saved.ids.tokenless):
+            logger.info_once(
+                "The adapter %r adds tokens for the ids %s.",
+                adapter.lora_name,
+                format_ids(added),
+            )
+        return saved
+
+
+def _key(adapter: LoRARequest) -> tuple[int, str]:
+    return adapter.lora_int_id, adapter.lora_path
+
+
+def _find_folder(path: str) -> str | None:
+    """Where the adapter's files are, after a download if it is on the Hub."""
+    if "/" not in path and not os.path.isdir(path):
+        return None  # A stand-in for tensors that a trainer gave to the workers.
+    from vllm.lora.utils import get_adapter_absolute_path  # A slow import.
+
+    try:
+        folder = get_adapter_absolute_path(path)
+    except Exception:  # The workers report that, unless they have the adapter.
+        return None
+    return folder if os.path.isdir(folder) else None

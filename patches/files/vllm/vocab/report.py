@@ -1,0 +1,135 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What an engine would do with a checkpoint's vocabulary, by the engine's own rules."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from logging.handlers import BufferingHandler
+from typing import Any
+
+from .limit import VocabLimit, select_masked_ids
+from .rows import (
+    Padding,
+    RowPolicy,
+    Shapes,
+    choose_vocab_size,
+    require_settable_size,
+    sizes_itself,
+    text_config_key,
+    vocab_tensor_rows,
+)
+from .token_ids import Tokenizer, end_of_tokens
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that is read of a model."""
+
+    hf_config: Any
+    text_config: Any
+    """The same as `hf_config`, unless that nests it."""
+    shapes: Shapes
+    tokenizer: Tokenizer | None
+    eos_ids: Collection[int]
+
+
+@dataclass
+class Report:
+    """Its fields are the keys of `vllm vocab --json`. None stands for unknown."""
+
+    config_vocab_size: int
+    checkpoint_rows: dict[str, int]
+    """By tensor."""
+    tokenizer_size: int | None
+    """One more than its highest id."""
+    loads: bool | None = None
+    refusal: str | None = None
+    """The engine's error, if it does not load."""
+    vocab_size: int | None = None
+    """What the model would be built with."""
+    masked_token_ids: list[int] = field(default_factory=list)
+    tokens_without_rows: dict[int, str] = field(default_factory=dict)
+    stock_loads: bool | None = None
+    config_edit: dict[str, Any] | None = None
+    """What to set in config.json for stock and transformers, if that is of use."""
+    notes: list[str] = field(default_factory=list)
+
+
+def make_report(checkpoint: Checkpoint, limit: VocabLimit) -> Report:
+    """The report for an engine that is started with this `vocab_limit`."""
+    text_config, tokenizer = checkpoint.text_config, checkpoint.tokenizer
+    size = text_config.vocab_size
+    rows = vocab_tensor_rows(checkpoint.shapes, size) or _far_rows(checkpoint)
+    end = None if tokenizer is None else end_of_tokens(tokenizer)
+    report = Report(size, rows, end)
+
+    judged = rows
+    if not rows:
+        report.notes.append("No embedding was found, so the config's size stands.")
+    elif {*rows.values()} != {size} and (
+        sizes_itself(text_config)
+        or getattr(text_config, "draft_vocab_size", None) not in (None, size)
+    ):
+        report.notes.append("This model sizes its tensors by rules of its own.")
+        judged = {}
+    try:
+        _load(report, checkpoint, judged, limit)
+    except ValueError as e:
+        report.loads, report.refusal = False, str(e)
+        report.vocab_size, report.masked_token_ids = None, []
+    if judged:
+        report.stock_loads = {*rows.values()} == {size}
+        report.config_edit = _config_edit(checkpoint, {*rows.values()})
+    if tokenizer is not None:
+        fewest = min(judged.values(), default=size)
+        by_id = {i: token for token, i in tokenizer.get_vocab().items() if i >= fewest}
+        report.tokens_without_rows = {i: str(by_id[i]) for i in sorted(by_id)}
+    return report
+
+
+def _load(
+    report: Report, checkpoint: Checkpoint, rows: dict[str, int], limit: VocabLimit
+) -> None:
+    """Fill in what the engine's start gives. Raises what that would raise."""
+    size, tokenizer = report.config_vocab_size, checkpoint.tokenizer
+    padding = Padding.find(tokenizer, limit, checkpoint.eos_ids)
+    if rows and vocab_tensor_rows(checkpoint.shapes, size):
+        size = choose_vocab_size(size, rows, tokenizer, padding)
+    if size != report.config_vocab_size:
+        require_settable_size(checkpoint.text_config, size)
+
+    logger, lines = logging.Logger(__name__, logging.WARNING), BufferingHandler(100)
+    logger.addHandler(lines)
+    masked = select_masked_ids(limit, size, tokenizer, checkpoint.eos_ids, logger)
+    report.notes += [line.getMessage() for line in lines.buffer]
+
+    policy = RowPolicy(size, padding, frozenset(masked))
+    for name in rows:
+        policy.check(name, checkpoint.shapes[name], 0, size, size)
+    report.loads = True if rows else None
+    report.vocab_size, report.masked_token_ids = size, masked
+
+
+def _far_rows(checkpoint: Checkpoint) -> dict[str, int]:
+    """The rows of an embedding that is too far from the config's size to replace it."""
+    width = getattr(checkpoint.text_config, "hidden_size", None)
+    counts = [rows for rows, *rest in checkpoint.shapes.values() if rest == [width]]
+    return vocab_tensor_rows(checkpoint.shapes, max(counts)) if counts else {}
+
+
+def _config_edit(checkpoint: Checkpoint, counts: set[int]) -> dict[str, Any] | None:
+    """None if no edit is needed, or if the tensors disagree so that none helps."""
+    if len(counts) != 1:
+        return None
+    (rows,) = counts
+    hf_config, text_config = checkpoint.hf_config, checkpoint.text_config
+    edit: dict[str, Any] = {}
+    if text_config.vocab_size != rows:
+        edit["vocab_size"] = rows
+    if (getattr(text_config, "pad_token_id", None) or 0) >= rows:
+        edit["pad_token_id"] = None
+    if edit and (key := text_config_key(hf_config, text_config)):
+        repeats_size = vars(hf_config).get("vocab_size") == text_config.vocab_size
+        edit = {key: edit} | ({"vocab_size": rows} if repeats_size else {})
+    return edit or None
