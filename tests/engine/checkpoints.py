@@ -146,6 +146,13 @@ def save_checkpoint(
             save_file(part, folder / shard)
 
 
+def with_added_tokens(end, *tokens):
+    """`make_tokenizer(end)` as a fine-tuner extends it."""
+    tokenizer = make_tokenizer(end)
+    tokenizer.add_tokens(list(tokens))
+    return tokenizer
+
+
 def save_architecture(folder, model_type, **settings):
     """Another model than Llama, with 1,032 tokens. Returns transformers' own."""
     sizes = {

@@ -5,6 +5,7 @@
 import argparse
 import dataclasses
 import json
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -34,6 +35,9 @@ def run(
     args: argparse.Namespace, read: Callable[[argparse.Namespace], Checkpoint]
 ) -> int:
     """Print the report, and return the exit status."""
+    for handler in logging.getLogger("vllm").handlers:
+        if type(handler) is logging.StreamHandler:
+            handler.setStream(sys.stderr)  # stdout is for the report alone.
     try:
         limit = parse_vocab_limit(args.vocab_limit)
         with redirect_stdout(sys.stderr):

@@ -40,7 +40,7 @@ _LAYOUTS = {
     "instanttensor": (_SAFETENSORS,),
     "runai_streamer": (_SAFETENSORS,),
 }
-_CAN_SKIP_DATA = hasattr(torch.serialization, "skip_data")  # From PyTorch 2.5 on.
+_skip_data = getattr(torch.serialization, "skip_data", None)  # From PyTorch 2.5 on.
 
 
 def read_vocab_shapes(
@@ -94,8 +94,8 @@ def read_file_shapes(path: Path) -> Shapes:
 
 def load_without_data(file: str | Path | BinaryIO) -> dict[str, object]:
     """A `.bin` file's tensors, on the meta device."""
-    if _CAN_SKIP_DATA:
-        with torch.serialization.skip_data():
+    if _skip_data:
+        with _skip_data():
             return torch.load(file, "meta", weights_only=True)
     assert isinstance(file, str | Path)
     return torch.load(str(file), "meta", weights_only=True, mmap=is_zipfile(file))
@@ -145,7 +145,7 @@ class _Hub(_Folder):
                 self.model, name, revision=self.revision, token=self.token
             )
             return {key: info.shape for key, info in header.tensors.items()}
-        if not _CAN_SKIP_DATA:
+        if not _skip_data:
             return super().shapes(name)
         with HfFileSystem(token=self.token).open(
             f"{self.model}/{name}", revision=self.revision, block_size=1 << 16

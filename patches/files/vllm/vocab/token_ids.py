@@ -40,7 +40,9 @@ class TokenIds:
     @classmethod
     def of(cls, tokenizer: Tokenizer, size: int) -> "TokenIds":
         tokenless = frozenset(ids_without_token(tokenizer, size))
-        return cls(tokenless, end_of_tokens(tokenizer))
+        # The tokenizer may have grown since its ids were first listed.
+        highest = next((i for i in reversed(range(size)) if i not in tokenless), 0)
+        return cls(tokenless, max(end_of_tokens(tokenizer), highest + 1))
 
 
 def has_token(

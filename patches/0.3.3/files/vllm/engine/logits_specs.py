@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 
 from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary
-from vllm.logits_specs.admission import Admission, Admitted
+from vllm.logits_specs.admission import Admission, Admitted, check_token_lists
 from vllm.logits_specs.runtime.callables import Processor, Step
 from vllm.logits_specs.runtime.chain import Chain, Job, ProcessorFailure, run_chains
 from vllm.logits_specs.runtime.live import LiveProcessor, SharedProcessor
@@ -29,12 +29,9 @@ if TYPE_CHECKING:
 
 class LogitsSpecAdmission(Admission):
     def __init__(self, config: "ModelConfig", tokenizers: "TokenizerGroup") -> None:
-        vocabulary = Vocabulary(
-            config.get_vocab_size(),
-            lambda: tokenizers.tokenizer,
-            # No other EOS ids: this engine stops only at the tokenizer's.
-            masked_ids=config.masked_token_ids,
-        )
+        self._config, self._has_adapters = config, tokenizers.enable_lora
+        # No other EOS ids: this engine stops only at the tokenizer's.
+        vocabulary = Vocabulary(config.get_vocab_size(), lambda: tokenizers.tokenizer)
         self.registry = Registry(vocabulary, config.allowed_logits_processors or ())
         super().__init__(self.registry, crosses_processes=False, allow_pickle=True)
 
@@ -48,6 +45,9 @@ class LogitsSpecAdmission(Admission):
         ):
             return params
         admitted = self.admit(params.logits_processors)
+        # An adapter may have tokens for masked ids, and it is not known here.
+        masked = set(() if self._has_adapters else self._config.masked_token_ids)
+        check_token_lists(admitted, self._config.get_vocab_size(), masked)
         if params.use_beam_search and any(isinstance(e, dict) for e in admitted):
             raise LogitsSpecError("Logits specs are not supported with beam search.")
         params = copy.copy(params)

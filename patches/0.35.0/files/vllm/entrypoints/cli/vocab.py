@@ -3,7 +3,6 @@
 """`vllm vocab`: what the engine would do with a model's vocabulary."""
 
 import argparse
-import logging
 import sys
 from functools import partial
 
@@ -33,9 +32,6 @@ class VocabSubcommand(CLISubcommand):
 
     @staticmethod
     def cmd(args: argparse.Namespace) -> None:
-        for handler in logging.getLogger("vllm").handlers:
-            if type(handler) is logging.StreamHandler:
-                handler.setStream(sys.stderr)  # stdout is for the report alone.
         sys.exit(command.run(args, read_checkpoint))
 
     def subparser_init(

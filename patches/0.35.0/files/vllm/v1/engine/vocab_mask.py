@@ -128,5 +128,5 @@ class AsyncVocabMaskMixin(_FrontEndMask):
         await self.follow_vocab_mask()
 
     async def follow_vocab_mask(self) -> None:
-        states = await self.engine_core.collective_rpc_async("get_vocab_mask_state")
-        await asyncio.to_thread(self._follow, states)
+        call = self.engine_core.collective_rpc_async
+        await asyncio.to_thread(self._follow, await call("get_vocab_mask_state"))

@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Gives an adapter's requests the tokens that the adapter's own tokenizer adds."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import torch
+
+from vllm.engine.vocab_limit import mask_logits
+from vllm.vocab.adapter_shapes import check_adapter_shapes, read_adapter_shapes
+from vllm.vocab.rows import VocabRowsError
+from vllm.vocab.token_ids import has_token
+
+if TYPE_CHECKING:
+    from vllm.config import LoRAConfig, ModelConfig
+    from vllm.lora.request import LoRARequest
+    from vllm.model_executor.sampling_metadata import SamplingMetadata
+    from vllm.transformers_utils.tokenizer import TokenizerGroup
+
+
+def adapter_token_ids(
+    config: "ModelConfig",
+    lora_config: "LoRAConfig",
+    tokenizers: "TokenizerGroup",
+    adapter: "LoRARequest",
+) -> list[int]:
+    """The ids that `vocab_limit` masks for others, and that the adapter uses.
+
+    Raises `VocabRowsError` if the adapter does not fit the model's rows.
+    """
+    rows = config.get_vocab_size() + lora_config.lora_extra_vocab_size
+    try:
+        _check_shapes(adapter.lora_int_id, adapter.lora_local_path, rows)
+    except VocabRowsError as e:
+        raise VocabRowsError(
+            f"Cannot serve the adapter {adapter.lora_name!r}. {e}"
+        ) from None
+    tokenizer = tokenizers.get_lora_tokenizer(adapter)
+    if isinstance(config.vocab_limit, int) or tokenizer is tokenizers.tokenizer:
+        return []
+    return [i for i in config.masked_token_ids if has_token(tokenizer, i)]
+
+
+def mask_all_but_own(logits: torch.Tensor, metadata: "SamplingMetadata") -> None:
+    """`mask_logits`, except for the ids of each request's own adapter."""
+    if metadata.masked_token_ids is None:
+        return
+    assert metadata.seq_groups is not None  # This rank samples.
+    kept, end = [], 0
+    for group, (seq_ids, params) in enumerate(metadata.seq_groups):
+        end += len(seq_ids)
+        if group < metadata.num_prompts and params.prompt_logprobs is not None:
+            assert metadata.prompt_lens is not None
+            end += metadata.prompt_lens[group] - 1
+        if ids := params.adapter_token_ids:
+            rows = logits[end - len(seq_ids) : end]
+            kept.append((rows, ids, rows[:, ids]))
+    mask_logits(logits, metadata)
+    for rows, ids, scores in kept:
+        rows[:, ids] = scores
+
+
+@lru_cache(1024)
+def _check_shapes(lora_id: int, folder: str, rows: int) -> None:
+    """Once for each adapter that fits."""
+    check_adapter_shapes(read_adapter_shapes(folder), rows, 0, adapts_head=True)

@@ -1,0 +1,42 @@
+"""LoRA adapters for the tiny checkpoints, as peft saves them."""
+
+import itertools
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from vllm.lora.request import LoRARequest
+
+LORA = {
+    "enable_lora": True,
+    "enable_lora_embedding_modules": True,
+    "max_loras": 3,
+    "max_lora_rank": 8,
+    "dtype": "bfloat16",
+}
+_ids = itertools.count(1)
+
+
+def save_adapter(
+    folder, base, tokenizer=None, *, favours=(), rows=None, targets=("lm_head",), **peft
+):
+    """Returns its `LoRARequest`. The head gives the `favours` ids huge scores.
+
+    Their sign depends on the input, so the ids come in pairs of opposite signs.
+    """
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_pretrained(base)
+    if rows:
+        model.resize_token_embeddings(rows, mean_resizing=False)
+    config = LoraConfig(r=8, lora_alpha=8, target_modules=list(targets), **peft)
+    model = get_peft_model(model, config)
+    for position, token_id in enumerate(favours):
+        head = model.base_model.model.lm_head.lora_B.default.weight.data
+        head[token_id] = 0
+        head[token_id, position // 2 % 8] = 1000 * (-1) ** position
+    model.save_pretrained(folder)
+    if tokenizer is not None:
+        tokenizer.save_pretrained(folder)
+    lora_id = next(_ids)
+    return LoRARequest(f"adapter-{lora_id}", lora_id, str(folder))

@@ -1,0 +1,278 @@
+"""The adapter-tokens patch. The model has 1,032 rows and 1,000 tokens."""
+
+import json
+import shutil
+
+import msgspec
+import pytest
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from adapters import LORA, save_adapter
+from checkpoints import make_tokenizer, with_added_tokens
+from engines import NGRAM, PROMPT, Refusal, engine, metric, model_runner, serve
+from processors import spec
+from vllm import SamplingParams
+from vllm.sampling_params import BeamSearchParams
+
+ADDED = {1000: "<cat>", 1001: "<dog>"}
+
+
+@pytest.fixture(scope="module")
+def pets(padded, tmp_path_factory):
+    tokenizer = with_added_tokens(1000, *ADDED.values())
+    folder = tmp_path_factory.mktemp("pets")
+    return save_adapter(folder, padded, tokenizer, favours=ADDED)
+
+
+def run(llm, adapters, **params):
+    """The completions of one request for each adapter, all in one batch."""
+    params = {"max_tokens": 4, "temperature": 0, "ignore_eos": True} | params
+    results = llm.generate(
+        [PROMPT] * len(adapters), SamplingParams(**params), lora_request=adapters
+    )
+    return [output for result in results for output in result.outputs]
+
+
+def spelled(output):
+    return "".join(ADDED[i] for i in output.token_ids)
+
+
+def test_added_tokens_are_for_their_adapter_alone(padded, pets, tmp_path):
+    plain = save_adapter(tmp_path / "plain", padded, favours=ADDED)
+    copied = save_adapter(
+        tmp_path / "copied", padded, make_tokenizer(1000), favours=ADDED
+    )
+    with engine(padded, **LORA) as llm:
+        own, *others = run(llm, [pets, None, plain, copied], logprobs=1)
+        assert own.text == spelled(own)
+        for token_id, logprobs in zip(own.token_ids, own.logprobs, strict=True):
+            assert logprobs[token_id].decoded_token == ADDED[token_id]
+        assert all(max(output.token_ids) < 1000 for output in others)
+        # The next requests take over its slot.
+        assert all(max(o.token_ids) < 1000 for o in run(llm, [plain] * 8, max_tokens=1))
+
+
+class TestOneEngine:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def llm(cls, padded):
+        with engine(padded, masked_token_ids=[1003], **LORA) as llm:
+            yield llm
+
+    def test_several_sequences_and_stop_strings(self, llm, pets):
+        outputs = run(llm, [pets], n=3, temperature=1, seed=1)
+        assert [o.text for o in outputs] == [spelled(o) for o in outputs]
+        (stopped,) = run(llm, [pets], stop=list(ADDED.values()))
+        assert stopped.stop_reason in ADDED.values() and len(stopped.token_ids) == 1
+
+    def test_beam_search(self, llm, pets):
+        params = BeamSearchParams(beam_width=2, max_tokens=2, ignore_eos=True)
+        prompts = [{"prompt_token_ids": PROMPT}]
+        (result,) = llm.beam_search(prompts, params, lora_request=pets)
+        best = result.sequences[0]
+        assert best.text.endswith("".join(ADDED[i] for i in best.tokens[-2:]))
+
+    @pytest.mark.parametrize(
+        "params",
+        [
+            {"allowed_token_ids": [1001]},
+            {"logit_bias": {1001: 100}, "allowed_token_ids": [5, 1001]},
+            {"logits_processors": [spec("allow_tokens", ids=[1001])]},
+        ],
+    )
+    def test_a_request_may_ask_for_its_adapters_tokens(
+        self, llm, padded, tmp_path, params
+    ):
+        tokenizer = with_added_tokens(1000, *ADDED.values())
+        adapter = save_adapter(tmp_path, padded, tokenizer, targets=["q_proj"])
+        assert run(llm, [adapter], **params)[0].text == "<dog>" * 4
+        with pytest.raises((Refusal, ValueError), match="vocab_limit"):
+            run(llm, [None], **params)
+
+    def test_a_constraint_still_holds(self, llm, pets):
+        digits = [spec("regex", pattern="[0-9]+")]
+        assert run(llm, [pets], logits_processors=digits)[0].text.isdigit()
+
+    def test_masked_token_ids_stay_masked(self, llm, padded, tmp_path):
+        tokenizer = with_added_tokens(1000, "<a>", "<b>", "<c>", "<d>")
+        adapter = save_adapter(tmp_path, padded, tokenizer, favours=[1003, 1002])
+        assert llm.get_masked_token_ids(adapter) == list(range(1003, 1032))
+        assert llm.get_masked_token_ids() == list(range(1000, 1032))
+        assert 1003 not in run(llm, [adapter], max_tokens=8)[0].token_ids
+
+    def test_a_batch_without_such_an_adapter_has_one_operation(
+        self, llm, pets, monkeypatch
+    ):
+        class Record(TorchDispatchMode):
+            def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+                operations.append(func.__name__)
+                return func(*args, **(kwargs or {}))
+
+        def recorded(*args):
+            with Record():
+                fill(*args)
+
+        mask, operations = model_runner(llm).adapter_mask, []
+        run(llm, [pets])
+        fill = mask.fill
+        monkeypatch.setattr(mask, "fill", recorded)
+        run(llm, [None], max_tokens=1)
+        assert operations == ["index_fill_.int_Scalar"]
+
+    def test_rows_cut_to_the_tokenizers_length(self, llm, padded, tmp_path):
+        """That is what `resize_token_embeddings(len(tokenizer))` does to padding."""
+        tokenizer = with_added_tokens(1000, *ADDED.values())
+        options = {"rows": 1002, "targets": ["embed_tokens", "lm_head"]}
+        adapter = save_adapter(tmp_path, padded, tokenizer, favours=ADDED, **options)
+        (output,) = run(llm, [adapter])
+        assert output.text == spelled(output)
+
+    @pytest.mark.parametrize(
+        ("options", "message"),
+        [
+            (
+                {"rows": 1096},
+                r"lm_head.lora_B.weight has shape \(1096, 8\).* 1032 rows.*merge",
+            ),
+            (
+                {"rows": 1096, "targets": ["embed_tokens"]},
+                r"lora_embedding_A has shape \(8, 1096\).* 1032 rows.*merge",
+            ),
+            (
+                {"rows": 900, "targets": ["embed_tokens"]},
+                r"\(8, 900\).* uses 1000 .*trained on",
+            ),
+            (
+                {"rows": 1002, "targets": ["q_proj"]},
+                r"weight has shape \(1002, 128\).* 1032 rows.*save_embedding_layers",
+            ),
+            (
+                {"targets": ["q_proj"], "modules_to_save": ["lm_head"]},
+                r"lm_head.weight has shape \(1032, 128\).*merge",
+            ),
+            (
+                {"targets": ["q_proj"], "trainable_token_indices": [1000, 1001]},
+                r"trainable_tokens_delta has shape \(2, 128\).*merge",
+            ),
+        ],
+    )
+    def test_one_that_does_not_fit_is_refused(
+        self, llm, padded, tmp_path, options, message
+    ):
+        adapter = save_adapter(tmp_path, padded, **options)
+        with pytest.raises(Refusal, match=f"{adapter.lora_name}.*{message}"):
+            run(llm, [adapter])
+        with pytest.raises(Refusal, match=message):
+            llm.llm_engine.add_lora(adapter)
+        assert len(run(llm, [None], max_tokens=1)) == 1
+
+    def test_it_is_read_again_when_the_workers_read_it_again(
+        self, llm, padded, pets, tmp_path
+    ):
+        folder = tmp_path / "adapter"
+        adapter = save_adapter(folder, padded, favours=ADDED)
+        assert max(run(llm, [adapter], max_tokens=1)[0].token_ids) < 1000
+        shutil.copytree(pets.lora_path, folder, dirs_exist_ok=True)
+        llm.llm_engine.add_lora(msgspec.structs.replace(adapter, load_inplace=True))
+        shutil.rmtree(folder)
+        assert run(llm, [adapter], max_tokens=1)[0].text in ADDED.values()
+        llm.llm_engine.remove_lora(adapter.lora_int_id)
+        save_adapter(folder, padded, favours=ADDED)
+        assert max(run(llm, [adapter], max_tokens=1)[0].token_ids) < 1000
+
+    def test_a_tokenizer_that_needs_code_is_not_run_and_hides_nothing(
+        self, llm, padded, tmp_path, log
+    ):
+        adapter = save_adapter(tmp_path, padded, favours=ADDED)
+        ran = tmp_path / "ran"
+        (tmp_path / "own.py").write_text(f"open({str(ran)!r}, 'w')")
+        config = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own"]}}
+        config["auto_map"]["AutoTokenizer"].append(None)
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+        assert set(run(llm, [adapter])[0].token_ids) <= ADDED.keys()
+        assert log("masks nothing for the adapter") and not ran.exists()
+
+    def test_a_front_end_that_sends_no_ids(self, llm, pets):
+        engine = llm.llm_engine
+        params = SamplingParams(max_tokens=2, temperature=0)
+        prompt = {"type": "token", "prompt_token_ids": PROMPT}
+        request = engine.input_processor.process_inputs(
+            "id", prompt, params, ("generate",)
+        )
+        request.lora_request = pets
+        engine.add_request("id", request, params)
+        (result,) = llm.wait_for_completion(use_tqdm=False)
+        assert set(result.outputs[0].token_ids) <= ADDED.keys()
+
+
+@pytest.mark.once
+def test_what_stock_ignores_is_not_refused(padded, tmp_path):
+    """By default it skips an adapter's head, whatever its size."""
+    adapter = save_adapter(tmp_path, padded, rows=1096, targets=["q_proj", "lm_head"])
+    with engine(padded, enable_lora=True, dtype="bfloat16") as llm:
+        assert len(run(llm, [adapter])[0].token_ids) == 4
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("options", "is_sampled", "is_decoded"),
+    [
+        ({"vocab_limit": "off"}, True, True),
+        ({"vocab_limit": 1000}, False, False),
+        ({"skip_tokenizer_init": True}, True, False),
+    ],
+)
+def test_other_settings(padded, pets, options, is_sampled, is_decoded):
+    with engine(padded, **LORA, **options) as llm:
+        (output,) = run(llm, [pets])
+    assert (set(output.token_ids) <= ADDED.keys()) == is_sampled
+    assert ("<cat>" in output.text or "<dog>" in output.text) == is_decoded
+
+
+@pytest.mark.gpu_runner
+def test_with_speculation(padded, pets):
+    prompt = [1000, 1001, 1001, 1000, 1000] * 2
+    params = SamplingParams(max_tokens=6, temperature=0, ignore_eos=True)
+    options = {"speculative_config": dict(NGRAM), "disable_log_stats": False}
+    with engine(padded, **LORA, **options) as llm:
+        base, own = llm.generate([prompt] * 2, params, lora_request=[None, pets])
+        assert metric(llm, "spec_decode_num_accepted_tokens") > 0
+    assert own.outputs[0].text == spelled(own.outputs[0])
+    assert max(base.outputs[0].token_ids) < 1000
+
+
+@pytest.mark.once
+def test_over_http(padded, pets, tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
+    monkeypatch.setenv("VLLM_SERVER_DEV_MODE", "1")
+    flags = ["--enable-lora", "--enable-lora-embedding-modules", "--dtype=bfloat16"]
+    flags += ["--lora-modules", f"pets={pets.lora_path}"]
+    large = save_adapter(tmp_path / "large", padded, rows=1096)
+    with serve(padded, tmp_path / "log", *flags) as server:
+
+        def said(model, **options):
+            chunks = server.client.chat.completions.create(
+                model=model,
+                messages=[{"role": "user", "content": "bada"}],
+                max_tokens=3,
+                stream=True,
+                **options,
+            )
+            return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+        def call(method, **body):
+            return server.http.post("/collective_rpc", json={"method": method} | body)
+
+        assert said("pets").replace("<cat>", "<dog>") == "<dog>" * 3
+        beams = server.complete(model="pets", use_beam_search=True, max_tokens=1)
+        assert beams.json()["choices"][0]["text"] in ADDED.values()
+        assert server.complete(logit_bias={1001: 100}).status_code == 400
+
+        body = {"lora_name": "large", "lora_path": large.lora_path}
+        refused = server.http.post("/v1/load_lora_adapter", json=body)
+        assert refused.status_code == 400 and "(1096, 8)" in refused.text
+
+        # The same server shows what a trainer can do over HTTP.
+        assert call("update_vocab_mask", args=[pets.lora_path]).is_success
+        assert call("get_masked_token_ids").json()["results"] == [[*range(1002, 1032)]]
+        assert said("tiny", logit_bias={1001: 100}) == "<dog>" * 3
