@@ -143,7 +143,7 @@ def save_checkpoint(
             zipped = layout != "legacy-bin"
             torch.save(part, folder / shard, _use_new_zipfile_serialization=zipped)
         else:
-            save_file(part, folder / shard)
+            save_file(part, folder / shard, {"format": "pt"})
 
 
 def with_added_tokens(end, *tokens):

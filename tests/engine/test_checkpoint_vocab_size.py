@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
-from transformers import LlavaConfig
+from transformers import LlamaConfig, LlavaConfig
 
 from checkpoints import (
     EMBEDDING,
@@ -139,6 +139,30 @@ class TestLoading:
         with pytest.raises(ValueError, match='1032 in .*, under "text_config"'):
             engine_config(str(tmp_path))
 
+    @pytest.mark.v1
+    def test_a_config_that_derives_its_size(self, checkpoint):
+        def derive(config):
+            config.__class__ = Derived
+            return config
+
+        class Derived(LlamaConfig):
+            vocab_size = property(lambda self: 1000)
+
+        assert vocab_size(checkpoint(1000, 1000, 1000), hf_overrides=derive) == 1000
+        with pytest.raises(ValueError, match="=1032, but Derived derives 1000"):
+            vocab_size(checkpoint(1000, 1032, 1000), hf_overrides=derive)
+
+    @pytest.mark.v1
+    def test_a_wrapper_whose_size_is_its_text_configs(self, checkpoint):
+        from vllm.config.vocab_rows import set_vocab_size
+        from vllm.transformers_utils.configs.kimi_k3 import KimiK3Config
+
+        config = engine_config(checkpoint(1000, 1000, 1000)).model_config
+        config.hf_config = KimiK3Config(text_config={"vocab_size": 1000})
+        config.hf_text_config = config.hf_config.text_config
+        set_vocab_size(config, 1032)
+        assert config.get_vocab_size() == config.hf_config.vocab_size == 1032
+
     def test_a_file_outside_the_index_is_not_consulted(self, checkpoint):
         model = checkpoint(1000, 1032, 1000, layout="sharded", seed=1)
         save_file(make_weights(1016), f"{model}/old.safetensors")
@@ -199,7 +223,7 @@ def test_a_draft_model_is_fitted_too(checkpoint, runner):
 
     stale, right = checkpoint(1000, 1032, 1000), checkpoint(1032, 1032, 1000)
     with pytest.raises(ValueError, match="same vocabulary size"):
-        engine_config(**speculate(stale, checkpoint(1000, 1016, 1000)))
+        engine_config(**speculate(stale, checkpoint(1000, 1016, 1016)))
     with pytest.raises(ValueError, match="config.json of the draft model"):
         engine_config(
             **speculate(checkpoint(1034, 1034, 1034), checkpoint(1034, 1032, 1034))

@@ -114,6 +114,18 @@ def test_an_error_on_the_first_rank_alone_fails_its_request(llm):
 
 
 @pytest.mark.v1
+def test_every_rank_follows_a_reload(llm, checkpoint):
+    def reload(tokens):
+        path = checkpoint(1032, 1032, tokens, loud=PADDING)
+        llm.collective_rpc("reload_weights", kwargs={"weights_path": path})
+        return llm.collective_rpc("get_masked_token_ids")
+
+    assert reload(1016) == [list(range(1016, 1032))] * 2
+    assert 1000 <= max(sampled_ids(llm, n=4, max_tokens=4)) < 1016
+    assert reload(1000) == [list(PADDING)] * 2
+
+
+@pytest.mark.v1
 def test_a_live_processor_needs_the_pickle_switch(llm):
     with pytest.raises(ValueError, match='{"name": "processors:.*INSECURE_SERIAL'):
         generate(llm, logits_processors=[Counter()])

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from transformers import AutoTokenizer
 
 from checkpoints import EOS, make_weights, reference_greedy
 from engines import (
@@ -23,6 +24,7 @@ from engines import (
 from vllm import SamplingParams
 from vllm.engine.arg_utils import EngineArgs
 
+WHISPER = "openai/whisper-tiny"
 PADDING = range(1000, 1032)
 WEIGHTS = make_weights(1032, loud=PADDING)
 
@@ -165,15 +167,34 @@ class TestOption:
         options = {"skip_tokenizer_init": True}
         assert masked(padded, vocab_limit=1010, **options) == list(range(1010, 1032))
         assert not masked(padded, vocab_limit=5000, **options)
-        assert not masked(padded, **options)
-        assert not masked(padded, tokens_only=True)
-        with pytest.raises(ValueError, match="needs a tokenizer"):
-            masked(padded, vocab_limit="tokenizer", **options)
 
     @pytest.mark.v1
-    def test_a_folder_without_a_tokenizer_masks_nothing(self, padded, tmp_path):
+    @pytest.mark.parametrize("option", ["skip_tokenizer_init", "tokens_only"])
+    def test_an_engine_that_skips_its_tokenizer_still_masks(self, padded, option):
+        assert masked(padded, **{option: True}) == list(PADDING)
+
+    @pytest.mark.v1
+    @pytest.mark.parametrize("skip", [False, True])
+    def test_a_folder_without_a_tokenizer_masks_nothing(
+        self, padded, tmp_path, skip, log
+    ):
         shutil.copy(Path(padded, "config.json"), tmp_path)
-        assert not masked(str(tmp_path), load_format="dummy")
+        options = {"load_format": "dummy", "skip_tokenizer_init": skip}
+        assert not masked(str(tmp_path), **options)
+        assert len(log("masks nothing, as no tokenizer was found")) == 1
+        with pytest.raises(ValueError, match="needs a tokenizer"):
+            masked(str(tmp_path), vocab_limit="tokenizer", **options)
+
+    @pytest.mark.v1
+    def test_whispers_timestamps_stay(self, tmp_path, log):
+        """Older checkpoints have no tokens for them."""
+        AutoTokenizer.from_pretrained(WHISPER).save_pretrained(tmp_path)
+        spec = json.loads((tmp_path / "tokenizer.json").read_text())
+        spec["added_tokens"] = [t for t in spec["added_tokens"] if t["id"] < 50364]
+        (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+        options = {"tokenizer": str(tmp_path), "max_num_batched_tokens": 2048}
+        assert not masked(WHISPER, **options)
+        assert len(log("masks nothing: 1501 of 51865 ids")) == 1
 
     def test_eos_ids_stay(self, checkpoint):
         model = checkpoint(1032, 1032, 1000, eos_token_id=[EOS, 1020])
@@ -189,6 +210,8 @@ class TestOption:
         assert given == [7]
         with pytest.raises(ValueError, match="together leave no token"):
             masked(padded, masked_token_ids=[*range(1000)])
+        with pytest.raises(ValueError, match="masked_token_ids has all 1032 ids"):
+            masked(padded, masked_token_ids=[*range(1032)], vocab_limit="off")
 
     @pytest.mark.parametrize("value", ["none", "", "1.5", 0, -1])
     def test_bad_values(self, padded, value):

@@ -197,10 +197,10 @@ class TestOneEngine:
         params = SamplingParams(max_tokens=2, temperature=0)
         prompt = {"type": "token", "prompt_token_ids": PROMPT}
         request = engine.input_processor.process_inputs(
-            "id", prompt, params, ("generate",)
+            "0", prompt, params, ("generate",)
         )
         request.lora_request = pets
-        engine.add_request("id", request, params)
+        engine.add_request("0", request, params)
         (result,) = llm.wait_for_completion(use_tqdm=False)
         assert set(result.outputs[0].token_ids) <= ADDED.keys()
 
