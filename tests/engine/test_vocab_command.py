@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM, LlavaConfig
 
 from checkpoints import EMBEDDING, HEAD, llama_config, make_tokenizer, make_weights
 from engines import V1, engine
+from hub import hub
 
 pytestmark = pytest.mark.once
 
@@ -136,3 +137,15 @@ def test_a_model_on_the_hub_is_not_downloaded(tmp_path, monkeypatch):
     assert report["loads"] and report["stock_loads"]
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert 0 < sum(path.lstat().st_size for path in files) < 10 << 20
+
+
+@pytest.mark.v1
+@pytest.mark.parametrize("layout", ["bin", "legacy-bin"])
+def test_nor_is_a_bin_file(checkpoint, tmp_path, monkeypatch, layout):
+    model = checkpoint(20000, 21000, 1000, layout=layout)
+    with hub(model) as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+        done = subprocess.run([*COMMAND, "org/model", "--json"], stdout=subprocess.PIPE)
+    assert json.loads(done.stdout)["config_edit"] == {"vocab_size": 21000}
+    assert server.bytes_sent < Path(model, "pytorch_model.bin").stat().st_size / 10

@@ -195,6 +195,8 @@ class TestOption:
         options = {"tokenizer": str(tmp_path), "max_num_batched_tokens": 2048}
         assert not masked(WHISPER, **options)
         assert len(log("masks nothing: 1501 of 51865 ids")) == 1
+        # One of its tokens is spelled "".
+        assert not masked(WHISPER, max_num_batched_tokens=2048)
 
     def test_eos_ids_stay(self, checkpoint):
         model = checkpoint(1032, 1032, 1000, eos_token_id=[EOS, 1020])

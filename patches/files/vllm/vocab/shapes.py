@@ -51,10 +51,12 @@ def read_vocab_shapes(
     revision: str | None,
     cache_dir: str | None,
     token: str | bool | None,
+    will_load: bool = True,
 ) -> Shapes:
     """The shapes of the embedding and the head. Empty for a format that hides them.
 
-    `model` is a folder or a Hub id. The keyword arguments are for the Hub.
+    `model` is a folder or a Hub id. The keyword arguments are for the Hub. A `.bin`
+    shard has no header, so it is downloaded if the caller `will_load` it anyway.
     """
     if load_format not in _LAYOUTS:
         return {}
@@ -65,7 +67,8 @@ def read_vocab_shapes(
     if os.path.isdir(model):
         source, files = _Folder(model), os.listdir(model)
     else:
-        source, files = _Hub(model, revision, cache_dir, token), list_hub_files()
+        source = _Hub(model, revision, cache_dir, token, will_load)
+        files = list_hub_files()
     files = [name for name in files if "/" not in name]
     for pattern, index in _LAYOUTS[load_format]:
         if index in files:
@@ -121,6 +124,7 @@ class _Hub(_Folder):
     revision: str | None
     cache_dir: str | None
     token: str | bool | None
+    will_load: bool
 
     def path(self, name: str) -> Path:
         return Path(
@@ -134,7 +138,6 @@ class _Hub(_Folder):
         )
 
     def shapes(self, name: str) -> Shapes:
-        """Fetches only the part of the file that describes its tensors."""
         cached = try_to_load_from_cache(
             self.model, name, cache_dir=self.cache_dir, revision=self.revision
         )
@@ -145,7 +148,7 @@ class _Hub(_Folder):
                 self.model, name, revision=self.revision, token=self.token
             )
             return {key: info.shape for key, info in header.tensors.items()}
-        if not _skip_data:
+        if self.will_load or not _skip_data:
             return super().shapes(name)
         with HfFileSystem(token=self.token).open(
             f"{self.model}/{name}", revision=self.revision, block_size=1 << 16

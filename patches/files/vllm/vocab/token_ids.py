@@ -98,10 +98,13 @@ def _listed_ids(tokenizer: Tokenizer) -> frozenset[int]:
     """The ids in `get_vocab()`. That is slow, so they are kept on the tokenizer."""
     if (ids := getattr(tokenizer, _LISTED, None)) is None:
         try:
-            # ChatGLM spells an unknown id as "", and some special ones too.
-            spelled = (i for token, i in tokenizer.get_vocab().items() if token)
-            special = getattr(tokenizer, "all_special_ids", ())
-            ids = frozenset(i for i in (*spelled, *special) if i is not None)
+            vocab = tokenizer.get_vocab()
+            ids = frozenset(vocab.values())
+            # ChatGLM spells every unknown id as "", so that entry follows a gap.
+            # Whisper's "" is a token like any other.
+            if (empty := vocab.get("")) and empty - 1 not in ids:
+                ids -= {empty}
+            ids |= {*getattr(tokenizer, "all_special_ids", ())} - {None}
         except (AttributeError, NotImplementedError):  # A minimal custom tokenizer.
             ids = frozenset(range(len(tokenizer)))
         setattr(tokenizer, _LISTED, ids)

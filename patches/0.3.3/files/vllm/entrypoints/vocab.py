@@ -33,6 +33,7 @@ def read_checkpoint(args: argparse.Namespace) -> Checkpoint:
         revision=revision,
         cache_dir=None,
         token=None,
+        will_load=False,
     )
     tokenizer = get_tokenizer(
         args.tokenizer or model,

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cachetools import LRUCache
 
 from vllm.vocab.token_ids import TokenIds, is_placeholder
 
 from .protocol import TokenizerLike
-from .registry import get_tokenizer
+from .registry import TokenizerRegistry, get_tokenizer, resolve_tokenizer_args
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig
@@ -64,11 +64,16 @@ class SavedTokenizers:
             return self._known[key]
 
     def _load(self, folder: str) -> SavedTokenizer | None:
-        tokenizer: TokenizerLike = get_tokenizer(
-            folder,
-            tokenizer_mode=self._config.tokenizer_mode,
-            trust_remote_code=self._trust_remote_code,
-        )
+        options: dict[str, Any] = {
+            "tokenizer_mode": self._config.tokenizer_mode,
+            "trust_remote_code": self._trust_remote_code,
+        }
+        tokenizer: TokenizerLike
+        if Path(folder, "config.json").exists():
+            tokenizer = get_tokenizer(folder, **options)
+        else:  # `get_tokenizer` would log errors, and wait seconds for that file.
+            mode, _, _, options = resolve_tokenizer_args(folder, **options)
+            tokenizer = TokenizerRegistry.load_tokenizer(mode, folder, **options)
         if is_placeholder(tokenizer):
             return None
         ids = TokenIds.of(tokenizer, self._config.get_vocab_size())

@@ -65,6 +65,7 @@ def read_checkpoint(args: argparse.Namespace) -> Checkpoint:
         revision=revision,
         cache_dir=None,
         token=None,
+        will_load=False,
     )
     eos_ids = merge_eos_ids(*(getattr(each, "eos_token_id", None) for each in configs))
     return Checkpoint(hf_config, text_config, shapes, _read_tokenizer(args), eos_ids)

@@ -69,6 +69,7 @@ class VocabMask:
             )
         self._masked_at_start = frozenset(masked or ())
         if (masked, self._mask) != (config.masked_token_ids, own):
+            logger.info("Taking the first rank's mask of %d ids.", len(masked or ()))
             config.masked_token_ids = masked
             self._write_config(self._mask)
 
