@@ -115,6 +115,20 @@ def test_a_head_and_an_embedding_that_differ(checkpoint):
     assert "none helps" in as_text(report)
 
 
+@pytest.mark.v1
+@pytest.mark.parametrize("fault", ["lm_head.weight", "tokenizer cannot be loaded"])
+def test_other_faults_of_the_vocabulary(checkpoint, tmp_path, fault):
+    model = checkpoint(1032, 1032, 1000, tied=fault == "lm_head.weight")
+    shutil.copytree(model, tmp_path, dirs_exist_ok=True)
+    llama_config(1032).save_pretrained(tmp_path)
+    if "tokenizer" in fault:
+        (tmp_path / "tokenizer.json").write_text("{")
+    report = report_on(tmp_path)
+    assert report.loads is False and fault in report.refusal
+    with pytest.raises(ValueError), engine(str(tmp_path)):
+        pass
+
+
 def test_it_says_when_auto_is_unsure(checkpoint):
     report = report_on(checkpoint(1501, 1501, 1000))
     assert not report.masked_token_ids and "not look like padding" in report.notes[0]

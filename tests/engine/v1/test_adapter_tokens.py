@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import msgspec
 import pytest
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -12,6 +11,7 @@ from checkpoints import make_tokenizer, with_added_tokens
 from engines import NGRAM, PROMPT, Refusal, engine, metric, model_runner, serve
 from processors import spec
 from vllm import SamplingParams
+from vllm.lora.request import LoRARequest
 from vllm.sampling_params import BeamSearchParams
 
 ADDED = {1000: "<cat>", 1001: "<dog>"}
@@ -166,31 +166,59 @@ class TestOneEngine:
             llm.llm_engine.add_lora(adapter)
         assert len(run(llm, [None], max_tokens=1)) == 1
 
-    def test_it_is_read_again_when_the_workers_read_it_again(
+    def test_it_follows_the_folder_as_the_workers_may(
         self, llm, padded, pets, tmp_path
     ):
-        folder = tmp_path / "adapter"
-        adapter = save_adapter(folder, padded, favours=ADDED)
-        assert max(run(llm, [adapter], max_tokens=1)[0].token_ids) < 1000
-        shutil.copytree(pets.lora_path, folder, dirs_exist_ok=True)
-        llm.llm_engine.add_lora(msgspec.structs.replace(adapter, load_inplace=True))
-        shutil.rmtree(folder)
-        assert run(llm, [adapter], max_tokens=1)[0].text in ADDED.values()
-        llm.llm_engine.remove_lora(adapter.lora_int_id)
-        save_adapter(folder, padded, favours=ADDED)
-        assert max(run(llm, [adapter], max_tokens=1)[0].token_ids) < 1000
+        def first_token():
+            return run(llm, [adapter], max_tokens=1)[0]
 
-    def test_a_tokenizer_that_needs_code_is_not_run_and_hides_nothing(
-        self, llm, padded, tmp_path, log
+        folder = tmp_path / "adapter"
+        adapter = LoRARequest("late", 999, str(folder))
+        with pytest.raises(Exception, match="No adapter found"):
+            llm.llm_engine.add_lora(adapter)
+        shutil.copytree(pets.lora_path, folder)
+        assert first_token().text in ADDED.values()
+        shutil.rmtree(folder)
+        assert first_token().text in ADDED.values()
+
+        llm.collective_rpc("remove_lora", args=(999,))
+        save_adapter(folder, padded, favours=ADDED)
+        assert first_token().token_ids[0] < 1000
+        shutil.copytree(pets.lora_path, folder, dirs_exist_ok=True)
+        assert first_token().text in ADDED.values()
+
+    def test_reading_its_tokenizer_logs_no_error(self, llm, padded, tmp_path, log):
+        adapter = save_adapter(tmp_path, padded, with_added_tokens(1000, "<new>"))
+        assert 1000 not in llm.get_masked_token_ids(adapter)
+        assert log("adds tokens for the ids 1000") and not log("Error")
+
+    def test_another_models_tokenizer_does_not_decode(self, llm, padded, tmp_path, log):
+        stray = make_tokenizer(1002, style="bytes")
+        adapter = save_adapter(tmp_path, padded, stray, targets=["q_proj"])
+        own, base = run(llm, [adapter, None], allowed_token_ids=[500])
+        assert own.text == base.text and log("does not extend the engine's")
+
+    @pytest.mark.parametrize("kind", ["no vocabulary", "own code"])
+    def test_added_ids_count_if_the_tokenizer_cannot_be_loaded(
+        self, llm, padded, tmp_path, kind
     ):
-        adapter = save_adapter(tmp_path, padded, favours=ADDED)
-        ran = tmp_path / "ran"
-        (tmp_path / "own.py").write_text(f"open({str(ran)!r}, 'w')")
-        config = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own"]}}
-        config["auto_map"]["AutoTokenizer"].append(None)
+        adapter, ran = save_adapter(tmp_path, padded), tmp_path / "ran"
+        listed = {"1000": {"content": "<cat>"}}
+        config = {"tokenizer_class": "Own", "added_tokens_decoder": listed}
+        if kind == "own code":
+            config["auto_map"] = {"AutoTokenizer": ["own.Own", None]}
+            (tmp_path / "own.py").write_text(f"open({str(ran)!r}, 'w')")
+            (tmp_path / "own.tiktoken").write_text("YQ== 0")
         (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+        (tmp_path / "added_tokens.json").write_text('{"<dog>": 1001}')
+        assert llm.get_masked_token_ids(adapter) == list(range(1002, 1032))
+        assert not ran.exists()
+
+    def test_a_broken_tokenizer_hides_nothing(self, llm, padded, tmp_path, log):
+        adapter = save_adapter(tmp_path, padded, favours=ADDED)
+        (tmp_path / "tokenizer.json").write_text("{")
         assert set(run(llm, [adapter])[0].token_ids) <= ADDED.keys()
-        assert log("masks nothing for the adapter") and not ran.exists()
+        assert log("masks nothing for the adapter")
 
     def test_a_front_end_that_sends_no_ids(self, llm, pets):
         engine = llm.llm_engine

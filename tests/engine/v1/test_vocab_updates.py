@@ -98,11 +98,20 @@ class TestOneEngine:
         reload(llm, weights_iterator=iter(make_weights(1002).items()))
         assert llm.get_masked_token_ids() == [7, *PADDING[2:]]
         assert forced(llm, 1001) == "<b>"
+        # As after sleep: the folder has the old tokenizer, and a stream will follow.
+        reload(llm)
+        assert forced(llm, 1001) == "<b>"
+        llm.update_vocab_mask(with_added_tokens(1000, "<b>", "<a>"))
+        assert forced(llm, 1001) == "<a>"
 
     def test_a_tokenizer_for_every_row_leaves_only_the_users_mask(self, llm, tmp_path):
         make_tokenizer(1032).save_pretrained(tmp_path)
         llm.update_vocab_mask(tmp_path)
         assert llm.get_masked_token_ids() == [7]
+
+    def test_an_update_that_only_the_workers_see(self, llm, grown):
+        llm.collective_rpc(lambda worker: worker.reload_weights(weights_path=grown))
+        assert forced(llm, 1015)
 
     def test_what_is_no_tokenizer_changes_nothing(self, llm, tmp_path):
         with pytest.raises(ValueError, match="has no tokenizer files"):
@@ -136,20 +145,31 @@ def test_a_tokenizer_that_the_user_names_keeps_its_tokens(padded, grown, checkpo
         assert llm.get_masked_token_ids() == PADDING[16:]
 
 
+class Extension:
+    def load_from(self, path):
+        self.reload_weights(weights_path=path)
+
+
 @pytest.mark.once
-def test_the_async_engine(padded, grown):
-    async def use(llm):
+def test_the_async_engine_and_a_worker_extension(padded, grown, checkpoint):
+    async def text_of(token_id):
+        params = SamplingParams(max_tokens=1, allowed_token_ids=[token_id])
+        (result,) = [each async for each in llm.generate(PROMPT, params, str(token_id))]
+        return result.outputs[0].text
+
+    async def use():
         assert await llm.get_masked_token_ids() == PADDING
         await llm.collective_rpc("reload_weights", kwargs={"weights_path": grown})
-        params = SamplingParams(max_tokens=1, allowed_token_ids=[1015])
-        (result,) = [each async for each in llm.generate(PROMPT, params, "id")]
-        assert result.outputs[0].text
+        assert await text_of(1015)
+        await llm.collective_rpc("load_from", args=(checkpoint(1032, 1032, 1024),))
+        assert all(await asyncio.gather(text_of(1022), text_of(1023)))
         await llm.update_vocab_mask(make_tokenizer(1020))
         assert await llm.get_masked_token_ids() == PADDING[20:]
 
-    llm = AsyncLLM.from_engine_args(AsyncEngineArgs(padded, **SMALL))
+    extension = {"worker_extension_cls": "v1.test_vocab_updates.Extension"}
+    llm = AsyncLLM.from_engine_args(AsyncEngineArgs(padded, **SMALL | extension))
     try:
-        asyncio.run(use(llm))
+        asyncio.run(use())
     finally:
         llm.shutdown()
 

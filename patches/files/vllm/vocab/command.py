@@ -9,6 +9,7 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from pathlib import Path
 
 from .limit import parse_vocab_limit
 from .report import Checkpoint, Report, make_report
@@ -40,6 +41,9 @@ def run(
             handler.setStream(sys.stderr)  # stdout is for the report alone.
     try:
         limit = parse_vocab_limit(args.vocab_limit)
+        folder = Path(args.model)
+        if any(folder.glob("adapter_config.json")) and not any(folder.glob("config.*")):
+            raise ValueError("It is an adapter. Name the model that it was trained on.")
         with redirect_stdout(sys.stderr):
             report = make_report(read(args), limit)
     except Exception as e:

@@ -32,6 +32,8 @@ class Checkpoint:
     shapes: Shapes
     tokenizer: Tokenizer | None
     eos_ids: Collection[int]
+    fault: str | None = None
+    """Why this release's engine would refuse it, whatever its sizes."""
 
 
 @dataclass
@@ -57,9 +59,13 @@ class Report:
 
 
 def make_report(checkpoint: Checkpoint, limit: VocabLimit) -> Report:
-    """The report for an engine that is started with this `vocab_limit`."""
+    """The report for an engine that generates text with this `vocab_limit`.
+
+    Raises `ValueError` if the model has no vocabulary.
+    """
     text_config, tokenizer = checkpoint.text_config, checkpoint.tokenizer
-    size = text_config.vocab_size
+    if not isinstance(size := getattr(text_config, "vocab_size", None), int):
+        raise ValueError("Its config has no vocab_size. Is it a language model?")
     rows = vocab_tensor_rows(checkpoint.shapes, size) or _far_rows(checkpoint)
     end = None if tokenizer is None else end_of_tokens(tokenizer)
     report = Report(size, rows, end)
@@ -80,6 +86,8 @@ def make_report(checkpoint: Checkpoint, limit: VocabLimit) -> Report:
         report.vocab_size, report.masked_token_ids = None, []
     if judged:
         report.stock_loads = {*rows.values()} == {size}
+        if checkpoint.fault and report.stock_loads:
+            report.stock_loads = None
         report.config_edit = _config_edit(checkpoint, {*rows.values()})
     if tokenizer is not None:
         fewest = min(judged.values(), default=size)
@@ -92,6 +100,8 @@ def _load(
     report: Report, checkpoint: Checkpoint, rows: dict[str, int], limit: VocabLimit
 ) -> None:
     """Fill in what the engine's start gives. Raises what that would raise."""
+    if checkpoint.fault:
+        raise ValueError(checkpoint.fault)
     size, tokenizer = report.config_vocab_size, checkpoint.tokenizer
     padding = Padding.find(tokenizer, limit, checkpoint.eos_ids)
     if rows and vocab_tensor_rows(checkpoint.shapes, size):

@@ -73,7 +73,7 @@ def read_vocab_shapes(
     for pattern, index in _LAYOUTS[load_format]:
         if index in files:
             shard_of = json.loads(source.path(index).read_bytes())["weight_map"]
-            shards = {shard_of[name] for name in shard_of if is_vocab_tensor(name)}
+            shards = {shard_of[name] for name in shard_of if _is_wanted(name)}
         elif not (shards := set(fnmatch.filter(files, pattern))):
             continue
         # Where an old copy lies beside it, the file with the standard name counts.
@@ -81,7 +81,7 @@ def read_vocab_shapes(
             name: shape
             for shard in sorted(shards, key=lambda s: (f"{s}.index.json" == index, s))
             for name, shape in source.shapes(shard).items()
-            if is_vocab_tensor(name)
+            if _is_wanted(name)
         }
     return {}
 
@@ -102,6 +102,11 @@ def load_without_data(file: str | Path | BinaryIO) -> dict[str, object]:
             return torch.load(file, "meta", weights_only=True)
     assert isinstance(file, str | Path)
     return torch.load(str(file), "meta", weights_only=True, mmap=is_zipfile(file))
+
+
+def _is_wanted(name: str) -> bool:
+    """A quantized head has other tensors than `weight`, which show that it exists."""
+    return is_vocab_tensor(name) or name.startswith("lm_head.")
 
 
 def _shapes_in(state: dict[str, object]) -> Shapes:

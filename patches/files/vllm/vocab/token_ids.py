@@ -4,7 +4,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 _LISTED = "_vllm_listed_ids"
 
@@ -44,6 +44,14 @@ class TokenIds:
         highest = next((i for i in reversed(range(size)) if i not in tokenless), 0)
         return cls(tokenless, max(end_of_tokens(tokenizer), highest + 1))
 
+    def to_data(self) -> dict[str, Any]:
+        """A form that crosses processes without pickle."""
+        return {"tokenless": list(self.tokenless), "end": self.end}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "TokenIds":
+        return cls(frozenset(data["tokenless"]), data["end"])
+
 
 def has_token(
     tokenizer: Tokenizer, token_id: int, convert: ConvertIds | None = None
@@ -78,6 +86,12 @@ def end_of_tokens(tokenizer: Tokenizer) -> int:
 def is_placeholder(tokenizer: Tokenizer) -> bool:
     """Whether it has only special tokens, as transformers makes it without files."""
     return len(tokenizer.get_vocab()) <= len(tokenizer.all_special_ids)
+
+
+def ordinary_tokens(tokenizer: Tokenizer) -> set[tuple[str, int]]:
+    """Each token and its id, less the added ones, which fine-tunes often rename."""
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    return {(token, i) for token, i in tokenizer.get_vocab().items() if i not in added}
 
 
 def format_ids(ids: Iterable[int], most: int = 8) -> str:

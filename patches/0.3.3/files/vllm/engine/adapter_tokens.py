@@ -47,6 +47,9 @@ def mask_all_but_own(logits: torch.Tensor, metadata: "SamplingMetadata") -> None
     if metadata.masked_token_ids is None:
         return
     assert metadata.seq_groups is not None  # This rank samples.
+    if not any(params.adapter_token_ids for _, params in metadata.seq_groups):
+        mask_logits(logits, metadata)
+        return
     kept, end = [], 0
     for group, (seq_ids, params) in enumerate(metadata.seq_groups):
         end += len(seq_ids)

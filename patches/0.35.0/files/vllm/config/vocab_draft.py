@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from vllm.logger import init_logger
 from vllm.vocab.rows import Padding, VocabRowsError, sizes_itself
-from vllm.vocab.token_ids import format_ids, is_placeholder
+from vllm.vocab.token_ids import format_ids, is_placeholder, ordinary_tokens
 
 from .vocab_limit import try_get_tokenizer
 from .vocab_rows import set_vocab_size
@@ -65,9 +65,4 @@ def _shares_tokens(draft: "ModelConfig", target: "ModelConfig") -> bool:
         return True
     if is_placeholder(own) or (theirs := try_get_tokenizer(target)) is None:
         return True
-    return _ordinary_tokens(own) == _ordinary_tokens(theirs)
-
-
-def _ordinary_tokens(tokenizer: "TokenizerLike") -> set[tuple[str, int]]:
-    """Without the added ones, which models of one family often name differently."""
-    return tokenizer.get_vocab().items() - tokenizer.get_added_vocab().items()
+    return ordinary_tokens(own) == ordinary_tokens(theirs)

@@ -7,7 +7,6 @@ import sys
 from functools import partial
 
 from vllm.entrypoints.cli.types import CLISubcommand
-from vllm.logger import init_logger
 from vllm.tokenizers import TokenizerLike, get_tokenizer
 from vllm.transformers_utils.config import (
     get_config,
@@ -19,10 +18,9 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.vocab import command
 from vllm.vocab.limit import merge_eos_ids
 from vllm.vocab.report import Checkpoint
+from vllm.vocab.rows import Shapes
 from vllm.vocab.shapes import read_vocab_shapes
 from vllm.vocab.token_ids import is_placeholder
-
-logger = init_logger(__name__)
 
 
 class VocabSubcommand(CLISubcommand):
@@ -68,20 +66,39 @@ def read_checkpoint(args: argparse.Namespace) -> Checkpoint:
         will_load=False,
     )
     eos_ids = merge_eos_ids(*(getattr(each, "eos_token_id", None) for each in configs))
-    return Checkpoint(hf_config, text_config, shapes, _read_tokenizer(args), eos_ids)
-
-
-def _read_tokenizer(args: argparse.Namespace) -> TokenizerLike | None:
-    """None if the model has none. Raises if the one that the user names is broken."""
+    tokenizer, fault = None, _find_missing_head(hf_config, shapes)
     try:
-        tokenizer: TokenizerLike = get_tokenizer(
-            args.tokenizer or args.model,
-            trust_remote_code=args.trust_remote_code,
-            revision=None if args.tokenizer else args.revision,
-        )
+        tokenizer = _read_tokenizer(args)
     except Exception as e:
         if args.tokenizer:
             raise
-        logger.warning("Cannot load the model's tokenizer: %s", e)
-        return None
+        fault = (
+            f"The model's tokenizer cannot be loaded: {e} Mend it, name another with "
+            "--tokenizer, or start the engine with --skip-tokenizer-init."
+        )
+    return Checkpoint(hf_config, text_config, shapes, tokenizer, eos_ids, fault)
+
+
+def _read_tokenizer(args: argparse.Namespace) -> TokenizerLike | None:
+    """None if transformers found no files for it, and made one up."""
+    tokenizer: TokenizerLike = get_tokenizer(
+        args.tokenizer or args.model,
+        trust_remote_code=args.trust_remote_code,
+        revision=None if args.tokenizer else args.revision,
+    )
     return None if is_placeholder(tokenizer) else tokenizer
+
+
+def _find_missing_head(hf_config: object, shapes: Shapes) -> str | None:
+    """The loader's objection, if a model with the usual tensor names has no head."""
+    architectures = getattr(hf_config, "architectures", None) or ()
+    if (
+        any(name.endswith("ForCausalLM") for name in architectures)
+        and not getattr(hf_config, "tie_word_embeddings", True)
+        and [*shapes] == ["model.embed_tokens.weight"]
+    ):
+        return (
+            "The checkpoint has no lm_head.weight. If the model was trained with tied "
+            'embeddings, set "tie_word_embeddings": true in config.json.'
+        )
+    return None

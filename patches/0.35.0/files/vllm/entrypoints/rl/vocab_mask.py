@@ -14,11 +14,12 @@ class VocabMaskOfflineMixin(OfflineInferenceMixin):
         """The ids that are never sampled, in order, for the model or for an adapter.
 
         To reproduce the engine's logprobs, set these logits to -inf before the softmax.
+        Prompt logprobs are not masked.
         """
         return self.llm_engine.get_masked_token_ids(lora_request)
 
     def update_vocab_mask(self, tokenizer: TokenizerOrFolder) -> None:
-        """Mask and decode by this tokenizer from now on, on every rank.
+        """Mask by this tokenizer on every rank, and decode the tokens that it adds.
 
         Call it before streaming weights that have new tokens. Raises, and changes
         nothing, if the tokenizer cannot be read.

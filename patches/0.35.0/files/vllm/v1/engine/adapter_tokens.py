@@ -7,13 +7,14 @@ import copy
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
 from cachetools import LRUCache
 
 from vllm.config import VllmConfig
-from vllm.config.vocab_limit import masks_by_tokenizer, try_get_tokenizer
+from vllm.config.vocab_limit import masks_by_tokenizer
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
@@ -23,8 +24,8 @@ from vllm.tokenizers import TokenizerLike
 from vllm.tokenizers.saved import SavedTokenizer, SavedTokenizers
 from vllm.v1.engine import EngineCoreRequest
 from vllm.vocab.adapter_shapes import check_adapter_shapes, read_adapter_shapes
-from vllm.vocab.rows import VocabRowsError
-from vllm.vocab.token_ids import TokenIds, format_ids, ids_without_token
+from vllm.vocab.rows import Padding, VocabRowsError
+from vllm.vocab.token_ids import TokenIds, format_ids
 
 logger = init_logger(__name__)
 
@@ -32,14 +33,24 @@ _Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
 _Tokenizer = TypeVar("_Tokenizer", bound=TokenizerLike | None)
 
 
+@dataclass(frozen=True)
+class _Adapter:
+    folder: str | None = None
+    """None if it was not found."""
+    version: object = None
+    """Changes when the folder must be read again."""
+    saved: SavedTokenizer | None = None
+
+
 class AdapterTokens:
-    """Like the workers, it reads an adapter's folder once, or with `load_inplace`.
+    """It follows each adapter's folder, since a worker may read that again at any time.
 
     The ids travel with each request, so that all ranks agree on them.
     """
 
-    def __init__(self, vllm_config: VllmConfig) -> None:
+    def __init__(self, vllm_config: VllmConfig, *, decodes: bool = True) -> None:
         self._vllm_config = vllm_config
+        self._decodes = decodes
         self._lock = threading.Lock()
 
     def admit(self, params: _Params, adapter: LoRARequest) -> _Params:
@@ -79,59 +90,55 @@ class AdapterTokens:
         if default is None:
             return default
         with self._lock:
-            saved = self._known.get(_key(adapter))
-        return default if saved is None or saved.tokenizer is None else saved.tokenizer
+            saved = self._known.get(_key(adapter), _Adapter()).saved
+        return default if saved is None or saved.decoder is None else saved.decoder
 
     def load(self, adapter: LoRARequest) -> SavedTokenizer | None:
         """The adapter's tokenizer, if it has one that matters. Raises like `admit`."""
         if self._vllm_config.lora_config is None:
             return None
-        with self._lock:
-            if self._is_known(adapter):
-                return self._known[_key(adapter)]
-        saved = None
+        if known := self._up_to_date(adapter):
+            return known.saved
+        known = _Adapter()
         if folder := _find_folder(adapter.lora_path):
+            version = self._version_of(folder)
             self._check_shapes(adapter, folder)
-            saved = self._read_tokenizer(adapter, folder)
+            known = _Adapter(folder, version, self._read_tokenizer(adapter, folder))
         with self._lock:
-            self._known[_key(adapter)] = saved
-        return saved
+            self._known[_key(adapter)] = known
+        return known.saved
 
     async def load_async(self, adapter: LoRARequest) -> None:
         """`load` without blocking the event loop."""
-        if not self._is_known(adapter):
+        if not self._up_to_date(adapter):
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(self._thread, self.load, adapter)
 
-    def forget(self, lora_id: int) -> None:
-        """Read this adapter again when it is next used."""
-        with self._lock:
-            for key in [key for key in self._known if key[0] == lora_id]:
-                del self._known[key]
+    def _up_to_date(self, adapter: LoRARequest) -> _Adapter | None:
+        """What is known of the adapter, unless its folder has changed.
 
-    def forget_unread(self) -> None:
-        """Look again for the tokenizers that did not matter under an earlier mask."""
+        One that was deleted has not: the workers may still have the adapter.
+        """
         with self._lock:
-            for key in [key for key, saved in self._known.items() if saved is None]:
-                del self._known[key]
+            known = self._known.get(_key(adapter))
+        if known is None:
+            return None
+        version = self._version_of(known.folder or adapter.lora_path)
+        return known if version in (None, known.version) else None
+
+    def _version_of(self, folder: str) -> object:
+        """None if the folder is missing or empty."""
+        try:
+            with os.scandir(folder) as entries:
+                files = {(entry.name, entry.stat().st_ctime_ns) for entry in entries}
+        except OSError:
+            return None
+        # An update may free rows, so that a tokenizer that was skipped matters.
+        is_masked = bool(self._vllm_config.model_config.vocab_limit_ids)
+        return (files, is_masked) if files else None
 
     @cached_property
-    def tokenless(self) -> frozenset[int]:
-        """The ids that the engine's own tokenizer lacks."""
-        config = self._vllm_config.model_config
-        if config.runner_type != "generate":
-            return frozenset()
-        if (tokenizer := try_get_tokenizer(config)) is None:
-            return frozenset()
-        return frozenset(ids_without_token(tokenizer, config.get_vocab_size()))
-
-    def adds_tokens(self, ids: TokenIds) -> bool:
-        """Whether a tokenizer with these ids decodes some that the engine's cannot."""
-        decodes = not self._vllm_config.model_config.skip_tokenizer_init
-        return decodes and not self.tokenless <= ids.tokenless
-
-    @cached_property
-    def _known(self) -> LRUCache[tuple[int, str], SavedTokenizer | None]:
+    def _known(self) -> LRUCache[tuple[int, str], _Adapter]:
         """Outlasts the workers' own cache, as a loaded adapter's folder may be gone."""
         loaded = getattr(self._vllm_config.lora_config, "max_cpu_loras", None) or 0
         return LRUCache(2 * loaded + 32)
@@ -139,24 +146,18 @@ class AdapterTokens:
     @cached_property
     def _saved(self) -> SavedTokenizers:
         # Loading an adapter runs none of its code, whatever the model may do.
-        return SavedTokenizers(
-            self._vllm_config.model_config,
-            trust_remote_code=False,
-            worth_keeping=self.adds_tokens,
-        )
+        config = self._vllm_config.model_config
+        return SavedTokenizers(config, trust_remote_code=False, decodes=self._decodes)
 
     @cached_property
     def _thread(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(1, thread_name_prefix="adapter_tokens")
 
-    def _is_known(self, adapter: LoRARequest) -> bool:
-        return _key(adapter) in self._known and not adapter.load_inplace
-
     def _check_shapes(self, adapter: LoRARequest, folder: str) -> None:
         config, lora = self._vllm_config.model_config, self._vllm_config.lora_config
         assert lora is not None
         rows = config.get_vocab_size()
-        used = config.vocab_padding and config.vocab_padding.start or rows
+        used = (config.vocab_padding or Padding()).start or rows
         adapts_head = lora.enable_embedding_modules
         if lora.target_modules is not None:
             adapts_head = any("lm_head" in name for name in lora.target_modules)
@@ -172,21 +173,24 @@ class AdapterTokens:
         self, adapter: LoRARequest, folder: str
     ) -> SavedTokenizer | None:
         config = self._vllm_config.model_config
-        if not (config.vocab_limit_ids or self.tokenless):
+        if config.runner_type != "generate":
+            return None
+        own = self._saved.engine_ids
+        tokenless = own.tokenless if own else frozenset()
+        if not (config.vocab_limit_ids or tokenless):
             return None  # No row is left for a token to be added to.
-        size = config.get_vocab_size()
         try:
             saved = self._saved.read(folder)
         except Exception as e:
             logger.warning_once(
                 "vocab_limit masks nothing for the adapter %r, as its tokenizer may "
-                "add tokens, and cannot be read without running its code or at all. If "
-                "it adds none, remove its files from the adapter's folder. Cause: %s",
+                "add tokens, and cannot be read. If it adds none, remove its files "
+                "from the adapter's folder. Cause: %s",
                 adapter.lora_name,
                 repr(e),
             )
-            return SavedTokenizer(TokenIds(frozenset(), size), None)
-        if saved and (added := self.tokenless - saved.ids.tokenless):
+            return SavedTokenizer(TokenIds(frozenset(), config.get_vocab_size()))
+        if saved and (added := tokenless - saved.ids.tokenless):
             logger.info_once(
                 "The adapter %r adds tokens for the ids %s.",
                 adapter.lora_name,

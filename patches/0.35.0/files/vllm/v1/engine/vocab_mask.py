@@ -12,8 +12,7 @@ from vllm.config.vocab_limit import masked_except
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.tokenizers import TokenizerLike
-from vllm.tokenizers.saved import SavedTokenizers
-from vllm.v1.worker.vocab_mask import as_data, from_data
+from vllm.tokenizers.saved import SavedTokenizer, SavedTokenizers
 from vllm.vocab.token_ids import TokenIds
 
 if TYPE_CHECKING:
@@ -26,8 +25,8 @@ logger = init_logger(__name__)
 
 TokenizerOrFolder = TokenizerLike | str | os.PathLike[str]
 
-MASK_UPDATES = ("reload_weights", "update_vocab_mask")
-"""The workers' methods that can change the mask."""
+_UPDATES = ("reload_weights", "update_vocab_mask")
+"""After these the mask is fetched at once, while their folder still exists."""
 
 
 class _FrontEndMask:
@@ -38,16 +37,15 @@ class _FrontEndMask:
     input_processor: "InputProcessor"
     output_processor: "OutputProcessor"
 
-    _followed: dict[str, Any] | None = None
-    _given_tokenizer: tuple[TokenIds, TokenizerLike] | None = None
+    _is_stale = False
+    """Any call to the workers may change the mask, as through a worker extension.
+    Trainers make many in a row, so the mask is fetched only for the next request."""
+    _latest: SavedTokenizer | None = None
 
     @cached_property
-    def _saved_tokenizers(self) -> SavedTokenizers:
-        return SavedTokenizers(
-            self.model_config,
-            trust_remote_code=self.model_config.trust_remote_code,
-            worth_keeping=lambda _: True,
-        )
+    def _saved(self) -> SavedTokenizers:
+        trust = self.model_config.trust_remote_code
+        return SavedTokenizers(self.model_config, trust_remote_code=trust, decodes=True)
 
     def _for_workers(self, tokenizer: TokenizerOrFolder) -> str | dict[str, Any]:
         """The argument for the workers' `update_vocab_mask`."""
@@ -58,37 +56,35 @@ class _FrontEndMask:
                 "update_vocab_mask takes a transformers tokenizer or its folder, got "
                 f"{type(tokenizer).__name__}."
             )
-        own = copy.deepcopy(tokenizer)  # The trainer may go on changing its own.
-        ids = TokenIds.of(own, self.model_config.get_vocab_size())
-        self._given_tokenizer = ids, own
-        return as_data(ids)
+        # The trainer may go on changing its own.
+        self._latest = self._saved.describe(copy.deepcopy(tokenizer))
+        return self._latest.ids.to_data()
 
     def _follow(self, states: list[dict[str, Any] | None]) -> None:
         """Take over what the workers' `get_vocab_mask_state` gave."""
-        state = states[0]
-        if state is None or state["tokens"] is None or state == self._followed:
+        if (state := states[0]) is None or state["tokens"] is None:
             return
-        self._followed = state
-        config, adapters = self.model_config, self.input_processor.adapter_tokens
-        config.masked_token_ids = state["masked_token_ids"] or None
-        config.vocab_limit_ids = set(state["vocab_limit_ids"])
-        adapters.forget_unread()
-        decoder = self.input_processor.tokenizer
-        if adapters.adds_tokens(ids := from_data(state["tokens"])):
-            decoder = self._find_decoder(ids, state["folder"]) or decoder
+        self.model_config.masked_token_ids = state["masked_token_ids"] or None
+        self.model_config.vocab_limit_ids = set(state["vocab_limit_ids"])
+        decoder = self._find_decoder(
+            TokenIds.from_data(state["tokens"]), state["folder"]
+        )
+        if decoder is None:
+            decoder = self.input_processor.tokenizer
         self.output_processor.tokenizer = decoder
 
     def _find_decoder(self, ids: TokenIds, folder: str | None) -> TokenizerLike | None:
-        """The tokenizer that the workers follow, if this process can get at it."""
-        if folder is None:
-            given = self._given_tokenizer
-            return given[1] if given and given[0] == ids else None
-        try:
-            saved = self._saved_tokenizers.read(folder)
-        except Exception as e:
-            logger.warning("Cannot read the tokenizer in %s: %r", folder, e)
-            return None
-        return saved.tokenizer if saved else None
+        """The tokenizer that the workers follow, if it is needed and can be had."""
+        if folder is not None and self._saved.needs_decoder(ids):
+            try:
+                # The folder may be gone, or hold a later tokenizer, by now.
+                if (saved := self._saved.read(folder)) and saved.ids == ids:
+                    self._latest = saved
+            except Exception as e:
+                logger.warning("Cannot read the tokenizer in %s: %r", folder, e)
+        return (
+            self._latest.decoder if self._latest and self._latest.ids == ids else None
+        )
 
     def _masked_for(self, adapter: LoRARequest | None) -> list[int]:
         own = self.input_processor.adapter_tokens.own_ids(adapter) if adapter else ()
@@ -96,37 +92,69 @@ class _FrontEndMask:
 
 
 class VocabMaskMixin(_FrontEndMask):
-    """For `LLMEngine`. `LLM` documents these methods."""
+    """For `LLMEngine`. `LLM` documents the first two methods."""
 
     def get_masked_token_ids(
         self, lora_request: LoRARequest | None = None
     ) -> list[int]:
-        self.follow_vocab_mask()
+        self._fetch_mask()
         return self._masked_for(lora_request)
 
     def update_vocab_mask(self, tokenizer: TokenizerOrFolder) -> None:
-        argument = self._for_workers(tokenizer)
-        self.engine_core.collective_rpc("update_vocab_mask", args=(argument,))
-        self.follow_vocab_mask()
+        args = (self._for_workers(tokenizer),)
+        self.engine_core.collective_rpc("update_vocab_mask", args=args)
+        self._fetch_mask()
 
-    def follow_vocab_mask(self) -> None:
+    def after_worker_call(self, method: object) -> None:
+        """Call it after each `collective_rpc`."""
+        self._is_stale = self.model_config.runner_type == "generate"
+        if method in _UPDATES:
+            self.refresh_vocab_mask()
+
+    def refresh_vocab_mask(self) -> None:
+        """Call it before each request."""
+        if self._is_stale:
+            self._fetch_mask()
+
+    def _fetch_mask(self) -> None:
         self._follow(self.engine_core.collective_rpc("get_vocab_mask_state"))
+        self._is_stale = False
 
 
 class AsyncVocabMaskMixin(_FrontEndMask):
-    """For `AsyncLLM`. `LLM` documents these methods."""
+    """The same for `AsyncLLM`."""
 
     async def get_masked_token_ids(
         self, lora_request: LoRARequest | None = None
     ) -> list[int]:
-        await self.follow_vocab_mask()
+        self._is_stale = True
+        await self.refresh_vocab_mask()
         return await asyncio.to_thread(self._masked_for, lora_request)
 
     async def update_vocab_mask(self, tokenizer: TokenizerOrFolder) -> None:
         args = (await asyncio.to_thread(self._for_workers, tokenizer),)
         await self.engine_core.collective_rpc_async("update_vocab_mask", args=args)
-        await self.follow_vocab_mask()
+        await self.after_worker_call("update_vocab_mask")
 
-    async def follow_vocab_mask(self) -> None:
-        call = self.engine_core.collective_rpc_async
-        await asyncio.to_thread(self._follow, await call("get_vocab_mask_state"))
+    async def after_worker_call(self, method: object) -> None:
+        self._is_stale = self.model_config.runner_type == "generate"
+        if method in _UPDATES:
+            await self.refresh_vocab_mask()
+
+    async def refresh_vocab_mask(self) -> None:
+        """Requests that arrive together wait for one fetch."""
+        async with self._fetching:
+            if self._is_stale:
+                call = self.engine_core.collective_rpc_async
+                self._is_stale = False  # A call that ends meanwhile sets it again.
+                try:
+                    await asyncio.to_thread(
+                        self._follow, await call("get_vocab_mask_state")
+                    )
+                except asyncio.CancelledError:  # That request's client has left.
+                    self._is_stale = True
+                    raise
+
+    @cached_property
+    def _fetching(self) -> asyncio.Lock:
+        return asyncio.Lock()

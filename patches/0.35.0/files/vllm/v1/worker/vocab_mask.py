@@ -52,10 +52,10 @@ class VocabMask:
         self._runner = runner
         config: ModelConfig = runner.model_config
         self._tokenizer_is_named = config.tokenizer != config.model
+        self._is_told = self._tokenizer_is_named
+        """Whether the user chose the tokenizer that the mask follows."""
         self._saved = SavedTokenizers(
-            config,
-            trust_remote_code=config.trust_remote_code,
-            worth_keeping=lambda _: False,
+            config, trust_remote_code=config.trust_remote_code, decodes=False
         )
         own = _Mask(frozenset(config.vocab_limit_ids or ()), config.vocab_padding)
         size, masked, self._mask = _from_first_rank(
@@ -79,7 +79,7 @@ class VocabMask:
         return {
             "masked_token_ids": config.masked_token_ids or [],
             "vocab_limit_ids": list(mask.limit_ids),
-            "tokens": mask.tokens and as_data(mask.tokens),
+            "tokens": mask.tokens and mask.tokens.to_data(),
             "folder": mask.folder,
         }
 
@@ -97,6 +97,7 @@ class VocabMask:
                 f"the mask is unchanged. Pass a tokenizer or its folder. {decided}"
             )
         self._install(decided)
+        self._is_told = True
 
     @contextmanager
     def following(self, weights_path: str | None) -> Iterator[None]:
@@ -109,13 +110,15 @@ class VocabMask:
         except BaseException:
             self._install(before)
             raise
+        if decided is not None:
+            self._is_told = self._tokenizer_is_named
 
     def _for_reload(self, weights_path: str | None) -> _Mask | None:
         """The mask for this reload, or None to keep the present one."""
         config: ModelConfig = self._runner.model_config
         if config.runner_type != "generate" or not needs_tokenizer(config):
             return None
-        if weights_path is None and self._tokenizer_is_named:
+        if weights_path is None and self._is_told:
             return None
         source = str(weights_path or config.model)
         try:
@@ -144,7 +147,7 @@ class VocabMask:
                 return None
             tokens, folder = saved.ids, tokenizer
         elif isinstance(tokenizer, dict):
-            tokens = from_data(tokenizer)
+            tokens = TokenIds.from_data(tokenizer)
         else:
             tokens = TokenIds.of(tokenizer, size)
         if tokens == self._mask.tokens:
@@ -171,9 +174,10 @@ class VocabMask:
                 layer.row_policy = policy
 
     def _write_config(self, mask: _Mask) -> ModelConfig:
-        """Returns the runner's config, which `update_config` may have replaced."""
+        """Give the mask to the runner. Returns its config, which may be a new one."""
         runner = self._runner
         config: ModelConfig = runner.model_config
+        # A replaced config has lost which of its masked ids are not the user's.
         config.vocab_limit_ids = set(self._mask.limit_ids)
         set_limit_ids(config, mask.limit_ids)
         config.vocab_padding = mask.padding
@@ -204,7 +208,7 @@ class VocabMaskWorkerMixin:
     def update_vocab_mask(
         self, tokenizer: str | dict[str, Any] | TokenizerLike
     ) -> None:
-        """Follow a tokenizer, given as itself, its folder, or `as_data` of its ids."""
+        """Follow a tokenizer, given as itself, its folder, or `TokenIds.to_data()`."""
         if self.vocab_mask is None:
             raise NotImplementedError(f"{type(self).__name__} has no vocabulary mask.")
         self.vocab_mask.update(tokenizer)
@@ -219,15 +223,6 @@ class VocabMaskWorkerMixin:
         else:
             with self.vocab_mask.following(weights_path):
                 yield
-
-
-def as_data(tokens: TokenIds) -> dict[str, Any]:
-    """The ids in a form that crosses processes without pickle."""
-    return {"tokenless": list(tokens.tokenless), "end": tokens.end}
-
-
-def from_data(data: dict[str, Any]) -> TokenIds:
-    return TokenIds(frozenset(data["tokenless"]), data["end"])
 
 
 def _is_first_rank() -> bool:
