@@ -73,6 +73,11 @@ class VocabMask:
             config.masked_token_ids = masked
             self._write_config(self._mask)
 
+    @classmethod
+    def of(cls, runner: object) -> "VocabMask | None":
+        """None for a model runner that masks nothing, as a plugin's may."""
+        return cls(runner) if hasattr(runner, "masked_token_ids") else None
+
     def state(self) -> dict[str, Any]:
         """What the front end needs to know of it, as plain data."""
         config, mask = self._runner.model_config, self._mask
