@@ -39,6 +39,7 @@ def test_exactly_the_ids_with_a_token_can_be_sampled(checkpoint, tmp_path, seed)
     rng = random.Random(seed)
     rows = rng.choice([1001, 1024, 1088, rng.randint(900, 1100)])
     end, holes = draw_tokenizer(rng, rows)
+    first_end = end
     config = rng.choice([rows, end, rows + 40])
     model = checkpoint(config, rows, end, holes=holes)
     trained_on = checkpoint(rows, rows, end, holes=holes)
@@ -54,7 +55,7 @@ def test_exactly_the_ids_with_a_token_can_be_sampled(checkpoint, tmp_path, seed)
             if how:
                 end, holes = draw_tokenizer(rng, rows)
             if how == "folder":
-                other_rows = rng.choice([rows, end])
+                other_rows = rng.choice([rows, max(end, first_end)])
                 path = checkpoint(other_rows, other_rows, end, holes=holes, seed=1)
                 llm.collective_rpc("reload_weights", kwargs={"weights_path": path})
             elif how == "call":

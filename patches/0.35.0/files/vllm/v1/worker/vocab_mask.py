@@ -68,6 +68,7 @@ class VocabMask:
                 "tokenizer's included, and the same options."
             )
         self._masked_at_start = frozenset(masked or ())
+        self._end_at_start = (self._mask.padding or Padding()).start or 0
         if (masked, self._mask) != (config.masked_token_ids, own):
             logger.info("Taking the first rank's mask of %d ids.", len(masked or ()))
             config.masked_token_ids = masked
@@ -165,7 +166,9 @@ class VocabMask:
                 candidates &= known
             masked = mask_candidates(limit, size, candidates, eos, logger, known)
             limit_ids = frozenset(masked)
-        return _Mask(limit_ids, Padding.above(tokens.end, limit, eos), tokens, folder)
+        # Prompts keep the engine's tokenizer, so its tokens still need their rows.
+        end = max(tokens.end, self._end_at_start)
+        return _Mask(limit_ids, Padding.above(end, limit, eos), tokens, folder)
 
     def _install(self, mask: _Mask) -> None:
         """Make it the runner's mask, and the embedding layers' rule for updates."""
