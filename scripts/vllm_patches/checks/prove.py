@@ -9,7 +9,7 @@ from ..series import added_files, series
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..wheel import recipe
-from . import engine_env, junit
+from . import engine_env, junit, testing
 
 _PROOF = ("fails", "passes")
 _NO_PROOF = {
@@ -79,7 +79,10 @@ def _outcome(release: Release, patches: list[Patch], proven: Patch) -> str:
     home = paths.VENVS / f"{release.version}-prove"
     python = venvs.ensure(home, release.engine_lock, built, release.python)
     log = paths.CACHE / "logs" / f"prove-{release.version}-{side}-{proven.name}.log"
-    return _run(python, proven.tests, log)
+    outcome = _run(python, proven.tests, log)
+    if outcome is None and "gpu" in release.runners:  # Only that runner speculates.
+        outcome = _run(python, [*proven.tests, "--runner=gpu"], log)
+    return outcome or "breaks"
 
 
 def _key(release: Release, patches: list[Patch]) -> str:
@@ -98,8 +101,11 @@ def _key(release: Release, patches: list[Patch]) -> str:
     )
 
 
-def _run(python: Path, tests: list[str], log: Path) -> str:
-    """Returns "passes", "fails" in a test's own body, or "breaks" before that."""
+def _run(python: Path, tests: list[str], log: Path) -> str | None:
+    """Returns "passes", "fails" in a test's own body, or "breaks" before that.
+
+    None if none of the tests is for this model runner.
+    """
     log.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, log.open("wb") as out:
         report = Path(folder, "report.xml")
@@ -110,6 +116,8 @@ def _run(python: Path, tests: list[str], log: Path) -> str:
         ) as child:
             status = child.wait()
         found = set(junit.outcomes(report).values())
+    if status == testing.NO_TESTS:
+        return None
     if "failed" in found:
         return "fails"
     return "passes" if status == 0 and found == {"passed"} else "breaks"

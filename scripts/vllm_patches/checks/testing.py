@@ -13,7 +13,7 @@ from ..wheel import recipe
 from . import engine_env, quilt
 
 SUITES = ("unit", "tooling", "engine")
-_NO_TESTS = 5  # pytest's exit status
+NO_TESTS = 5  # pytest's exit status
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,9 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
         pytest.finish(background)
 
     results = pytest.results
-    if all(status == _NO_TESTS for status in results.values()):
+    if all(status == NO_TESTS for status in results.values()):
         raise Failure("No test ran. Check K=.")
-    passing = (0, _NO_TESTS) if keyword else (0,)
+    passing = (0, NO_TESTS) if keyword else (0,)
     if failed := [name for name, status in results.items() if status not in passing]:
         raise Failure(f"Tests failed: {'; '.join(failed)}.")
     say(f"Tests passed: {'; '.join(results)}.")
