@@ -1,5 +1,6 @@
 """Engine tests run on the installed wheel, once per model runner: see `make test`."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -140,6 +141,28 @@ def server(checkpoint, tmp_path_factory, pytestconfig):
         yield server
     if pytestconfig.getoption("engine") == "v1":
         assert server.process.returncode == 0, "A requested shutdown is no failure."
+
+
+@pytest.fixture(scope="session")
+def full_server(padded, tmp_path_factory):
+    """The same model with adapters, tools and embeddings, and a worker of its own.
+
+    Upstream's grammars get 4 s to compile, so that no test waits for 30.
+    """
+    from engines import serve
+    from processors import FAULTY
+
+    flags = ["--enable-lora", "--lora-dtype=bfloat16", "--max-lora-rank=8"]
+    flags += ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
+    flags += ["--enable-prompt-embeds", "--distributed-executor-backend=mp"]
+    flags += [f"--allowed-logits-processors={FAULTY}", "--enable-scale-out"]
+    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
+        patch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
+        patch.setenv("VLLM_MAX_GRAMMAR_COMPILE_SECONDS", "4")
+        log = tmp_path_factory.mktemp("server") / "log"
+        server = stack.enter_context(serve(padded, log, *flags))
+        patch.undo()
+        yield server
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import openai
 import psutil
 import pytest
 import torch
+from prometheus_client.parser import text_string_to_metric_families
 
 from vllm import LLM, SamplingParams
 from vllm.engine.arg_utils import EngineArgs
@@ -163,6 +164,31 @@ class Server:
     def family(self):
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]
+
+    def trial_processes(self):
+        """Those in which new constraints are compiled."""
+        found = []
+        for process in self.family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "trial_start.py" in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def metric(self, metric, /, **labels):
+        """The sum of its series that have these labels."""
+        text = self.http.get("/metrics", follow_redirects=True).text
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(text)
+            for sample in family.samples
+            if sample.name == f"vllm:{metric}"
+            and labels.items() <= sample.labels.items()
+        )
+
+    def wait_until_idle(self):
+        names = ("num_requests_running", "num_requests_waiting")
+        assert all(name in self.http.get("/metrics").text for name in names)
+        wait_until(lambda: not any(map(self.metric, names)))
 
     def complete(self, prompt=PROMPT, **body):
         body = {"model": "tiny", "prompt": prompt, "max_tokens": 4} | body

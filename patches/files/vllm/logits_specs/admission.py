@@ -3,11 +3,20 @@
 """Checks a request's `logits_processors` before the engine takes it."""
 
 import json
-from typing import Any
+import threading
+from collections.abc import Sequence
 
+from cachetools import LRUCache
+
+from ..request_limits import SPEC_SECONDS
+from . import metrics
+from .admitted import Admitted, CheckedSpec, checked_spec, fingerprint
+from .builtins.constrained import Constrained
 from .builtins.token_filters import NO_TOKEN_LEFT
-from .compile.trial import MAX_COMPILE_SECONDS, TrialCompiler
-from .registry import TOKEN_LISTS, Registry
+from .compile.compiler import Compiler
+from .compile.trial import Trials
+from .compile.trial_process import Overloaded
+from .registry import BUILTINS, TOKEN_LISTS, Registry
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor, name_of
 from .spec import (
@@ -16,20 +25,18 @@ from .spec import (
     MAX_SPECS,
     LogitsSpec,
     LogitsSpecError,
+    position_in,
     processor_label,
+    spec_name,
     to_json,
 )
+from .waiting import Check
+
+_TOO_LARGE = f"a request's args may total {MAX_BYTES >> 20} MiB as JSON"
 
 
-class Admitted(list[dict[str, Any] | LiveProcessor]):
-    """Checked specs as dicts, and `LiveProcessor`s. They need no second check."""
-
-
-def check_token_lists(admitted: Admitted, size: int, masked: set[int]) -> None:
-    """Raise `LogitsSpecError` for a list that leaves only ids that are masked.
-
-    For an engine whose mask varies, so that its `Vocabulary` cannot hold it.
-    """
+def _check_token_lists(admitted: Admitted, size: int, masked: set[int]) -> None:
+    """Raise `LogitsSpecError` for a list that leaves only ids that are masked."""
     for position, entry in enumerate(admitted):
         if not isinstance(entry, dict) or (name := entry["name"]) not in TOKEN_LISTS:
             continue
@@ -42,58 +49,117 @@ def check_token_lists(admitted: Admitted, size: int, masked: set[int]) -> None:
             raise LogitsSpecError(f"{processor_label(position, name)}: {NO_TOKEN_LEFT}")
 
 
+def _is_live(entry: object) -> bool:
+    return callable(entry) or isinstance(entry, LiveProcessor)
+
+
 class Admission:
     """One engine's checks. Safe to call from several threads."""
 
     def __init__(
-        self, registry: Registry, *, crosses_processes: bool, allow_pickle: bool
+        self,
+        registry: Registry,
+        model_name: str,
+        *,
+        crosses_processes: bool,
+        allow_pickle: bool,
     ) -> None:
-        self._registry = registry
-        self._trials = TrialCompiler(registry.vocabulary)
+        self.registry = registry
         self.crosses_processes = crosses_processes
+        self._model_name = model_name
         self._allow_pickle = allow_pickle
+        self._trials = Trials(
+            lambda: Compiler(registry.vocabulary.table),
+            SPEC_SECONDS,
+            (model_name, "logits_processors"),
+        )
+        # With the size of its args. Small ones count as 16 KiB, to bound their number.
+        self._checked: LRUCache[bytes, tuple[CheckedSpec, int]] = LRUCache(
+            4 * MAX_BYTES, getsizeof=lambda entry: max(entry[1], 16 << 10)
+        )
+        self._lock = threading.Lock()
+        metrics.start_at_zero(model_name, registry.names)
 
-    def admit(self, processors: object) -> Admitted:
-        """A checked copy, which later changes to the caller's specs do not reach.
+    def check(self, processors: object, masked: set[int]) -> Check[Admitted]:
+        """Gives a checked copy, which later changes to the caller's specs do not reach.
 
-        Raises `LogitsSpecError`, naming the first processor that is wrong.
+        `masked` are the ids that the request can never sample. Raises
+        `LogitsSpecError`, naming the first processor that is wrong, or `Overloaded`.
         """
-        if isinstance(processors, Admitted):
-            return processors
         if not isinstance(processors, list | tuple):
             raise LogitsSpecError(
                 f"logits_processors must be a list, such as [{EXAMPLE}]; "
                 f"got {type(processors).__name__}."
             )
-        if (count := sum(not callable(entry) for entry in processors)) > MAX_SPECS:
+        count = sum(not _is_live(entry) for entry in processors)
+        if count > MAX_SPECS:
             raise LogitsSpecError(
                 f"logits_processors has {count} specs; the limit is {MAX_SPECS}."
             )
+        labels = [self._metric_label(entry) for entry in processors]
+        try:
+            if isinstance(processors, Admitted):
+                admitted = processors
+            else:
+                for label in set(labels):
+                    metrics.REQUESTS.labels(self._model_name, label).inc()
+                admitted = yield from self._check_each(processors)
+            _check_token_lists(admitted, self.registry.vocabulary.size, masked)
+        except (LogitsSpecError, Overloaded) as e:
+            outcome = "overloaded" if isinstance(e, Overloaded) else "refused"
+            label = labels[position_in(str(e)) or 0]
+            metrics.FAILURES.labels(self._model_name, label, outcome).inc()
+            raise
+        return admitted
 
-        admitted = Admitted()
-        bytes_left, seconds_left = MAX_BYTES, MAX_COMPILE_SECONDS
+    def _check_each(self, processors: Sequence[object]) -> Check[Admitted]:
+        admitted = Admitted(model_name=self._model_name)
+        bytes_left, seconds_left = MAX_BYTES, SPEC_SECONDS.value
         for position, entry in enumerate(processors):
-            name = None
+            name = name_of(entry) if callable(entry) else spec_name(entry)
             try:
                 if callable(entry):
-                    name = name_of(entry)
                     admitted.append(self.wrap_live(entry))
                     continue
-                spec = LogitsSpec.from_value(entry)
-                name, text = spec.name, to_json(spec.args)
-                if (bytes_left := bytes_left - len(text.encode())) < 0:
-                    raise LogitsSpecError(
-                        f"a request's args may total {MAX_BYTES >> 20} MiB as JSON"
-                    )
-                spec = LogitsSpec(name, json.loads(text))
-                if constraint := self._registry.check(spec):
-                    seconds_left = self._trials.check(constraint, seconds_left)
-                admitted.append(spec.to_dict())
-            except LogitsSpecError as e:
-                raise LogitsSpecError(
-                    f"{processor_label(position, name)}: {e}"
-                ) from e.__cause__
+                spec, size = self._plain_copy(LogitsSpec.from_value(entry))
+                if (bytes_left := bytes_left - size) < 0:
+                    raise LogitsSpecError(_TOO_LARGE)
+                admitted.append(spec)
+                if name not in BUILTINS:
+                    self.registry.check(LogitsSpec.from_value(spec))
+                elif isinstance(built := self.registry.build_for(spec), Constrained):
+                    answer = yield from self._trials.answer_to(built.constraint)
+                    if answer.error is not None:
+                        raise LogitsSpecError(answer.error)
+                    # A known one is charged too, as the engine may compile it again.
+                    if (seconds_left := seconds_left - answer.seconds) < 0:
+                        raise self._trials.too_slow(built.constraint)
+            except (LogitsSpecError, Overloaded) as e:
+                kind = Overloaded if isinstance(e, Overloaded) else LogitsSpecError
+                raise kind(f"{processor_label(position, name)}: {e}") from e.__cause__
         return admitted
+
+    def _plain_copy(self, given: LogitsSpec) -> tuple[CheckedSpec, int]:
+        """The spec and the size of its args. Raises if they are not plain data."""
+        key = fingerprint(given)
+        with self._lock:
+            if key and (known := self._checked.get(key)):
+                return known
+        args = to_json(given.args).encode()
+        if len(args) > MAX_BYTES:
+            raise LogitsSpecError(_TOO_LARGE)
+        name = json.dumps(given.name[:1000]).encode()
+        copied = checked_spec(b'{"name":%b,"args":%b}' % (name, args)), len(args)
+        if key:
+            with self._lock:
+                self._checked[key] = copied
+        return copied
+
+    def _metric_label(self, entry: object) -> str:
+        if _is_live(entry):
+            return metrics.CALLABLE
+        name = spec_name(entry)
+        return name if name and name in self.registry.factories else metrics.UNKNOWN
 
     def wrap_live(self, processor: Processor) -> LiveProcessor:
         """The callable as the worker takes it. Raises if it cannot get there."""

@@ -13,7 +13,7 @@ from typing import Any, cast
 from .builtins.constrained import Constrained
 from .compile.constraint import Constraint
 from .registry import BUILTINS, CONSTRAINTS, Registry
-from .spec import LogitsSpec, spec_name
+from .spec import spec_name
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def find_constraints(
 ) -> dict[int, Constrained[Any]]:
     """The constraints by position. Raises `LogitsSpecError` for a wrong one."""
     return {
-        position: cast(Constrained[Any], registry.build(LogitsSpec.from_value(entry)))
+        position: cast(Constrained[Any], registry.build_for(entry))
         for position, entry in enumerate(processors)
         if spec_name(entry) in CONSTRAINTS
     }

@@ -2,13 +2,16 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Which names a request may use, and what each one builds."""
 
+import copy
 import inspect
+import json
 import pkgutil
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 
+from .admitted import CheckedSpec
 from .builtins import guidance, token_filters
 from .builtins.constrained import Constrained
 from .builtins.lm_format_enforcer import LMFormatEnforcer
@@ -51,17 +54,17 @@ class Registry:
 
     def __init__(self, vocabulary: Vocabulary, allowed: Iterable[str] = ()) -> None:
         self.vocabulary = vocabulary
-        self._factories: dict[str, Factory] = {
+        self.factories: dict[str, Factory] = {
             name: partial(factory, vocabulary) for name, factory in _ALWAYS.items()
         }
         for name in allowed:
-            if name not in self._factories:
-                self._factories[name] = self._load(name)
+            if name not in self.factories:
+                self.factories[name] = self._load(name)
 
     @property
     def names(self) -> list[str]:
         """The names that a request may use."""
-        return list(self._factories)
+        return list(self.factories)
 
     def check(self, spec: LogitsSpec) -> Constraint | None:
         """The constraint that the spec would have to compile, if it has one.
@@ -78,6 +81,21 @@ class Registry:
     def build(self, spec: LogitsSpec) -> Processor:
         """A new processor, for one sequence."""
         return self._bind(spec)()
+
+    def build_for(self, entry: object) -> Processor:
+        """Like `build`, for an entry of a request's list, which its sequences share.
+
+        A constraint or a token list reads its arguments only for the first of them.
+        """
+        spec = LogitsSpec.from_value(entry)
+        if not isinstance(entry, CheckedSpec):  # It has bypassed admission.
+            return self.build(copy.deepcopy(spec))
+        if spec.name not in CONSTRAINTS | TOKEN_LISTS:
+            # A factory may keep its arguments, and change them.
+            return self.build(LogitsSpec.from_value(json.loads(entry.text)))
+        if self not in entry.built:
+            entry.built[self] = self.build(spec)
+        return copy.copy(entry.built[self])
 
     def _load(self, name: str) -> Factory:
         try:
@@ -104,7 +122,7 @@ class Registry:
 
     def _bind(self, spec: LogitsSpec) -> Callable[[], Processor]:
         """The spec's factory with its arguments, which fit its signature."""
-        if (factory := self._factories.get(spec.name)) is None:
+        if (factory := self.factories.get(spec.name)) is None:
             listable = ":" in spec.name or spec.name in _IF_LISTED
             raise LogitsSpecError(
                 ("not allowed here" if listable else "unknown name")

@@ -4,14 +4,16 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..request_limits import is_nested_too_deeply, nesting_refusal
+
 MAX_SPECS = 16
 MAX_BYTES = 4 << 20
 """Of all specs of a request together, as compact JSON."""
-MAX_DEPTH = 64
 
 EXAMPLE = '{"name": "regex", "args": {"pattern": "[0-9]+"}}'
 
@@ -66,7 +68,9 @@ def spec_name(entry: object) -> str | None:
 
 def to_json(value: object) -> str:
     """Compact JSON. Raises `LogitsSpecError` for what a transport would change."""
-    _check_plain(value, 1)
+    if is_nested_too_deeply(value):
+        raise LogitsSpecError(nesting_refusal("a value in args"))
+    _check_plain(value)
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     try:
         text.encode()
@@ -75,14 +79,12 @@ def to_json(value: object) -> str:
     return text
 
 
-def _check_plain(value: object, depth: int) -> None:
+def _check_plain(value: object) -> None:
     if isinstance(value, dict | list | tuple):
-        if depth > MAX_DEPTH:
-            raise LogitsSpecError(f"args are nested deeper than {MAX_DEPTH} levels")
         if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
             raise LogitsSpecError("the keys of a dict in args must be strings")
         for item in value.values() if isinstance(value, dict) else value:
-            _check_plain(item, depth + 1)
+            _check_plain(item)
     elif isinstance(value, int):
         if not -(2**63) <= value < 2**64:
             raise LogitsSpecError("an integer in args does not fit 64 bits")
@@ -107,3 +109,9 @@ def shorten(text: str, most: int = 800) -> str:
 def processor_label(position: int, name: str | None) -> str:
     """How messages name a processor, such as `logits_processors[0] (regex)`."""
     return f"logits_processors[{position}]" + (f" ({name:.100})" if name else "")
+
+
+def position_in(message: str) -> int | None:
+    """The position in the `processor_label` that a message begins with, if it does."""
+    found = re.match(r"logits_processors\[(\d+)\]", message)
+    return int(found[1]) if found else None

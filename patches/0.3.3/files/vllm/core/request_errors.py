@@ -23,6 +23,10 @@ class RequestError(ValueError):
     """One request has failed. The engine and the other requests are unharmed."""
 
 
+class BusyError(RuntimeError):
+    """The engine cannot take the request in now. It may be sent again."""
+
+
 def check_admissible(
     engine: "LLMEngine", prompt_ids: list[int], params: SamplingParams
 ) -> None:

@@ -8,16 +8,23 @@ processors live on its own copy of the sampling parameters, and end with it.
 
 import copy
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
+from vllm.core.request_errors import BusyError
 from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary
-from vllm.logits_specs.admission import Admission, Admitted, check_token_lists
+from vllm.logits_specs.admission import Admission
+from vllm.logits_specs.admitted import Admitted
+from vllm.logits_specs.compile.trial_process import Overloaded
+from vllm.logits_specs.metrics import count_failure
 from vllm.logits_specs.runtime.callables import Processor, Step
 from vllm.logits_specs.runtime.chain import Chain, Job, ProcessorFailure, run_chains
 from vllm.logits_specs.runtime.live import LiveProcessor, SharedProcessor
+from vllm.logits_specs.waiting import Check, run_check, run_check_async
+from vllm.request_limits import check_limits
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig
@@ -29,25 +36,39 @@ if TYPE_CHECKING:
 
 class LogitsSpecAdmission(Admission):
     def __init__(self, config: "ModelConfig", tokenizers: "TokenizerGroup") -> None:
+        check_limits()
         self._config, self._has_adapters = config, tokenizers.enable_lora
         # No other EOS ids: this engine stops only at the tokenizer's.
         vocabulary = Vocabulary(config.get_vocab_size(), lambda: tokenizers.tokenizer)
-        self.registry = Registry(vocabulary, config.allowed_logits_processors or ())
-        super().__init__(self.registry, crosses_processes=False, allow_pickle=True)
+        registry = Registry(vocabulary, config.allowed_logits_processors or ())
+        super().__init__(
+            registry, config.model, crosses_processes=False, allow_pickle=True
+        )
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
 
     def wrap_live(self, processor: Processor) -> LiveProcessor:
         return SharedProcessor(processor)
 
     def admit_params(self, params: "SamplingParams") -> "SamplingParams":
-        """`params`, or a shallow copy with checked processors."""
-        if not params.logits_processors or isinstance(
-            params.logits_processors, Admitted
-        ):
+        """`params`, or a shallow copy with checked processors.
+
+        Raises `LogitsSpecError`, or `BusyError` if they cannot be checked now.
+        """
+        return run_check(self._check(params)) if _is_unchecked(params) else params
+
+    async def admit_async(self, params: "SamplingParams") -> "SamplingParams":
+        """`admit_params` without blocking the event loop."""
+        if not _is_unchecked(params):
             return params
-        admitted = self.admit(params.logits_processors)
+        return await run_check_async(self._check(params), self._threads)
+
+    def _check(self, params: "SamplingParams") -> Check["SamplingParams"]:
         # An adapter may have tokens for masked ids, and it is not known here.
         masked = set(() if self._has_adapters else self._config.masked_token_ids)
-        check_token_lists(admitted, self._config.get_vocab_size(), masked)
+        try:
+            admitted = yield from self.check(params.logits_processors, masked)
+        except Overloaded as e:
+            raise BusyError(str(e)) from None
         if params.use_beam_search and any(isinstance(e, dict) for e in admitted):
             raise LogitsSpecError("Logits specs are not supported with beam search.")
         params = copy.copy(params)
@@ -61,6 +82,11 @@ class LogitsSpecAdmission(Admission):
             params.running_processors = RequestProcessors(
                 self.registry, params.logits_processors, params.best_of > 1
             )
+
+
+def _is_unchecked(params: "SamplingParams") -> bool:
+    processors: object = params.logits_processors
+    return bool(processors) and not isinstance(processors, Admitted)
 
 
 class _InARow(LiveProcessor):
@@ -87,6 +113,7 @@ class RequestProcessors:
     def __init__(
         self, registry: Registry, processors: Sequence[object], forks: bool
     ) -> None:
+        self._listed = processors
         self._has_state = any(isinstance(entry, dict) for entry in processors)
         if len(processors) > 1 and not self._has_state:
             processors = [_InARow(cast(Sequence[LiveProcessor], processors))]
@@ -95,6 +122,11 @@ class RequestProcessors:
         self._chains: dict[int, Chain] = {}
         self._first_logits: torch.Tensor | None = None
         self.error: str | None = None
+
+    def fail(self, failure: ProcessorFailure) -> None:
+        """Leave the cause for the engine, which ends the request after this step."""
+        self.error = str(failure)
+        count_failure(self._listed, self.error)
 
     def chain(
         self, seq_id: int, data: "SequenceData", logits: torch.Tensor, row: int
@@ -135,10 +167,10 @@ def apply_logits_processors(
                     Job(row, chain, data.prompt_token_ids, data.output_token_ids)
                 )
         except ProcessorFailure as e:
-            request.error = str(e)
+            request.fail(e)
 
     for row, failure in run_chains(jobs, block).items():
-        requests[row].error = str(failure)
+        requests[row].fail(failure)
     # A forced token's score would overflow half precision, and absorb penalties.
     if rescored := [job.row for job in jobs if not job.chain.only_masks]:
         peaks = block[rescored].amax(1, keepdim=True)

@@ -2,10 +2,12 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """`regex`, `json_schema`, `grammar` and `choice`, on llguidance."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.bitmask import TokenMask
+from ..runtime.mask_budget import MaskBudget
 from ..runtime.matcher import Matcher, forced_token_error
 from ..vocabulary import Vocabulary
 from .constrained import Constrained
@@ -17,8 +19,12 @@ if TYPE_CHECKING:
 class Guidance(Constrained["LLMatcher"], TokenMask):
     """The form that runs in a worker. An engine core uses `Matcher` itself."""
 
+    budget: MaskBudget | None = None
+    """Its request's, if a `Chain` runs it. Otherwise no step is known, nor timed."""
+
     def start(self, compiled: "LLMatcher") -> None:
-        self._matcher = Matcher(compiled, self.vocabulary.table)
+        budget = self.budget or MaskBudget(math.inf)
+        self._matcher = Matcher(compiled, self.vocabulary.table, budget)
 
     def accept_token(self, token_id: int) -> None:
         if not self._matcher.try_accept(token_id):

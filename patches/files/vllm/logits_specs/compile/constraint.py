@@ -4,6 +4,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 Library = Literal["llguidance", "lm_format_enforcer", "outlines"]
@@ -17,7 +18,7 @@ class Constraint:
     text: str
     """The pattern or the grammar; for a schema or a choice, its JSON."""
 
-    @property
+    @cached_property
     def key(self) -> bytes:
         """A short stand-in for the constraint, for caches."""
         whole = f"{self.library} {self.kind} {self.text}"

@@ -4,117 +4,194 @@
 
 A few bytes of regex or schema can take minutes and gigabytes to compile, in native
 code that no thread can interrupt. So it is tried in another process first.
+
+Every trial starts in the quick lane, and moves to the slow one if it is not done at
+once. So costly constraints wait for each other, and cheap ones for nobody.
 """
 
-import pickle
-import socket
-import subprocess
-import sys
+import os
 import threading
-import weakref
-from concurrent.futures import Future
-from pathlib import Path
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
+from ...request_limits import COMPILE_MIB, Limit
+from .. import metrics
 from ..spec import LogitsSpecError
-from ..vocabulary import Vocabulary
-from .constraint import Constraint, Library
+from ..waiting import Check
+from .trial_main import Answer, Job, JobCompiler
+from .trial_process import Child, Overloaded, TrialProcess
 
-MAX_COMPILE_SECONDS = 3.0
-"""For all constraints of a request together."""
-_MAX_REMEMBERED = 4096
-_MAX_START_SECONDS = 60.0
+QUICK_SECONDS = 0.1
+MAX_SLOW_WAITING = 64
+_QUICK_PLACES = 8
+_SLOW_PLACES = min(16, max(4, (os.cpu_count() or 1) // 4))
+_MAX_UNDER_WAY = 4096
+_MAX_WAIT_SECONDS = 60.0
+"""By the clock, before a trial runs in the slow lane."""
 
 
-class TrialCompiler:
-    """Safe to call from several threads, whose checks run side by side."""
+class TooCostly(LogitsSpecError):
+    """The trial ran out of time, memory or stack."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._cost: LRUCache[bytes, float] = LRUCache(_MAX_REMEMBERED)
-        self._running: dict[bytes, Future[float]] = {}
+
+@dataclass
+class _Trial:
+    job: Job
+    answer: Future[Answer] = field(default_factory=Future)
+    num_waiting: int = 0
+    since: float = field(default_factory=time.monotonic)
+
+
+class Trials:
+    """Safe to call from several threads. Those with the same job share one trial."""
+
+    def __init__(
+        self,
+        make_compiler: Callable[[], JobCompiler],
+        limit: Limit,
+        labels: tuple[str, str],
+    ) -> None:
+        self._process = TrialProcess(make_compiler)
+        self._limit = limit
+        self._labels = labels
+        self._passed: LRUCache[bytes, Answer] = LRUCache(4096)
+        # Not for ever, as processor time varies a little from run to run.
+        self._failed: TTLCache[bytes, Answer] = TTLCache(4096, ttl=3600)
+        self._under_way: dict[bytes, _Trial] = {}
+        self._num_slow = 0
         self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-        self._process_lock = threading.Lock()
+        self._quick = ThreadPoolExecutor(_QUICK_PLACES, "quick_trial")
+        self._slow = ThreadPoolExecutor(_SLOW_PLACES, "slow_trial")
 
-    def check(self, constraint: Constraint, seconds: float) -> float:
-        """What is left of `seconds` after compiling the constraint.
+    def answer_to(self, job: Job) -> Check[Answer]:
+        """Gives the processor time that the job takes to compile, or what is wrong.
 
-        Raises `LogitsSpecError` if it is wrong or takes longer. A known constraint is
-        charged too, as the worker may have to compile it again.
+        Raises `TooCostly` or `Overloaded`. The trial is stopped once every check that
+        waits for it has been closed.
         """
-        key = constraint.key
-        ours: Future[float] = Future()
+        key, trial = job.key, None
         with self._lock:
-            cost = self._cost.get(key)
-            trial = self._running.setdefault(key, ours) if cost is None else None
-        if trial is ours:
+            answer = self._passed.get(key) or self._failed.get(key)
+            self.count_query(is_hit=answer is not None or key in self._under_way)
+            if answer is None:
+                trial = self._under_way.get(key) or self._begin(job)
+                trial.num_waiting += 1
+        if trial:
             try:
-                ours.set_result(self._run_trial(constraint, seconds))
-            except BaseException as e:  # Those who wait for it get the same answer.
-                ours.set_exception(e)
-            with self._lock:
-                del self._running[key]
-                if ours.exception() is None:
-                    self._cost[key] = ours.result()
-        if cost is None:
-            assert trial is not None
-            cost = trial.result()
-        if cost > seconds:
-            raise _too_costly(constraint)
-        return seconds - cost
+                yield trial.answer
+                answer = trial.answer.result()
+            finally:
+                with self._lock:
+                    trial.num_waiting -= 1
+                    if not trial.num_waiting:
+                        del self._under_way[key]
+        assert answer is not None
+        if answer.ran_out_of == "time":
+            raise self.too_slow(job)
+        if answer.ran_out_of:
+            raise _too_large(job, answer)
+        return answer
 
-    def _run_trial(self, constraint: Constraint, seconds: float) -> float:
-        """The processor time that compiling took."""
+    def count_query(self, is_hit: bool) -> None:
+        """Note in the metrics that a request brought a constraint."""
+        metrics.CACHE_QUERIES.labels(*self._labels).inc()
+        metrics.CACHE_HITS.labels(*self._labels).inc(is_hit)
+
+    def too_slow(self, job: Job) -> TooCostly:
+        """The refusal of a job with which its request is past the time limit."""
+        return TooCostly(
+            f"the {job.kind} is too costly to compile: a request's {self._labels[1]} "
+            f"get {self._limit} s of processor time. Simplify it, lower its "
+            f"repetition counts, {self._limit.remedy}"
+        )
+
+    def _begin(self, job: Job) -> _Trial:
+        if len(self._under_way) >= _MAX_UNDER_WAY:
+            raise _busy()
+        trial = _Trial(job)
         try:
-            with self._submit(constraint.library) as job, job.makefile("rwb") as stream:
-                pickle.dump((constraint, max(seconds, 0.001)), stream)
-                stream.flush()
-                answer = pickle.load(stream)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            raise _too_costly(constraint) from None
-        if isinstance(answer, str):
-            raise LogitsSpecError(answer)
-        return float(answer)
+            self._quick.submit(self._run_quickly, trial)
+        except RuntimeError as e:
+            raise Overloaded(f"no thread is left: {e}. Try again later") from None
+        self._under_way[job.key] = trial
+        return trial
 
-    def _submit(self, library: Library) -> socket.socket:
-        """A connection to a new child of the trial process, which starts if need be."""
-        ours, theirs = socket.socketpair()
-        with theirs, self._process_lock:
-            if self._process is None or self._process.poll() is not None:
-                self._start()
-            socket.send_fds(self._jobs, [library.encode()], [theirs.fileno()])
-        ours.settimeout(_MAX_START_SECONDS)
-        return ours
+    def _run_quickly(self, trial: _Trial) -> None:
+        child = None
+        try:
+            child = self._start(trial)
+            if self._follow(trial, child, QUICK_SECONDS):
+                return self._process.keep(child)
+            with self._lock:
+                if self._num_slow >= _SLOW_PLACES + MAX_SLOW_WAITING:
+                    raise _busy()
+                if self._num_slow >= _SLOW_PLACES:
+                    child.end()  # It starts again at its turn, and holds no memory.
+                    child = None
+                self._slow.submit(self._run_slowly, trial, child)
+                self._num_slow += 1
+        except BaseException as e:
+            self._give_up(trial, child, e)
 
-    def _start(self) -> None:
-        table = self._vocabulary.table
-        self._jobs, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        script = Path(__file__).with_name("trial_main.py")
-        with theirs:
-            self._process = process = subprocess.Popen(
-                [sys.executable, "-I", script, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the engine; it ends with that.
-            )
-        weakref.finalize(self, _stop, process, self._jobs)
-        assert process.stdin is not None
-        with process.stdin as stdin:
-            pickle.dump(sys.path, stdin)
-            pickle.dump(table, stdin)
+    def _run_slowly(self, trial: _Trial, child: Child | None) -> None:
+        try:
+            child = child or self._start(trial)
+            self._follow(trial, child)
+            child.end()
+        except BaseException as e:
+            self._give_up(trial, child, e)
+        finally:
+            with self._lock:
+                self._num_slow -= 1
+
+    def _start(self, trial: _Trial) -> Child:
+        with self._lock:  # Which the first to wait holds until it is counted.
+            if not trial.num_waiting:
+                raise CancelledError
+        if time.monotonic() - trial.since > _MAX_WAIT_SECONDS:
+            raise _busy()
+        return self._process.start(trial.job, self._limit.value)
+
+    def _follow(self, trial: _Trial, child: Child, until: float | None = None) -> bool:
+        """Whether the trial has ended, before it has used `until` processor seconds."""
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS + 10 * self._limit.value
+        while (answer := child.answer(timeout=QUICK_SECONDS / 4)) is None:
+            if not trial.num_waiting or not threading.main_thread().is_alive():
+                raise CancelledError
+            if time.monotonic() > deadline:
+                raise Overloaded("the host has no processor time left. Try again later")
+            if until is not None and child.seconds_used() > until:
+                return False
+        seconds = min(answer.seconds, self._limit.value)
+        metrics.COMPILE_SECONDS.labels(*self._labels).observe(seconds)
+        has_passed = answer.error is None and not answer.ran_out_of
+        with self._lock:
+            (self._passed if has_passed else self._failed)[trial.job.key] = answer
+        trial.answer.set_result(answer)
+        return True
+
+    def _give_up(self, trial: _Trial, child: Child | None, e: BaseException) -> None:
+        if child:
+            child.end()
+        if isinstance(e, OSError | EOFError | MemoryError | RuntimeError):
+            cause = f"{type(e).__name__}: {e}"
+            if not isinstance(e, Overloaded):
+                e = Overloaded(f"the server cannot try it ({cause}). Try again later")
+        if not trial.answer.done():
+            trial.answer.set_exception(e)
 
 
-def _too_costly(constraint: Constraint) -> LogitsSpecError:
-    return LogitsSpecError(
-        f"the {constraint.kind} is too costly to compile: a request's constraints get "
-        f"{MAX_COMPILE_SECONDS:g} s and 2 GiB. Simplify it or lower its repetition "
-        "counts. If the host was overloaded, try again"
-    )
+def _busy() -> Overloaded:
+    return Overloaded("the server is busy with other constraints. Try again later")
 
 
-def _stop(process: "subprocess.Popen[bytes]", jobs: socket.socket) -> None:
-    jobs.close()
-    process.kill()
-    process.wait()
+def _too_large(job: Job, answer: Answer) -> TooCostly:
+    if answer.ran_out_of == "memory":
+        cause = f"it needs over {COMPILE_MIB} MiB. Simplify it, {COMPILE_MIB.remedy}"
+    else:
+        cause = "it overflows the compiler's stack. Shorten its chains of references"
+    return TooCostly(f"the {job.kind} is too costly to compile: {cause}")

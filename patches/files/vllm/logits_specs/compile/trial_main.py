@@ -1,81 +1,118 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The trial process: compiles each constraint in a child that can be killed.
-
-It is run as a script, because importing `vllm` takes longer than a check may.
-"""
+"""The trial process: forks children that compile, and that may be killed."""
 
 import os
-import pickle
 import resource
 import signal
 import socket
-import sys
 import time
-import types
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
-
-if TYPE_CHECKING:
-    from .compiler import Compiler
-    from .constraint import Library
-
-MAX_MEMORY = 2 << 30
+from typing import Any, Literal, Protocol
 
 
-def _load_compiler() -> "Compiler":
-    """Empty packages stand in for the two whose `__init__` would import torch."""
-    for name in ("vllm", "vllm.logits_specs"):
-        sys.modules[name] = types.ModuleType(name)
-    sys.modules["vllm.logits_specs"].__path__ = [str(Path(__file__).parents[1])]
-    # The libraries import torch if they can, and work without it.
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    sys.path[:] = pickle.load(sys.stdin.buffer)
-    table = pickle.load(sys.stdin.buffer)
-    from vllm.logits_specs.compile.compiler import Compiler
+class Job(Protocol):
+    """Something to compile, such as a `Constraint`."""
 
-    return Compiler(table)
+    @property
+    def library(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def key(self) -> bytes: ...
 
 
-def _run_trial(compiler: "Compiler", job: socket.socket) -> None:
-    """Answer with the error, or the seconds. A child that dies answers nothing."""
-    with job.makefile("rwb") as stream:
-        constraint, seconds = pickle.load(stream)
-        os.nice(5)
-        with suppress(OSError, ValueError):
-            used = int(Path("/proc/self/statm").read_text().split()[0])
-            limit = used * resource.getpagesize() + MAX_MEMORY
-            resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # SIGALRM's default action ends the process even inside native code.
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-        try:
-            compiler.compile(constraint)
-            pickle.dump(time.process_time(), stream)
-        except ValueError as e:
-            pickle.dump(str(e), stream)
+class JobCompiler(Protocol):
+    """It is pickled, and its module must not need torch."""
+
+    def prepare(self, library: Any) -> None:
+        """Build what the library's jobs share. It is not charged to any of them."""
+
+    def compile_anew(self, job: Any, /) -> object:
+        """Raises `ValueError` for a job that is wrong."""
 
 
-def main() -> None:
+@dataclass(frozen=True)
+class Answer:
+    seconds: float
+    """Processor time, of all threads together."""
+    error: str | None = None
+    ran_out_of: Literal["time", "memory", "stack"] | None = None
+
+
+def take_orders(fileno: int, compiler: JobCompiler, memory: int) -> None:
+    """Start a child for each connection that arrives, until the engine has gone."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Leaves no zombies.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    jobs = socket.socket(fileno=int(sys.argv[1]))
-    compiler = _load_compiler()
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    orders = socket.socket(fileno=fileno)
     while True:
-        library, fds, _, _ = socket.recv_fds(jobs, 64, 1)
-        if not fds:  # The engine has gone.
+        library, fds, _, _ = socket.recv_fds(orders, 64, 1)
+        if not fds:
             return
-        with socket.socket(fileno=fds[0]) as job:
+        with Connection(fds[0]) as connection:
             with suppress(Exception):  # The child meets it again, and reports it.
-                compiler.prepare(cast("Library", library.decode()))
-            if os.fork() == 0:
-                try:
-                    _run_trial(compiler, job)
-                finally:
-                    os._exit(0)
+                compiler.prepare(library.decode())
+            with suppress(OSError):  # The engine sees the connection close.
+                _in_a_child(_watch_child, connection, compiler, memory, orders)
 
 
-if __name__ == "__main__":
-    main()
+def _in_a_child(work: Callable[..., None], *arguments: object) -> int:
+    """The id of a new process, which ends after the work."""
+    if pid := os.fork():
+        return pid
+    try:
+        work(*arguments)
+    finally:
+        os._exit(0)
+
+
+def _watch_child(
+    connection: Connection, compiler: JobCompiler, memory: int, orders: socket.socket
+) -> None:
+    """Answer in place of a child that a signal ends, or pass on its status."""
+    orders.close()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _, status, usage = os.wait4(_in_a_child(_serve, connection, compiler, memory), 0)
+    code, seconds = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
+    answers: dict[int, Answer] = {
+        signal.SIGPROF: Answer(seconds, ran_out_of="time"),
+        signal.SIGABRT: Answer(seconds, ran_out_of="memory"),
+        signal.SIGSEGV: Answer(seconds, ran_out_of="stack"),
+    }
+    connection.send(answers.get(-code, code))
+
+
+def _serve(connection: Connection, compiler: JobCompiler, memory: int) -> None:
+    _limit_resources(memory)
+    connection.send(os.getpid())
+    while True:
+        job, seconds = connection.recv()
+        start, error, has_memory = time.process_time(), None, True
+        # SIGPROF's default action ends the process even inside native code.
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        try:
+            compiler.compile_anew(job)
+        except MemoryError:
+            has_memory = False
+        except BaseException as e:  # A panic in Rust is no `Exception`.
+            error = str(e)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        seconds = time.process_time() - start
+        connection.send(Answer(seconds, error, None if has_memory else "memory"))
+
+
+def _limit_resources(memory: int) -> None:
+    os.nice(5)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    with suppress(ValueError):  # The host's own limit is lower.
+        resource.setrlimit(resource.RLIMIT_DATA, (used + memory, used + memory))
+    # What fits here must fit a thread of the engine, which has 2 MiB if none is set.
+    stack, most = resource.getrlimit(resource.RLIMIT_STACK)
+    of_a_thread = 2 << 20 if stack == resource.RLIM_INFINITY else stack
+    resource.setrlimit(resource.RLIMIT_STACK, (of_a_thread * 3 // 4, most))

@@ -3,18 +3,19 @@
 """Runs each sequence's processors in order, and keeps them within the rules."""
 
 import math
-import pickle
 import traceback
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
+from ..builtins.guidance import Guidance
 from ..registry import Registry
-from ..spec import LogitsSpec, LogitsSpecError, processor_label, shorten, spec_name
+from ..spec import LogitsSpecError, processor_label, shorten, spec_name
 from .bitmask import MAX_SCORE, TokenMask, apply_masks
 from .callables import Step, as_step
 from .live import LiveProcessor
+from .mask_budget import budget_for
 
 
 class ProcessorFailure(Exception):
@@ -38,37 +39,30 @@ class Chain:
         processors: Sequence[object],
         stand_ins: Mapping[int, TokenMask] | None = None,
     ) -> None:
+        self.budget = budget_for(getattr(processors, "key", None))
         self.steps: list[tuple[str, Step | TokenMask]] = []
-        for position, given in enumerate(processors):
-            label = processor_label(position, spec_name(given))
+        for position, entry in enumerate(processors):
+            label = processor_label(position, spec_name(entry))
             if stand_ins and position in stand_ins:
                 self.steps.append((label, stand_ins[position]))
                 continue
             try:
-                entry = _read_entry(given)
-                label = processor_label(position, entry.name)
-                self.steps.append((label, _new_step(registry, entry)))
+                if callable(entry):  # From a request that bypassed admission.
+                    entry = LiveProcessor(entry, crosses_processes=False)
+                if isinstance(entry, LiveProcessor):
+                    label = processor_label(position, entry.name)
+                self.steps.append((label, self._new_step(registry, entry)))
             except BaseException as e:
                 raise as_failure(label, e) from None
         self.only_masks = all(isinstance(step, TokenMask) for _, step in self.steps)
 
-
-def _read_entry(entry: object) -> LogitsSpec | LiveProcessor:
-    if isinstance(entry, LiveProcessor):
-        return entry
-    if callable(entry):  # From a request that bypassed admission.
-        return LiveProcessor(entry, crosses_processes=False)
-    # A copy: sequences of one request share the spec, and factories may keep args.
-    return pickle.loads(pickle.dumps(LogitsSpec.from_value(entry)))
-
-
-def _new_step(
-    registry: Registry, entry: LogitsSpec | LiveProcessor
-) -> Step | TokenMask:
-    if isinstance(entry, LiveProcessor):
-        return entry.new_step()
-    processor = registry.build(entry)
-    return processor if isinstance(processor, TokenMask) else as_step(processor)
+    def _new_step(self, registry: Registry, entry: object) -> Step | TokenMask:
+        if isinstance(entry, LiveProcessor):
+            return entry.new_step()
+        processor = registry.build_for(entry)
+        if isinstance(processor, Guidance):
+            processor.budget = self.budget
+        return processor if isinstance(processor, TokenMask) else as_step(processor)
 
 
 class Job(NamedTuple):
@@ -91,6 +85,9 @@ def run_chains(
     failures: dict[int, ProcessorFailure] = {}
     peaks: list[torch.Tensor] = []
     sources: list[tuple[int, str]] = []
+    this_step = object()
+    for job in jobs:
+        job.chain.budget.add_token(this_step)
     position = 0
     while jobs := [
         job

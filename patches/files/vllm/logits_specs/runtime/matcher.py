@@ -2,48 +2,37 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """One sequence's place in a constraint that llguidance has compiled."""
 
-import time
 from typing import TYPE_CHECKING
 
 from ..compile.token_table import TokenTable
 from ..spec import LogitsSpecError
+from .mask_budget import MaskBudget
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
-MAX_STEP_SECONDS = 0.5
-"""Processor time for one mask. The whole batch waits for it."""
-
 
 class Matcher:
-    """Its methods raise `RuntimeError` once llguidance has met one of its limits.
+    """Its methods raise `RuntimeError` once llguidance has met one of its limits, and
+    `LogitsSpecError` once the budget is spent.
 
     An EOS does not move it, since under `ignore_eos` generation goes on.
     """
 
     def __init__(
-        self,
-        compiled: "LLMatcher",
-        table: TokenTable,
-        max_seconds: float = MAX_STEP_SECONDS,
+        self, compiled: "LLMatcher", table: TokenTable, budget: MaskBudget
     ) -> None:
         self._compiled = compiled
         self._table = table
-        self._max_seconds = max_seconds
+        self._budget = budget
         self._matcher = compiled.deep_copy()
         self._accepted: list[int] = []
         self._checkpoint = (0, compiled)
         """A number of accepted tokens, and the state after them."""
 
     def next_token_bitmask(self) -> bytes:
-        """The ids that may follow. Raises `LogitsSpecError` if that takes too long."""
-        start = time.thread_time()
-        bits = self._matcher.compute_bitmask()
-        if time.thread_time() - start > self._max_seconds:
-            raise LogitsSpecError(
-                f"one token took over {self._max_seconds:g} s. Make the constraint "
-                "less ambiguous"
-            )
+        """The ids that may follow."""
+        bits = self._budget.run(self._matcher.compute_bitmask)
         self._raise_if_failed()
         return bits
 
@@ -57,7 +46,7 @@ class Matcher:
             if not self.next_token_bitmask()[byte] >> bit & 1:
                 return False
         moves = token_id not in self._table.eos_ids
-        if moves and not self._matcher.try_consume_tokens([token_id]):
+        if moves and not self._budget.run(self._matcher.try_consume_tokens, [token_id]):
             self._raise_if_failed()
             return False
         self._accepted.append(token_id)

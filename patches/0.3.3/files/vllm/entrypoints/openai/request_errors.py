@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Answers a failed request with a 400, or with a last event if it is a stream."""
+"""Answers a failed request with a 400 or a 503, or with a stream's last event."""
 
 import functools
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
+from http import HTTPStatus
 
-from vllm.core.request_errors import RequestError
+from vllm.core.request_errors import BusyError, RequestError
 from vllm.entrypoints.openai.serving_engine import OpenAIServing
 
 _Handler = Callable[..., Awaitable[object]]
@@ -21,6 +22,12 @@ def answers_request_errors(create: _Handler) -> _Handler:
             response = await create(self, *args, **kwargs)
         except RequestError as e:
             return self.create_error_response(str(e))
+        except BusyError as e:
+            return self.create_error_response(
+                str(getattr(e, "cause", e)),  # Ray wraps it in a traceback.
+                "ServiceUnavailableError",
+                HTTPStatus.SERVICE_UNAVAILABLE,
+            )
         if isinstance(response, AsyncIterator):
             return _guarded_stream(self, response)
         return response

@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Admits a request's `logits_processors` in the front end."""
 
-import asyncio
 import copy
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -12,10 +11,14 @@ from vllm import envs
 from vllm.config import VllmConfig
 from vllm.config.logits_specs import make_registry, unsupported_feature
 from vllm.config.vocab_limit import masked_except
-from vllm.exceptions import VLLMValidationError
-from vllm.logits_specs import LogitsSpecError
-from vllm.logits_specs.admission import Admission, Admitted, check_token_lists
+from vllm.exceptions import RetryableRequestError, VLLMValidationError
+from vllm.logits_specs import LogitsSpecError, Registry
+from vllm.logits_specs.admission import Admission
+from vllm.logits_specs.admitted import Admitted
+from vllm.logits_specs.compile.trial_process import Overloaded
+from vllm.logits_specs.waiting import Check, run_check, run_check_async
 from vllm.pooling_params import PoolingParams
+from vllm.request_limits import check_limits
 from vllm.sampling_params import BeamSearchParams, SamplingParams
 
 _Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
@@ -40,6 +43,7 @@ class LogitsSpecAdmission:
     """The front end's checks, which are set up when the first request needs them."""
 
     def __init__(self, vllm_config: VllmConfig) -> None:
+        check_limits()
         self._vllm_config = vllm_config
         self._allow_pickle = envs.VLLM_ALLOW_INSECURE_SERIALIZATION
         if isinstance(vllm_config.model_config.allowed_logits_processors, list):
@@ -49,9 +53,11 @@ class LogitsSpecAdmission:
 
     @cached_property
     def _admission(self) -> Admission:
-        registry = make_registry(self._vllm_config)
         return Admission(
-            registry, crosses_processes=True, allow_pickle=self._allow_pickle
+            make_registry(self._vllm_config),
+            str(self._vllm_config.model_config.served_model_name),
+            crosses_processes=True,
+            allow_pickle=self._allow_pickle,
         )
 
     def set_engine_core_in_process(self, in_process: bool) -> None:
@@ -60,39 +66,54 @@ class LogitsSpecAdmission:
         local_worker = backend in ("uni", "external_launcher")
         self._admission.crosses_processes = not (in_process and local_worker)
 
+    @property
+    def registry(self) -> Registry:
+        """The processors that a request may name."""
+        return self._admission.registry
+
     def admit(self, params: _Params, *, resumable: bool = False) -> _Params:
         """`params`, or a shallow copy with checked processors.
 
-        Raises `LogitsSpecValidationError` if they cannot be served.
+        Raises `LogitsSpecValidationError` if they cannot be served, and
+        `RetryableRequestError` if they cannot be checked now.
         """
         if not isinstance(params, SamplingParams) or params.logits_processors is None:
             return params
+        config = self._vllm_config.model_config
+        masked = masked_except(config, params._adapter_token_ids)
+        return run_check(self._check(params, masked, resumable))
+
+    async def admit_async(self, params: _Params) -> _Params:
+        """The slow part of `admit`, without blocking the event loop."""
+        if not isinstance(params, SamplingParams):
+            return params
+        if isinstance(params.logits_processors, Admitted | None):
+            return params
+        # An adapter may have tokens for masked ids, and it is not known yet.
+        config = self._vllm_config
+        masked = set() if config.lora_config else masked_except(config.model_config, ())
+        return await run_check_async(self._check(params, masked, False), self._threads)
+
+    def _check(
+        self, params: _Params, masked: set[int], resumable: bool
+    ) -> Check[_Params]:
+        assert isinstance(params, SamplingParams)
         processors = params.logits_processors
         feature = unsupported_feature(self._vllm_config)
         if resumable:
             feature = "streaming input"
         elif params.trace_decode_token_ids:
             feature = "trace_decode_token_ids"
+        if feature and processors:
+            raise LogitsSpecValidationError(
+                f"logits_processors is not supported with {feature}."
+            )
+        admitted = copy.copy(params)
         try:
-            if feature and processors:
-                raise LogitsSpecError(
-                    f"logits_processors is not supported with {feature}."
-                )
-            admitted = copy.copy(params)
-            checked = self._admission.admit(processors)
-            admitted.logits_processors = checked or None
-            config = self._vllm_config.model_config
-            masked = masked_except(config, params._adapter_token_ids)
-            check_token_lists(checked, config.get_vocab_size(), masked)
+            checked = yield from self._admission.check(processors, masked)
         except LogitsSpecError as e:
             raise LogitsSpecValidationError(str(e)) from e.__cause__
+        except Overloaded as e:
+            raise RetryableRequestError(str(e)) from None
+        admitted.logits_processors = checked or None
         return admitted
-
-    async def admit_async(self, params: _Params) -> _Params:
-        """`admit` without blocking the event loop."""
-        if not isinstance(params, SamplingParams):
-            return params
-        if isinstance(params.logits_processors, Admitted | None):
-            return params
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, self.admit, params)

@@ -2,13 +2,15 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Requests that cannot make the trip from the front end to the engine core."""
 
+import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from vllm.exceptions import VLLMValidationError
+from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.outputs import RequestError
 from vllm.v1.engine import EngineCoreRequest, FinishReason
 
@@ -17,12 +19,18 @@ if TYPE_CHECKING:
     from vllm.v1.engine.output_processor import OutputProcessor
 
 
+def describe(cause: BaseException | None) -> str:
+    """The exception's type and message, as text that any transport takes."""
+    text = "".join(traceback.format_exception_only(cause)).strip()
+    return text[:2000].encode(errors="replace").decode()
+
+
 @contextmanager
 def sending(request: EngineCoreRequest, outputs: "OutputProcessor") -> Iterator[None]:
     """Forget a request that cannot be encoded, as no output will come for it."""
     try:
         yield
-    except (TypeError, OverflowError, UnicodeEncodeError) as e:
+    except (TypeError, OverflowError, UnicodeEncodeError, RecursionError) as e:
         outputs.abort_requests([request.request_id], internal=True)
         raise VLLMValidationError(
             f"A value in the request cannot be sent to the engine: {e}"
@@ -42,4 +50,17 @@ def refuse_undecodable(core: "EngineCoreProc", frame: bytes, error: Exception) -
         msgspec.msgpack.decode(client) if client else 0,
         FinishReason.ERROR,
         RequestError("validation_error", f"The request has a wrong value: {error}"),
+    )
+
+
+def fail_preprocessing(core: "EngineCoreProc", request: EngineCoreRequest) -> None:
+    """Fail the request with the exception that is being handled."""
+    cause = sys.exc_info()[1]
+    error = RequestError(
+        "preprocessing_error",
+        f"The engine cannot take this request in: {describe(cause)}",
+        retryable=isinstance(cause, MemoryError | RetryableRequestError),
+    )
+    core._send_finish_outputs_to_client(
+        [request.request_id], request.client_index, FinishReason.ERROR, error
     )

@@ -4,6 +4,7 @@
 
 import math
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
@@ -12,7 +13,6 @@ from typing import TYPE_CHECKING, cast
 import msgspec
 from cachetools import LRUCache
 
-from vllm.config import VllmConfig
 from vllm.config.logits_specs import make_vocabulary, unsupported_feature
 from vllm.logits_specs import LogitsSpecError, Registry
 from vllm.logits_specs.compile.compiler import MAX_COMPILED
@@ -25,7 +25,8 @@ from vllm.logits_specs.placement import (
 )
 from vllm.logits_specs.registry import BUILTINS, TOKEN_LISTS
 from vllm.logits_specs.runtime.chain import no_token_left
-from vllm.logits_specs.runtime.matcher import MAX_STEP_SECONDS, Matcher
+from vllm.logits_specs.runtime.mask_budget import MaskBudget, budget_for
+from vllm.logits_specs.runtime.matcher import Matcher
 from vllm.logits_specs.spec import processor_label, spec_name
 from vllm.reasoning import ReasoningParser
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
@@ -33,6 +34,7 @@ from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.logits_specs.failures import report
 from vllm.v1.logits_specs.grammar import SpecGrammar
 from vllm.v1.logits_specs.reasoning import Reasoners, will_reason
+from vllm.v1.logits_specs.transport import SpecReceiver
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import StructuredOutputRequest
@@ -40,15 +42,19 @@ from vllm.v1.structured_output.request import StructuredOutputRequest
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
+    from vllm.v1.engine.core import EngineCore
+
 _Compiling = Future[list["LLMatcher"]]
 
 
 class CoreConstraints:
     """Only the thread that takes requests in may call it."""
 
-    def __init__(self, vllm_config: VllmConfig) -> None:
-        self._vllm_config = vllm_config
-        self._reasoners = Reasoners(vllm_config)
+    def __init__(self, core: "EngineCore") -> None:
+        self._core: EngineCore = weakref.proxy(core)
+        self._vllm_config = core.vllm_config
+        self._reasoners = Reasoners(core.vllm_config)
+        self._receiver = SpecReceiver()
         # Upstream's pool may have one thread, which a slow grammar keeps for minutes.
         self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
         self._tables_lock = threading.Lock()
@@ -60,8 +66,9 @@ class CoreConstraints:
         The scheduler then holds the request back until the grammar is compiled.
         """
         params = request.sampling_params
-        assert params is not None
-        processors = params.logits_processors or []
+        assert params is not None and params.logits_processors
+        processors = self._receiver.unpack(params.logits_processors, given.client_index)
+        params.logits_processors = processors
         try:
             found = find_constraints(self._registry, processors)
         except LogitsSpecError:
@@ -131,16 +138,18 @@ class CoreConstraints:
     ) -> Future[SpecGrammar]:
         """One sequence's grammar. It is done at once if the constraints are known."""
         grammar: Future[SpecGrammar] = Future()
-        seconds = math.inf if self._in_lockstep else MAX_STEP_SECONDS
+        key = getattr(params.logits_processors, "key", None)
+        budget = MaskBudget(math.inf) if self._in_lockstep else budget_for(key)
 
         def finish(compiling: _Compiling) -> None:
             try:
                 compiled = zip(constraints, compiling.result(), strict=True)
                 table = self._registry.vocabulary.table
-                matchers = {at: Matcher(each, table, seconds) for at, each in compiled}
-                config = self._vllm_config.model_config
+                matchers = {at: Matcher(each, table, budget) for at, each in compiled}
                 grammar.set_result(
-                    SpecGrammar(req_id, params, matchers, self._registry, config)
+                    SpecGrammar(
+                        req_id, params, matchers, budget, self._registry, self._core
+                    )
                 )
             except Exception as e:
                 grammar.set_exception(e)

@@ -14,5 +14,6 @@ def report(req_id: str, failure: ProcessorFailure) -> RequestError:
     logger.warning(
         "Request %s failed: %s", req_id, f"{failure}\n{failure.trace}".strip()
     )
-    code = "worker_error" if failure.out_of_memory else "validation_error"
-    return RequestError(code, str(failure))
+    if failure.out_of_memory:
+        return RequestError("worker_error", str(failure), retryable=True)
+    return RequestError("validation_error", str(failure))

@@ -3,15 +3,16 @@
 """A sequence's constraints, as a grammar of upstream's structured outputs."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from vllm.config import ModelConfig
-from vllm.logits_specs import LogitsSpec, Registry
+from vllm.logits_specs import Registry
 from vllm.logits_specs.registry import TOKEN_LISTS
 from vllm.logits_specs.runtime.bitmask import TokenMask
 from vllm.logits_specs.runtime.chain import ProcessorFailure, as_failure, no_token_left
+from vllm.logits_specs.runtime.mask_budget import MaskBudget
 from vllm.logits_specs.runtime.matcher import Matcher, forced_token_error
 from vllm.logits_specs.spec import processor_label, spec_name
 from vllm.outputs import RequestError
@@ -19,6 +20,9 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.logits_specs.failures import report
 from vllm.v1.logits_specs.options import never_banned
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+if TYPE_CHECKING:
+    from vllm.v1.engine.core import EngineCore
 
 
 class SpecGrammar(StructuredOutputGrammar):
@@ -33,15 +37,17 @@ class SpecGrammar(StructuredOutputGrammar):
         req_id: str,
         params: SamplingParams,
         matchers: Mapping[int, Matcher],
+        budget: MaskBudget,
         registry: Registry,
-        config: ModelConfig,
+        core: "EngineCore",
     ) -> None:
         self._req_id = req_id
         self._params = params
         self._processors = params.logits_processors or []
         self._matchers = matchers
         self._registry = registry
-        self._config = config
+        self._budget = budget
+        self._core = core
         self._num_accepted = 0
         self._rejected: list[int] = []
         self._failure: ProcessorFailure | None = None
@@ -74,6 +80,7 @@ class SpecGrammar(StructuredOutputGrammar):
         return False
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
+        self._budget.add_token(self._core.num_executed_steps)
         row = bitmask.numpy()[batch_index]
         row.fill(-1)
         for position, matcher in self._matchers.items():
@@ -122,7 +129,7 @@ class SpecGrammar(StructuredOutputGrammar):
         """Either the worker found no token left, or an option overrode the mask."""
         *accepted, token_id = self._rejected
         self._accept_prefix(accepted)
-        left = never_banned(self._params, self._config)
+        left = never_banned(self._params, self._core.vllm_config.model_config)
         for position, bits in self._masks():
             if not (left := left & int.from_bytes(bits, "little")):
                 return no_token_left(self._label(position))
@@ -135,7 +142,7 @@ class SpecGrammar(StructuredOutputGrammar):
             if position in self._matchers:
                 yield position, self._matchers[position].next_token_bitmask()
             elif spec_name(entry) in TOKEN_LISTS:
-                listed = self._registry.build(LogitsSpec.from_value(entry))
+                listed = self._registry.build_for(entry)
                 assert isinstance(listed, TokenMask)
                 yield position, listed.next_token_bitmask([])
 

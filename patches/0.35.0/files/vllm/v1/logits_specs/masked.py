@@ -16,7 +16,7 @@ import numpy.typing as npt
 import torch
 
 from vllm.config import ModelConfig
-from vllm.logits_specs import LogitsSpec, LogitsSpecError, Registry
+from vllm.logits_specs import LogitsSpecError, Registry
 from vllm.logits_specs.placement import Placement
 from vllm.logits_specs.registry import TOKEN_LISTS
 from vllm.logits_specs.runtime.bitmask import (
@@ -85,7 +85,7 @@ def as_masked(
     allowed = -1
     for entry in others:
         try:
-            listed = registry.build(LogitsSpec.from_value(entry))
+            listed = registry.build_for(entry)
         except LogitsSpecError:
             return None
         assert isinstance(listed, TokenMask)

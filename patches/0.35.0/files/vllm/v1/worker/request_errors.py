@@ -15,6 +15,7 @@ from vllm.logger import init_logger
 from vllm.outputs import RequestError
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import NewRequestData
+from vllm.v1.engine.transport_errors import describe
 
 logger = init_logger(__name__)
 
@@ -86,8 +87,8 @@ class RequestErrors:
             add(request)
         except Exception as e:
             logger.exception("Cannot start request %s.", req_id)
-            message = f"The worker cannot start this request: {type(e).__name__}: {e}"
-            self.fail(req_id, RequestError("worker_error", message))
+            message = f"The worker cannot start this request: {describe(e)}"
+            self.fail(req_id, RequestError("stand_in", message))
             add(cast(Request, _stand_in(request)))
 
 

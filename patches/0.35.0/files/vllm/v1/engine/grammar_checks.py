@@ -1,0 +1,177 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Validates `structured_outputs` once, after a trial has shown that it ends.
+
+Upstream validates in native code, on the event loop, for every prompt.
+"""
+
+import copy
+import json
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from cachetools import LRUCache
+
+from vllm.config import VllmConfig
+from vllm.exceptions import RetryableRequestError, VLLMValidationError
+from vllm.logits_specs.admitted import fingerprint
+from vllm.logits_specs.compile.trial import QUICK_SECONDS, TooCostly, Trials
+from vllm.logits_specs.compile.trial_main import Answer
+from vllm.logits_specs.compile.trial_process import Overloaded
+from vllm.logits_specs.compile.upstream_grammars import GrammarCompiler
+from vllm.logits_specs.spec import shorten
+from vllm.logits_specs.waiting import Check, run_check, run_check_async
+from vllm.request_limits import GRAMMAR_SECONDS
+from vllm.sampling_params import (
+    SamplingParams,
+    StructuredOutputsParams,
+    check_json_nesting,
+)
+from vllm.tokenizers import TokenizerLike
+from vllm.v1.structured_output.grammar_jobs import Backend, backends_to_try, job_for
+
+_MAX_REMEMBERED_BYTES = 64 << 20
+
+
+class _Checked(StructuredOutputsParams):
+    """Shared by all requests that bring the same, so nothing may change it."""
+
+
+def is_checked(params: SamplingParams) -> bool:
+    """Whether its `structured_outputs` needs no further validation."""
+    return _is_checked(params.structured_outputs)
+
+
+def _is_checked(given: object) -> bool:
+    # A copy that `replace` has made keeps the class, but loses the backend.
+    return isinstance(given, _Checked) and given._backend is not None
+
+
+class GrammarChecks:
+    """Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy."""
+
+    def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
+        self._config = config
+        self._tokenizer = tokenizer
+        labels = (str(config.model_config.served_model_name), "structured_outputs")
+        self._trials = Trials(self._make_compiler, GRAMMAR_SECONDS, labels)
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="grammar_checks")
+        self._known: LRUCache[bytes, _Checked] = LRUCache(
+            _MAX_REMEMBERED_BYTES, getsizeof=_size_in_cache
+        )
+        self._lock = threading.Lock()
+
+    def check(self, given: StructuredOutputsParams) -> StructuredOutputsParams:
+        """A validated copy that names its backend, or `given` if upstream refuses it
+        whatever it says."""
+        return self._look_up(given) or run_check(self._check(given))
+
+    async def check_async(
+        self, given: StructuredOutputsParams
+    ) -> StructuredOutputsParams:
+        """`check` without blocking the event loop. Cancelling it stops the trial."""
+        known = self._look_up(given)
+        return known or await run_check_async(self._check(given), self._threads)
+
+    async def xgrammar_takes(self, given: StructuredOutputsParams) -> bool:
+        """Whether xgrammar can compile it, whichever backend the engine has."""
+
+        def ask() -> Check[bool]:
+            _check_nesting(given)
+            if "xgrammar" not in backends_to_try(given, "auto", self._tokenizer):
+                return False
+            answer = yield from self._try(given, "xgrammar")
+            return answer is not None and answer.error is None
+
+        return self._tokenizer is None or await run_check_async(ask(), self._threads)
+
+    def _look_up(
+        self, given: StructuredOutputsParams
+    ) -> StructuredOutputsParams | None:
+        is_unserved = self._tokenizer is None or self._config.model_config.is_diffusion
+        if is_unserved or _is_checked(given):
+            return given
+        key = fingerprint(vars(given))
+        with self._lock:
+            known = self._known.get(key) if key else None
+        if known:
+            self._trials.count_query(is_hit=True)
+        return known
+
+    def _check(self, given: StructuredOutputsParams) -> Check[StructuredOutputsParams]:
+        _check_nesting(given)
+        key, checked = fingerprint(vars(given)), _Checked.__new__(_Checked)
+        vars(checked).update(copy.deepcopy(vars(given)))
+        configured = self._config.structured_outputs_config.backend
+        seconds, answer = 0.0, None
+        for backend in backends_to_try(given, configured, self._tokenizer):
+            if answer := (yield from self._try(given, backend)):
+                seconds += answer.seconds
+                if answer.error is None:
+                    break
+
+        if answer is None or seconds <= QUICK_SECONDS:
+            SamplingParams(structured_outputs=checked)._validate_structured_outputs(
+                self._config.model_config,
+                self._config.structured_outputs_config,
+                self._tokenizer,
+            )
+        elif answer.error is not None:
+            raise VLLMValidationError(
+                f"Invalid structured outputs: {shorten(answer.error)}",
+                parameter="structured_outputs",
+            )
+        else:  # Validating it here would take as long again, and could not be stopped.
+            checked._backend, checked._backend_was_auto = backend, configured == "auto"
+        if isinstance(checked.json, dict):  # Text is quicker to send for each sequence.
+            checked.json = json.dumps(checked.json)
+        if key:
+            with self._lock:
+                self._known[key] = checked
+        return checked
+
+    def _try(
+        self, given: StructuredOutputsParams, backend: Backend
+    ) -> Check[Answer | None]:
+        """Gives None if the backend has no way to even begin on it."""
+        if (job := job_for(given, backend)) is None:
+            return None
+        with _as_request_errors():
+            return (yield from self._trials.answer_to(job))
+
+    def _make_compiler(self) -> GrammarCompiler:
+        assert self._tokenizer is not None
+        vocab = self._tokenizer.get_vocab()
+        pieces: list[str | bytes] = [""] * (max(vocab.values()) + 1)
+        for piece, i in vocab.items():
+            pieces[i] = piece
+        config = self._config.structured_outputs_config
+        return GrammarCompiler(
+            pieces, not config.disable_any_whitespace, GRAMMAR_SECONDS.value / 3
+        )
+
+
+def _check_nesting(given: StructuredOutputsParams) -> None:
+    check_json_nesting(given.json)
+    check_json_nesting(given.structural_tag, structural_tag=True)
+
+
+def _size_in_cache(checked: _Checked) -> int:
+    """Roughly its bytes; at least 16 KiB, to bound their number."""
+    values = [*vars(checked).values(), *(checked.choice or ())]
+    size = sum(len(value) + 56 for value in values if isinstance(value, str))
+    return min(max(size, 16 << 10), _MAX_REMEMBERED_BYTES)
+
+
+@contextmanager
+def _as_request_errors() -> Iterator[None]:
+    try:
+        yield
+    except TooCostly as e:
+        raise VLLMValidationError(
+            f"structured_outputs: {e}.", parameter="structured_outputs"
+        ) from None
+    except Overloaded as e:
+        raise RetryableRequestError(f"structured_outputs: {e}.") from None

@@ -1,0 +1,147 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Bounds what a request's own values can cost the front end and the engine."""
+
+import copy
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+
+from vllm import envs
+from vllm.config import ModelConfig, VllmConfig
+from vllm.exceptions import VLLMValidationError
+from vllm.pooling_params import PoolingParams
+from vllm.request_budget import RequestBudget
+from vllm.request_limits import is_nested_too_deeply, nesting_refusal
+from vllm.sampling_params import SamplingParams
+from vllm.v1.engine import EngineCoreRequest
+from vllm.v1.engine.grammar_checks import GrammarChecks
+
+if TYPE_CHECKING:
+    from vllm.renderers import BaseRenderer
+
+_Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
+
+
+class InvalidValue(VLLMValidationError, ValueError):
+    """A 400 over HTTP, and still a `ValueError` in Python."""
+
+
+class RequestChecks:
+    """Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy."""
+
+    def __init__(self, vllm_config: VllmConfig, renderer: "BaseRenderer") -> None:
+        self._renderer = renderer
+        self.grammars = GrammarChecks(vllm_config, renderer.tokenizer)
+
+    def admit(self, params: _Params) -> _Params:
+        """`params`, or a shallow copy whose `structured_outputs` is checked."""
+        self.check_values(params)
+        if not isinstance(params, SamplingParams) or not params.structured_outputs:
+            return params
+        admitted = copy.copy(params)
+        admitted.structured_outputs = self.grammars.check(params.structured_outputs)
+        return admitted
+
+    async def admit_async(self, params: _Params) -> _Params:
+        """The slow part of `admit`, without blocking the event loop."""
+        if not isinstance(params, SamplingParams):
+            return params
+        admitted = params
+        if given := params.structured_outputs:
+            admitted = copy.copy(params)
+            admitted.structured_outputs = await self.grammars.check_async(given)
+            admitted._budget = params._budget or RequestBudget()
+        if params._budget:
+            await params._budget.take_turn()
+        return admitted
+
+    def check_values(self, params: SamplingParams | PoolingParams) -> None:
+        """The checks that take no longer than reading the values."""
+        if not isinstance(params, SamplingParams):
+            return check_nesting(getattr(params, "extra_kwargs", None))
+        check_nesting(params.extra_args)
+        for name in ("kv_transfer_params", "ec_transfer_params"):
+            if not isinstance((params.extra_args or {}).get(name), dict | None):
+                raise VLLMValidationError(f"{name} must be an object.", parameter=name)
+        if params.bad_words and (tokenizer := self._renderer.tokenizer):
+            most = envs.VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
+            if sum(map(len, params.bad_words)) > most * tokenizer.max_chars_per_token:
+                raise VLLMValidationError(
+                    f"bad_words is too long: the limit is {most} tokens in all. Send "
+                    "less, or have the operator raise VLLM_MAX_BAD_WORDS_TOTAL_TOKENS.",
+                    parameter="bad_words",
+                )
+
+
+def check_nesting(values: object, wrapping: int = 0) -> None:
+    """Raise `VLLMValidationError` if one of a dict's values is nested too deeply."""
+    for name, value in values.items() if isinstance(values, dict) else ():
+        if is_nested_too_deeply(value, wrapping):
+            raise VLLMValidationError(f"{nesting_refusal(repr(name)[:100])}.")
+
+
+def copied_options(params: SamplingParams) -> tuple[object, ...]:
+    """The options that can be large, and that are sent again for every sequence."""
+    return (
+        params.structured_outputs,
+        params.extra_args,
+        params.stop,
+        params.bad_words,
+        params.logit_bias,
+        params.allowed_token_ids,
+        params.prompt_logprob_token_ids,
+    )
+
+
+def check_prompt_embeds(embeds: torch.Tensor | None, config: ModelConfig) -> None:
+    """Refuse embeddings that the model would turn into nonsense, or into NaN."""
+    if embeds is None:
+        return
+    widths = (config.get_inputs_embeds_size(), config.get_hidden_size())
+    if embeds.dim() != 2 or embeds.shape[1] not in widths:
+        raise VLLMValidationError(
+            f"prompt_embeds must have the shape (tokens, {widths[0]}), got "
+            f"{tuple(embeds.shape)}.",
+            parameter="prompt_embeds",
+        )
+    low, high = embeds.aminmax()
+    if not torch.stack([low, high]).to(config.dtype).isfinite().all():
+        raise VLLMValidationError(
+            f"prompt_embeds must be finite as {config.dtype}, but has values from "
+            f"{low:g} to {high:g}.",
+            parameter="prompt_embeds",
+        )
+
+
+def check_in_core(request: EngineCoreRequest, vllm_config: VllmConfig) -> None:
+    """Refuse free-form values that could not be pickled for the workers.
+
+    That happens within the step, for the whole batch. Not every front end checks them.
+    """
+    values = getattr(request.sampling_params, "extra_args", None)
+    if not (values := values or getattr(request.pooling_params, "extra_kwargs", None)):
+        return
+    check_nesting(values)
+    backend = vllm_config.parallel_config.distributed_executor_backend
+    if backend == "mp":
+        try:
+            pickle.dumps(values)
+        except Exception as e:
+            raise VLLMValidationError(
+                f"A value in the request cannot be sent to the workers: {e}"
+            ) from e
+
+
+@contextmanager
+def as_validation_errors() -> Iterator[None]:
+    """Some of upstream's checks raise a plain `ValueError`, which would be a 500."""
+    try:
+        yield
+    except ValueError as e:
+        if isinstance(e, VLLMValidationError):
+            raise
+        raise InvalidValue(str(e)) from e

@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A request's processors after admission, in a form that its sequences share."""
+
+import hashlib
+import json
+import pickle
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from .runtime.callables import Processor
+from .runtime.live import LiveProcessor
+
+
+class CheckedSpec(dict[str, Any]):
+    """A spec's dict form, which nothing changes. A process holds each one only once."""
+
+    def __init__(self, text: bytes) -> None:
+        super().__init__(json.loads(text))
+        self.text = text
+        self.built: WeakKeyDictionary[object, Processor] = WeakKeyDictionary()
+        """By registry: a built-in that has never run, of which sequences get copies."""
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "CheckedSpec"], tuple[bytes]]:
+        return checked_spec, (self.text,)
+
+
+_in_use: WeakValueDictionary[bytes, CheckedSpec] = WeakValueDictionary()
+_recent: deque[CheckedSpec] = deque(maxlen=8)
+"""Keeps a spec in a worker from one of its sequences to the next."""
+
+
+def checked_spec(text: bytes) -> CheckedSpec:
+    """The spec with this JSON, which is parsed only if the process lacks it."""
+    if (spec := _in_use.get(text)) is None:
+        _in_use[text] = spec = CheckedSpec(text)
+        _recent.append(spec)
+    return spec
+
+
+class Admitted(list[CheckedSpec | LiveProcessor]):
+    """One request's processors. They need no second check."""
+
+    def __init__(
+        self,
+        entries: Iterable[CheckedSpec | LiveProcessor] = (),
+        key: bytes = b"",
+        model_name: str = "",
+    ) -> None:
+        super().__init__(entries)
+        self.key = key or uuid.uuid4().bytes
+        """The same for all of the request's prompts and sequences."""
+        self.model_name = model_name
+        self.has_failed = False
+
+    def __copy__(self) -> "Admitted":
+        """Itself: a copy of a request's options is still that request."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Admitted":
+        return self
+
+
+def fingerprint(value: object) -> bytes | None:
+    """A digest that no other value has, for caches; None if there can be none.
+
+    It is many times quicker than a check, and it tells a list from a set.
+    """
+    try:
+        return hashlib.sha256(pickle.dumps(value)).digest()
+    except Exception:
+        return None

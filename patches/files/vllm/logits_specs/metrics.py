@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Prometheus metrics of processors and constraints, kept by the front end."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from prometheus_client import REGISTRY, Counter, Histogram
+
+from .admitted import Admitted
+from .spec import position_in
+
+CALLABLE, UNKNOWN = "(callable)", "(unknown)"
+"""Labels in place of names that a client or a caller makes up."""
+
+REQUESTS = Counter(
+    "vllm:logits_processor_requests",
+    "Requests that list a logits processor, served or not.",
+    ["model_name", "name"],
+    registry=None,
+)
+FAILURES = Counter(
+    "vllm:logits_processor_failures",
+    "Requests that a logits processor ended: refused, overloaded or failed.",
+    ["model_name", "name", "outcome"],
+    registry=None,
+)
+COMPILE_SECONDS = Histogram(
+    "vllm:constraint_compile_seconds",
+    "Processor time of a new constraint's trial.",
+    ["model_name", "source"],
+    buckets=(0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30),
+    registry=None,
+)
+CACHE_QUERIES = Counter(
+    "vllm:constraint_cache_queries",
+    "Constraints that requests brought.",
+    ["model_name", "source"],
+    registry=None,
+)
+CACHE_HITS = Counter(
+    "vllm:constraint_cache_hits",
+    "Constraints that needed no trial of their own.",
+    ["model_name", "source"],
+    registry=None,
+)
+
+
+def register_metrics() -> None:
+    """Publish them. An engine's own logger first removes all of vLLM's metrics."""
+    for metric in (REQUESTS, FAILURES, COMPILE_SECONDS, CACHE_QUERIES, CACHE_HITS):
+        with suppress(ValueError):  # It is there already.
+            REGISTRY.register(metric)
+
+
+def start_at_zero(model_name: str, names: Iterable[str]) -> None:
+    """Make the series of these names, since an alert cannot see a series' birth."""
+    for name in names:
+        REQUESTS.labels(model_name, name)
+        for outcome in ("refused", "overloaded", "failed"):
+            FAILURES.labels(model_name, name, outcome)
+
+
+def count_failure(processors: object, message: str) -> None:
+    """Count a running request's error, once, if it names one of its processors."""
+    if not isinstance(processors, Admitted) or processors.has_failed:
+        return
+    if (position := position_in(message)) is not None and position < len(processors):
+        processors.has_failed = True
+        entry = processors[position]
+        name = entry["name"] if isinstance(entry, dict) else CALLABLE
+        FAILURES.labels(processors.model_name, name, "failed").inc()

@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The processor time that one request's masks may take of a step."""
+
+import time
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+from weakref import WeakValueDictionary
+
+from ...request_limits import MASK_SECONDS
+from ..spec import LogitsSpecError
+
+_Args = ParamSpec("_Args")
+_Result = TypeVar("_Result")
+
+_SHARE_PER_TOKEN = 0.01
+"""Each token adds this much of the limit, so a wide request's ordinary masks fit."""
+
+
+class MaskBudget:
+    """The whole batch waits for masks, so all sequences and constraints share it.
+
+    A call cannot be interrupted. After the one that overruns, all others fail at once.
+    """
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self._seconds = self._left = seconds or MASK_SECONDS.value
+        self._step: object = None
+        self._is_spent = False
+
+    def add_token(self, step: object) -> None:
+        """Note that a mask is due. The budget is full again whenever `step` changes."""
+        if step != self._step:
+            self._step, self._left = step, self._seconds
+        self._left += self._seconds * _SHARE_PER_TOKEN
+
+    def run(
+        self, work: Callable[_Args, _Result], *args: _Args.args, **kwargs: _Args.kwargs
+    ) -> _Result:
+        """What `work` returns. Raises `LogitsSpecError` if the budget is spent."""
+        if not self._is_spent:
+            start = time.thread_time()
+            result = work(*args, **kwargs)
+            self._left -= time.thread_time() - start
+            if self._left >= 0:
+                return result
+            self._is_spent = True
+        raise LogitsSpecError(
+            f"the request's masks took over {self._seconds:g} s of one step. Make the "
+            f"constraint less ambiguous, ask for fewer sequences, {MASK_SECONDS.remedy}"
+        )
+
+
+_budgets: WeakValueDictionary[bytes, MaskBudget] = WeakValueDictionary()
+
+
+def budget_for(request_key: bytes | None) -> MaskBudget:
+    """The budget that the request's other sequences have here, or a new one."""
+    budget = MaskBudget()
+    return _budgets.setdefault(request_key, budget) if request_key else budget

@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Runs a check that must wait for other processes, with or without an event loop.
+
+The check is a generator that yields each future that it needs. So it holds no thread
+while it waits, and closing it tells those whom it waits for that it has gone.
+"""
+
+import asyncio
+from collections.abc import Generator
+from concurrent.futures import Executor, Future
+from contextlib import closing, suppress
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+Check = Generator[Future[Any], None, _Result]
+
+
+def run_check(check: Check[_Result]) -> _Result:
+    """The check's result, after waiting for it."""
+    with closing(check):
+        while not isinstance(state := _advance(check), StopIteration):
+            state.exception()
+    result: _Result = state.value
+    return result
+
+
+async def run_check_async(check: Check[_Result], threads: Executor) -> _Result:
+    """The check's result. Its own work is done in `threads`."""
+    while True:
+        advancing = threads.submit(_advance, check)
+        try:
+            state = await asyncio.wrap_future(advancing)
+            if isinstance(state, StopIteration):
+                result: _Result = state.value
+                return result
+            await _until_done(state)
+        except asyncio.CancelledError:
+            advancing.add_done_callback(lambda _: check.close())
+            raise
+
+
+def _advance(check: Check[Any]) -> Future[Any] | StopIteration:
+    """The first future that is not done yet, or the check's end."""
+    try:
+        while (needed := next(check)).done():
+            pass
+    except StopIteration as end:
+        return end
+    return needed
+
+
+async def _until_done(future: Future[Any]) -> None:
+    """Unlike `asyncio.wrap_future`, it never cancels what others wait for too."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop has ended.
+            loop.call_soon_threadsafe(done.set)
+
+    future.add_done_callback(wake)
+    await done.wait()

@@ -1,0 +1,37 @@
+"""Values that are small to send, and costly to serve."""
+
+import random
+
+AMBIGUOUS = "start: s\ns: s s | /[a-z ]/"
+AMBIGUOUS_EBNF = "root ::= s\ns ::= s s | s s s | [a-z ]"
+
+
+def nested(depth):
+    value = 1
+    for _ in range(depth):
+        value = {"a": value}
+    return value
+
+
+def words(count, seed=0):
+    rng = random.Random(seed)
+    return [f"{rng.getrandbits(40):x}" for _ in range(count)]
+
+
+def ref_chain(length):
+    """Each definition is an object that holds the next."""
+    links = {
+        f"d{n}": {"type": "object", "properties": {"a": {"$ref": f"#/$defs/d{n + 1}"}}}
+        for n in range(length)
+    }
+    return {"$defs": links | {f"d{length}": {"type": "null"}}, "$ref": "#/$defs/d0"}
+
+
+def endless_for_llguidance(variant=0):
+    return {"type": "array", "minItems": 10**8 + variant}
+
+
+def endless_for_xgrammar(variant=0):
+    names = {f"p{variant}_{n}": {} for n in range(300)}
+    counts = {"minProperties": 100, "maxProperties": 200}
+    return {"type": "object", "properties": names} | counts
