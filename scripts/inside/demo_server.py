@@ -1,10 +1,7 @@
 """`make demo` over HTTP. Runs in the patched environment and writes JSON."""
 
 import json
-import socket
-import subprocess
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,6 +12,7 @@ import lark
 import openai
 from transformers import AutoTokenizer
 
+import servers
 from installed import V1
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -50,9 +48,6 @@ def tokenizer_that_can_reason() -> str:
 
 def start_server(pinned_command: str) -> openai.OpenAI:
     """A client of the ready server, which ends with this script's process group."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     program, *arguments = pinned_command.split()
     command = [str(Path(sys.executable).parent / program), *arguments]
     if V1:
@@ -64,17 +59,8 @@ def start_server(pinned_command: str) -> openai.OpenAI:
         command += [f"--tokenizer={tokenizer_that_can_reason()}"]
     else:
         command += [f"--model={MODEL}", "--swap-space=1"]
-    command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32"]
-    command += ["--enforce-eager", "--max-model-len=256"]
-    server = subprocess.Popen(command)
-    client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="-")
-    while server.poll() is None:
-        try:
-            client.models.list()
-            return client
-        except openai.APIConnectionError:
-            time.sleep(1)
-    sys.exit("The server ended before it was ready.")
+    command += ["--dtype=float32", "--enforce-eager", "--max-model-len=256"]
+    return servers.start(command)[1]
 
 
 def ask(

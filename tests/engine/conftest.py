@@ -144,7 +144,7 @@ def server(checkpoint, tmp_path_factory, pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def full_server(padded, tmp_path_factory):
+def full_server(padded, runner, tmp_path_factory):
     """The same model with adapters, tools and embeddings, and a worker of its own.
 
     Upstream's grammars get 4 s to compile, so that no test waits for 30.
@@ -154,7 +154,9 @@ def full_server(padded, tmp_path_factory):
 
     flags = ["--enable-lora", "--lora-dtype=bfloat16", "--max-lora-rank=8"]
     flags += ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
-    flags += ["--enable-prompt-embeds", "--distributed-executor-backend=mp"]
+    flags += ["--distributed-executor-backend=mp"]
+    if runner == "gpu":  # The other has no way to take them.
+        flags += ["--enable-prompt-embeds"]
     flags += [f"--allowed-logits-processors={FAULTY}", "--enable-scale-out"]
     with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
         patch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")

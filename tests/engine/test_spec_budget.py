@@ -43,7 +43,7 @@ def test_a_large_choice_is_tried_once_for_all_sequences(server, runner):
             logits_processors=processors, max_tokens=12, **wide(count)
         )
     texts = [choice["text"] for choice in answer.json()["choices"]]
-    assert len(texts) == count and 1 < len(set(texts)) and set(texts) <= set(choices)
+    assert len(texts) == count and len(set(texts)) > 1 and set(texts) <= set(choices)
     assert server.metric("constraint_cache_queries_total", **SPECS) == queries + 1
 
 

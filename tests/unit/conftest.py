@@ -1,6 +1,6 @@
 """Tests of `patches/files/` alone: no vLLM, no model and no network.
 
-They need pytest, torch, numpy, llguidance and cachetools.
+They need pytest, torch, numpy, llguidance, cachetools, psutil and prometheus_client.
 """
 
 import os

@@ -1,17 +1,14 @@
-"""The constraints on llguidance: compiling, trials, and the text that they allow."""
+"""The constraints on llguidance: compiling, and the text that they allow."""
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tiny import SIZE, Tokenizer, sample, spec
 from vllm.logits_specs import Vocabulary
-from vllm.logits_specs.admission import Admission
 from vllm.logits_specs.compile.compiler import MAX_COMPILED
 from vllm.logits_specs.compile.constraint import Constraint
-from vllm.logits_specs.compile.trial import TrialCompiler
 
 
 @pytest.mark.parametrize("pattern", [r"\d{3}-\d{4}", "(café|日本語|🙂) [a-z/]{2,5}"])
@@ -54,28 +51,3 @@ def test_compiled_constraints_are_cached_with_a_bound():
         compiler.compile(Constraint("llguidance", "regex", str(number)))
     assert len(compiler.compiled) == MAX_COMPILED
     assert compiler.compile(Constraint("llguidance", "regex", "0")) is not first
-
-
-def test_a_constraint_is_tried_once_and_charged_each_time(monkeypatch):
-    compiler, trials = TrialCompiler(Vocabulary(SIZE, Tokenizer)), []
-    constraint, real = (
-        Constraint("llguidance", "regex", "[a-z]{9}"),
-        compiler._run_trial,
-    )
-    monkeypatch.setattr(compiler, "_run_trial", lambda *a: trials.append(1) or real(*a))
-    with ThreadPoolExecutor(8) as pool:
-        (left,) = set(pool.map(compiler.check, [constraint] * 8, [30] * 8))
-    assert 0 < left < 30
-    with pytest.raises(ValueError, match="too costly"):
-        compiler.check(constraint, (30 - left) / 2)
-    assert len(trials) == 1
-
-
-def test_admission_copies_specs_and_names_a_wrong_one(registry):
-    admit = Admission(registry, crosses_processes=False, allow_pickle=False).admit
-    given = spec("choice", choices=["a"])
-    admitted = admit([given])
-    given["args"]["choices"].append("b")
-    assert admitted == [spec("choice", choices=["a"])]
-    with pytest.raises(ValueError, match=r"(?s)\[1\] \(regex\).*unclosed group"):
-        admit([given, spec("regex", pattern="ab(c")])

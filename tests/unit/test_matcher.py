@@ -1,11 +1,13 @@
 """What an engine core asks of a constraint: checking drafts, and taking them back."""
 
+import math
 import random
 
 import pytest
 
 from tiny import EOS, SIZE
 from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.runtime.mask_budget import MaskBudget
 from vllm.logits_specs.runtime.matcher import Matcher
 
 CONSTRAINTS = [
@@ -32,7 +34,7 @@ def after(request, registry):
     compiled = vocabulary.compiler.compile(Constraint("llguidance", *request.param))
 
     def make(ids):
-        matcher = Matcher(compiled, vocabulary.table)
+        matcher = Matcher(compiled, vocabulary.table, MaskBudget(math.inf))
         assert all(map(matcher.try_accept, ids))
         return matcher
 

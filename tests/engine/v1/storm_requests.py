@@ -5,6 +5,7 @@ import random
 from checkpoints import EOS
 from engines import PROMPT
 from processors import FAULTS, faulty, spec
+from routes import CHAT, COMPLETIONS
 
 
 def around(*limits):
@@ -156,6 +157,7 @@ CLASHES = {
         "length_penalty",
         "logits_processors",
         "logprob_token_ids",
+        "structured_outputs",
     },
 }
 # Served in full these would take minutes, so the client hangs up on them.
@@ -175,7 +177,8 @@ def right_statuses(fields, stream):
 def draw(count):
     """Each value alone for up to half of the requests, then combinations.
 
-    Yields the body, the client's patience if it hangs up, and the right statuses.
+    Yields the route, the body, the client's patience if it hangs up, and the right
+    statuses.
     """
     rng = random.Random(0)
     alone = [{name: value} for name, values in VALUES.items() for value in values]
@@ -198,4 +201,5 @@ def draw(count):
             del body["prompt"]
         body["stream"] = rng.random() < 0.4
         patience = hang_up and rng.uniform(0.01, 0.3)
-        yield body, patience, right_statuses(fields, body["stream"])
+        route = CHAT if chat else COMPLETIONS
+        yield route, body, patience, right_statuses(fields, body["stream"])

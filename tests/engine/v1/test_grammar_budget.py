@@ -68,7 +68,7 @@ def beside_others(server, route, fields):
             | {"items": {"multipleOf": 2, "type": "integer"}}
         ),
         {"response_format": tag(endless_for_xgrammar())},
-        tool(endless_for_xgrammar(1)) | {"tool_choice": "required"},
+        tool(endless_for_xgrammar(1), strict=True) | {"tool_choice": "required"},
         tool({"type": "object"}, strict=True)
         | with_schema(CHAT, endless_for_xgrammar(2)),
     ],
@@ -159,7 +159,7 @@ def test_a_wrong_structural_tag_is_refused_as_on_stock(full_server):
 CONSTRAINTS = [
     {"json": {"type": "object", "properties": {"a": {"type": "string"}}}},
     {"json": '{"type": "integer", "multipleOf": 3}'},
-    {"json": {"patternProperties": {"a": {}, "b": {}}, "type": "object"}},
+    {"json": {"type": "integer", "multipleOf": 3, "patternProperties": {}}},
     {"json": {"type": "nothing"}},
     {"json": "{"},
     {"json_object": True},

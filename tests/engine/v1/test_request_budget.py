@@ -147,6 +147,7 @@ WRONG_EMBEDS = {
 }
 
 
+@pytest.mark.gpu_runner
 @pytest.mark.parametrize("case", WRONG_EMBEDS)
 def test_wrong_prompt_embeds(full_server, case):
     def fields(embeds):
@@ -160,6 +161,7 @@ def test_wrong_prompt_embeds(full_server, case):
     assert status == 200 and json.loads(text)["usage"]["prompt_tokens"] == 3
 
 
+@pytest.mark.gpu_runner
 def test_wrong_prompt_embeds_in_python(padded):
     with engine(padded, enable_prompt_embeds=True) as llm:
         for embeds, cause in WRONG_EMBEDS.values():

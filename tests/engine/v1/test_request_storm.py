@@ -1,93 +1,83 @@
-"""A storm of requests at and around every limit, beside steady valid traffic."""
+"""A storm of requests at and around every limit, beside a stream and health checks."""
 
 import json
-import threading
+import random
+import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
-
-from engines import wait_until
-from scenarios import expected
+from adapters import save_adapter
+from bystander import streaming_bystander
+from routes import COMPLETIONS, LEAST, send
+from storm_products import draw_product
 from storm_requests import draw
 
-ERROR_EVENT = 'data: {"error"'
+CLIENTS = 4
 
 
-def send(server, body, patience):
-    """The status, also of an error inside a stream, and the text."""
-    route = "/v1/chat/completions" if "messages" in body else "/v1/completions"
-    options = {
-        "content": json.dumps(body),
-        "headers": {"Content-Type": "application/json"},
-    }
-    try:
-        with server.http.stream(
-            "POST", route, timeout=patience or 120, **options
-        ) as answer:
-            if patience and body["stream"] and answer.is_success:
-                text = next(answer.iter_lines())
-                if not text.startswith(ERROR_EVENT):
-                    return "disconnected", ""
-            else:
-                text = answer.read().decode()
-    except httpx.TimeoutException:
-        return ("disconnected" if patience else "hung"), ""
-    except httpx.TransportError as error:
-        return "broken", repr(error)
-    for line in text.splitlines():
-        if line.startswith(ERROR_EVENT):
-            return json.loads(line[6:])["error"]["code"], line
-    return answer.status_code, text
+def load_adapters(server, model, folder):
+    """The server keeps one at a time, so it must read the deleted one again."""
+    for name in ("deleted", "first", "second"):
+        save_adapter(folder / name, model, targets=["q_proj"], init_lora_weights=False)
+        body = {"lora_name": name, "lora_path": str(folder / name)}
+        server.http.post("/v1/load_lora_adapter", json=body).raise_for_status()
+    shutil.rmtree(folder / "deleted")
 
 
-def unfinished(server):
-    names = ("vllm:num_requests_running{", "vllm:num_requests_waiting{")
-    lines = server.http.get("/metrics").text.splitlines()
-    counts = [float(line.split()[-1]) for line in lines if line.startswith(names)]
-    assert len(counts) == 2
-    return sum(counts)
+def storm(count):
+    """Half single fields and their combinations, and half products, shuffled."""
+    rng = random.Random(0)
+    requests = [*draw(count // 2), *(draw_product(rng) for _ in range(count // 2))]
+    rng.shuffle(requests)
+    return requests
 
 
-def test_no_request_harms_another(server, runner, pytestconfig):
-    count = pytestconfig.getoption("storm_requests") or {"cpu": 700, "gpu": 120}[runner]
-    over, right, bystanders = threading.Event(), expected(count=4), []
+def megabytes(server):
+    """A trial's memory is given back when it ends, so it is left out."""
+    family = set(server.family()) - set(server.trial_processes())
+    return sum(process.memory_info().rss for process in family) / 1e6
 
-    def steady():
-        while not over.wait(0.05):
-            answer = server.complete(temperature=0, return_token_ids=True)
-            ids = answer.is_success and answer.json()["choices"][0]["token_ids"]
-            bystanders.append(ids == right)
 
-    requests, results, megabytes = list(draw(count)), [], []
-    with ThreadPoolExecutor(5) as pool:
-        traffic = pool.submit(steady)
-        try:
-            for quarter in range(4):
-                part = requests[quarter * count // 4 : (quarter + 1) * count // 4]
-                results += pool.map(lambda request: send(server, *request[:2]), part)
-                megabytes.append(
-                    sum(p.memory_info().rss for p in server.family()) / 1e6
-                )
-        finally:
-            over.set()
-        traffic.result()
+def test_no_request_harms_another(full_server, padded, runner, tmp_path, pytestconfig):
+    server = full_server
+    count = pytestconfig.getoption("storm_requests") or {"cpu": 700, "gpu": 100}[runner]
+    load_adapters(server, padded, tmp_path)
+    requests, results, memory = storm(count), [], []
+    with streaming_bystander(server) as bystander, ThreadPoolExecutor(CLIENTS) as pool:
+        for quarter in range(4):
+            part = requests[quarter * count // 4 : (quarter + 1) * count // 4]
+            results += pool.map(lambda request: send(server, *request[:3]), part)
+            memory.append(megabytes(server))
 
     outcomes = Counter(str(status) for status, _ in results)
-    if path := pytestconfig.getoption("storm_report"):
-        report = {
-            "outcomes": outcomes,
-            "bystanders": len(bystanders),
-            "memory": megabytes,
-        }
-        Path(path).write_text(json.dumps(report))
     wrong = [
-        f"{status} {text:.200} for {json.dumps(body):.400}"
-        for (body, _, right), (status, text) in zip(requests, results, strict=True)
+        f"{status} {text:.300} for {route} {json.dumps(fields):.400}"
+        for (route, fields, _, right), (status, text) in zip(
+            requests, results, strict=True
+        )
         if status not in (*right, "disconnected")
     ]
     assert not wrong, "\n".join(wrong)
-    assert set(outcomes) == {"200", "400", "disconnected"}
-    assert bystanders and all(bystanders)
-    wait_until(lambda: unfinished(server) == 0)
+    assert {"200", "400", "disconnected"} <= set(outcomes)
+    assert {route for route, *_ in requests} == set(LEAST)
+    server.wait_until_idle()
+
+    if path := pytestconfig.getoption("storm_report"):
+        plain = [(server, COMPLETIONS, {})] * count
+        with (
+            streaming_bystander(server) as control,
+            ThreadPoolExecutor(CLIENTS) as pool,
+        ):
+            assert {
+                status for status, _ in pool.map(send, *zip(*plain, strict=True))
+            } == {200}
+        report = {
+            "outcomes": outcomes,
+            "must_be_served": sum(right == {200} for *_, right in requests),
+            "health_checks": bystander.health_checks,
+            "slowest_health": bystander.slowest_health,
+            "gaps": [bystander.longest_gap, control.longest_gap],
+            "memory": memory,
+        }
+        Path(path).write_text(json.dumps(report))

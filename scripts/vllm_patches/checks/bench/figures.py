@@ -58,7 +58,9 @@ class Figure:
         """The figure as a row of the Markdown table."""
         ours, theirs = (short(median(side)) for side in zip(*self.pairs, strict=True))
         low, middle, high = (short(ratio, 3) for ratio in self.quartiles)
-        goal = f"≥ {self.speed:g}" if self.speed else f"≤ {self.at_most:g}"
+        goal = f"≤ {self.at_most:g}" if self.at_most else "None"
+        if self.speed:
+            goal = f"≥ {self.speed:g}"
         cells = [self.work, self.against, f"{ours} and {theirs} {self.unit}"]
         cells += [f"**{middle}** ({low}–{high})" if self.pairs[1:] else f"**{middle}**"]
         return f"| {' | '.join(cells)} | {goal}{'' if self.met else ', missed'} |"

@@ -1,4 +1,4 @@
-"""A server's memory under requests at and around every limit."""
+"""A server under requests at and around every limit."""
 
 import json
 import tempfile
@@ -15,9 +15,9 @@ REQUESTS = 2000
 
 
 def measure(release: Release) -> Iterator[Figure]:
-    """The server's memory at the end of the storm, against halfway.
+    """The server's memory at the end against halfway, and a stream's longest gap.
 
-    The test fails on a harmed bystander, a hang or a 500; memory is judged here.
+    The test fails on a harmed bystander, a hang, a 500 or a valid request refused.
     """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
@@ -27,7 +27,13 @@ def measure(release: Release) -> Iterator[Figure]:
         process.run_logged("The request storm", command, engine_env.environment())
         report = json.loads(path.read_text())
     outcomes = (f"{kind}: {n}" for kind, n in sorted(report["outcomes"].items()))
-    say(f"{', '.join(outcomes)}; all {report['bystanders']} bystanders right")
+    say(
+        f"{', '.join(outcomes)}. {report['must_be_served']} had to be served. All "
+        f"{report['health_checks']} health checks were answered, the slowest in "
+        f"{report['slowest_health']:.2f} s"
+    )
     _, half, _, end = report["memory"]
     work = f"Server memory after {REQUESTS:,} requests at the limits"
     yield Figure(work, "After half of them", [(end, half)], "MB", at_most=1.02)
+    work, gaps = "A stream's longest gap meanwhile", tuple(report["gaps"])
+    yield Figure(work, "Beside as many plain requests", [gaps], "s")

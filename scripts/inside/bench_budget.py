@@ -1,0 +1,135 @@
+"""What the checks of a request cost, over HTTP. Its argument is stock's Python."""
+
+import json
+import random
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import servers
+from bench_engine import PROMPT, engine_options
+from bench_inputs import SCHEMA
+
+WIDTH, WIDE_ROUNDS, FIRST_TOKEN_ROUNDS = 256, 7, 101
+
+Pairs = list[tuple[float, float]]
+
+
+class Server:
+    def __init__(self, python: str, executor: str) -> None:
+        options = engine_options()
+        command = [str(Path(python).with_name("vllm")), "serve", options.pop("model")]
+        command += ["--served-model-name=bench", f"--max-num-seqs={WIDTH}"]
+        command += [f"--distributed-executor-backend={executor}"]
+        for name, value in options.items():
+            command.append(f"--{name}" if value is True else f"--{name}={value}")
+        self.process, self._client = servers.start(command)
+
+    def seconds(self, **fields: Any) -> float:
+        """Until the whole answer has arrived. Encoding the request does not count."""
+        body = {"model": "bench", "prompt": PROMPT, "ignore_eos": True} | fields
+        content = json.dumps(body).encode()
+        start = time.perf_counter()
+        self._client.post("/completions", content=content, cast_to=str)
+        return time.perf_counter() - start
+
+    def seconds_and_megabytes(self, **fields: Any) -> tuple[float, float]:
+        """The memory is the sum of the peaks of its processes, the trial's aside."""
+        parent = psutil.Process(self.process.pid)
+        folders = [
+            Path(f"/proc/{process.pid}")
+            for process in (parent, *parent.children(recursive=True))
+            if "trial_start.py" not in " ".join(process.cmdline())
+        ]
+        for folder in folders:
+            (folder / "clear_refs").write_text("5")  # Resets the peak.
+        seconds = self.seconds(**fields)
+        states = ((folder / "status").read_text() for folder in folders)
+        kibibytes = sum(int(text.split("VmHWM:")[1].split()[0]) for text in states)
+        return seconds, kibibytes * 1024 / 1e6
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+
+def first_tokens(ours: Server, stock: Server, schema: Callable[[], Any]) -> Pairs:
+    """Seconds for one token, with each side first in every other round."""
+    pairs = []
+    for number in range(FIRST_TOKEN_ROUNDS):
+        fields = {"structured_outputs": {"json": schema()}, "max_tokens": 1}
+        order = -1 if number % 2 else 1
+        seconds = [side.seconds(**fields) for side in (ours, stock)[::order]][::order]
+        pairs.append((seconds[0], seconds[1]))
+    return pairs
+
+
+def new_schema() -> Any:
+    text = json.dumps(SCHEMA)
+    for key in SCHEMA["properties"]:
+        text = text.replace(f'"{key}"', f'"{key}_{uuid.uuid4().hex[:4]}"')
+    return json.loads(text)
+
+
+def wide(server: Server, new_spec: Callable[[], Any], **shape: Any) -> dict[str, Pairs]:
+    """With and without a spec. Only its compilation is done ahead, by one sequence."""
+    found: dict[str, Pairs] = {"s": [], "MB": []}
+    server.seconds(max_tokens=4, **shape)
+    for _ in range(WIDE_ROUNDS):
+        plain = server.seconds_and_megabytes(max_tokens=4, **shape)
+        specs = [new_spec()]
+        if specs[0]["name"] == "choice":
+            server.seconds(max_tokens=1, logits_processors=specs)
+        own = server.seconds_and_megabytes(
+            max_tokens=4, logits_processors=specs, **shape
+        )
+        for pairs, pair in zip(
+            found.values(), zip(own, plain, strict=True), strict=True
+        ):
+            pairs.append(pair)
+    return found
+
+
+def choice() -> Any:
+    choices = [uuid.uuid4().hex[:12] for _ in range(30_000)]
+    return {"name": "choice", "args": {"choices": choices}}
+
+
+def allow_tokens() -> Any:
+    ids = random.sample(range(50_000), 40_000)
+    return {"name": "allow_tokens", "args": {"ids": ids}}
+
+
+def main() -> None:
+    # One process for core and worker, as on one GPU. An idle worker would spin.
+    ours, stock = (Server(python, "uni") for python in (sys.executable, sys.argv[2]))
+    cold = {"structured_outputs": {"json": SCHEMA}, "max_tokens": 1}
+    for side in (ours, stock):
+        side.seconds(max_tokens=1)
+    report: dict[str, Any] = {
+        "cold": (ours.seconds(**cold), stock.seconds(**cold)),
+        "known": first_tokens(ours, stock, lambda: SCHEMA),
+        "new": first_tokens(ours, stock, new_schema),
+    }
+    for side in (ours, stock):
+        side.stop()
+
+    server = Server(sys.executable, "mp")
+    report["wide"] = {
+        f"`choice` of 30,000, `n={WIDTH}`": wide(server, choice, n=WIDTH),
+        f"`allow_tokens` of 40,000, `n={WIDTH}`": wide(server, allow_tokens, n=WIDTH),
+        f"`allow_tokens` of 40,000, {WIDTH} prompts": wide(
+            server, allow_tokens, prompt=[PROMPT] * WIDTH
+        ),
+    }
+    server.stop()
+    Path(sys.argv[1]).write_text(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

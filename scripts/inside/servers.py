@@ -1,0 +1,24 @@
+"""Starts a server on loopback, for the demo and the benchmarks."""
+
+import socket
+import subprocess
+import sys
+import time
+
+import openai
+
+
+def start(command: list[str]) -> tuple["subprocess.Popen[bytes]", openai.OpenAI]:
+    """The ready server and a client. It ends with this script's process group."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = subprocess.Popen([*command, "--host=127.0.0.1", f"--port={port}"])
+    client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="-")
+    while server.poll() is None:
+        try:
+            client.models.list()
+            return server, client
+        except openai.APIConnectionError:
+            time.sleep(0.5)
+    sys.exit("The server ended before it was ready.")

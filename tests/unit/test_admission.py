@@ -1,0 +1,151 @@
+"""Checking a request's specs once, and the trials of their constraints."""
+
+import asyncio
+import copy
+import os
+import pickle
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tiny import spec
+from vllm.logits_specs import Registry, metrics
+from vllm.logits_specs.admission import Admission
+from vllm.logits_specs.compile import trial
+from vllm.logits_specs.compile.trial_process import Overloaded
+from vllm.logits_specs.runtime.chain import Chain
+from vllm.logits_specs.waiting import run_check, run_check_async
+
+
+def endless(variant=0):
+    return spec("json_schema", schema={"type": "array", "minItems": 10**8 + variant})
+
+
+def trials_run():
+    (family,) = metrics.COMPILE_SECONDS.collect()
+    return sum(each.value for each in family.samples if each.name.endswith("_count"))
+
+
+def compiling_child():
+    """Waits until a trial has run for a while."""
+    for _ in range(3000):
+        for child in psutil.Process().children(recursive=True):
+            if child.nice() > os.nice(0) and sum(child.cpu_times()[:2]) > 0.15:
+                return child
+        time.sleep(0.01)
+    pytest.fail("No trial is running.")
+
+
+@pytest.fixture
+def admission(registry):
+    return Admission(registry, "tiny", crosses_processes=False, allow_pickle=False)
+
+
+@pytest.fixture
+def admit(admission):
+    return lambda *specs: run_check(admission.check(list(specs), set()))
+
+
+def test_it_copies_specs_and_names_a_wrong_one(admit):
+    given = spec("choice", choices=["a"])
+    admitted = admit(given)
+    given["args"]["choices"].append("b")
+    assert admitted == [spec("choice", choices=["a"])] != admit(given)
+    with pytest.raises(ValueError, match=r"(?s)\[1\] \(regex\).*unclosed group"):
+        admit(given, spec("regex", pattern="ab(c"))
+
+
+def test_a_known_spec_does_not_vouch_for_one_that_only_looks_like_it(admit):
+    admit(spec("ban_tokens", ids=[1]))
+    for ids in ([1.0], [True], {1}):
+        with pytest.raises(ValueError, match="integers|plain data"):
+            admit(spec("ban_tokens", ids=ids))
+
+
+def test_sequences_share_a_spec_and_a_budget_also_after_a_pickle(admit, registry):
+    first, second = (admit(spec("allow_tokens", ids=[5, 6])) for _ in range(2))
+    sent = pickle.loads(pickle.dumps(first))
+    assert sent[0] is first[0] is second[0] and copy.deepcopy(first) is first
+    chains = [Chain(registry, each) for each in (first, sent, second)]
+    assert chains[0].budget is chains[1].budget is not chains[2].budget
+
+
+def test_a_users_factory_gets_arguments_of_its_own(registry):
+    registry = Registry(registry.vocabulary)
+    registry.factories["pops"] = lambda items: items.pop() and (lambda _, x: x)
+    admission = Admission(registry, "tiny", crosses_processes=False, allow_pickle=False)
+    admitted = run_check(admission.check([spec("pops", items=[1])], set()))
+    assert all(Chain(registry, admitted).steps for _ in range(2))
+
+
+def test_a_constraint_is_tried_once(admit):
+    before = trials_run()
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(admit, [spec("regex", pattern="[a-z]{9}")] * 8))
+    assert trials_run() == before + 1
+
+
+def test_waiting_for_the_processor_is_not_charged(admit, monkeypatch):
+    monkeypatch.setenv("VLLM_MAX_SPEC_COMPILE_SECONDS", "0.5")
+    with ThreadPoolExecutor() as pool:
+        refusal = pool.submit(admit, endless())
+        (child := compiling_child()).suspend()
+        time.sleep(1)
+        assert not refusal.done()
+        child.resume()
+    assert "0.5 s of processor time" in str(refusal.exception())
+
+
+def test_a_trial_that_the_host_kills_is_no_verdict(admit, monkeypatch):
+    monkeypatch.setenv("VLLM_MAX_SPEC_COMPILE_SECONDS", "1")
+    with ThreadPoolExecutor() as pool:
+        outcome = pool.submit(admit, endless())
+        compiling_child().send_signal(signal.SIGKILL)
+    assert isinstance(outcome.exception(), Overloaded)
+    with pytest.raises(ValueError, match="too costly"):
+        admit(endless())
+
+
+def test_memory_has_a_limit(admit, monkeypatch):
+    monkeypatch.setenv("VLLM_MAX_COMPILE_MIB", "32")
+    with pytest.raises(ValueError, match="over 32 MiB.*VLLM_MAX_COMPILE_MIB"):
+        admit(endless())
+    assert admit(spec("regex", pattern="a"))
+
+
+def test_a_trial_ends_with_the_last_request_that_waits_for_it(admission, monkeypatch):
+    monkeypatch.setenv("VLLM_MAX_SPEC_COMPILE_SECONDS", "600")
+
+    async def main(threads):
+        checks = (admission.check([endless()], set()) for _ in range(2))
+        first, last = (asyncio.create_task(run_check_async(c, threads)) for c in checks)
+        child = await asyncio.to_thread(compiling_child)
+        first.cancel()
+        await asyncio.sleep(0.1)
+        assert child.is_running() and not last.done()
+        last.cancel()
+        assert (await asyncio.to_thread(psutil.wait_procs, [child], 30))[0]
+
+    before = trials_run()
+    with ThreadPoolExecutor() as threads:
+        asyncio.run(main(threads))
+    assert trials_run() == before
+
+
+def test_past_the_queue_for_costly_ones_the_server_is_busy(
+    admission, admit, monkeypatch
+):
+    monkeypatch.setenv("VLLM_MAX_SPEC_COMPILE_SECONDS", "600")
+    monkeypatch.setattr(trial, "MAX_SLOW_WAITING", 1 - trial._SLOW_PLACES)
+    holder = admission.check([endless(1)], set())
+    next(holder)
+    compiling_child()
+    try:
+        with pytest.raises(Overloaded, match="busy"):
+            admit(endless(2))
+        assert admit(spec("regex", pattern="cheap"))
+    finally:
+        holder.close()
