@@ -55,7 +55,10 @@ def specs(rng, route):
             ([spec("json_schema", schema=ref_chain(new % 20))], SERVED),
             ([spec("ban_tokens", ids=list(range(900, 1000)))] * 16, SERVED),
             ([spec("no_repeat_ngram", size=2), spec("regex", pattern=".*")], SERVED),
-            ([spec("json_schema", schema=endless_for_llguidance(new % 2))], REFUSED),
+            (
+                [spec("json_schema", schema=endless_for_llguidance(100 + new % 2))],
+                REFUSED,
+            ),
             ([spec("json_schema", schema=nested(600))], REFUSED),
             ([faulty("raise", at=0)], REFUSED),
         ]
@@ -74,7 +77,7 @@ def grammar(rng, route):
             ({"type": "integer", "multipleOf": 2 + new % 9}, SERVED),
             ({"enum": words(300, new % 4)}, SERVED),
             (ref_chain(5000), REFUSED),
-            (endless_for_xgrammar(new % 2), REFUSED),
+            (endless_for_xgrammar(100 + new % 2), REFUSED),
             (nested(65), REFUSED),
         ]
     )
