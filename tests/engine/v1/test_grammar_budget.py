@@ -14,13 +14,14 @@ from costly import (
     words,
 )
 from engines import PROMPT, engine_config, wait_until
-from routes import CHAT, COMPLETIONS, WITH_SCHEMAS, send, with_schema
+from routes import CHAT, COMPLETIONS, LEAST, TOKENS, WITH_SCHEMAS, send, with_schema
 from vllm import SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.engine.grammar_checks import GrammarChecks
 
+RENDER = "/v1/chat/completions/render"
 TOO_SLOW = "get 4 s of processor time"
 OWN = {"source": "structured_outputs"}
 
@@ -63,6 +64,7 @@ def beside_others(server, route, fields):
     [
         with_schema(CHAT, endless_for_xgrammar()),
         structured(choice=words(100_000)),
+        structured(json={"type": "object", "patternProperties": {"a": {}, "b": {}}}),
         structured(
             json=endless_for_llguidance()
             | {"items": {"multipleOf": 2, "type": "integer"}}
@@ -72,11 +74,11 @@ def beside_others(server, route, fields):
         tool({"type": "object"}, strict=True)
         | with_schema(CHAT, endless_for_xgrammar(2)),
     ],
-    ids=["schema", "choice", "guidance", "tag", "tool", "format beside a tool"],
+    ids=["schema", "choice", "outlines", "guidance", "tag", "tool", "format beside a tool"],
 )
 def test_a_costly_one_is_stopped(full_server, fields):
     status, text = beside_others(full_server, CHAT, fields)
-    assert status == 400 and "too costly to compile" in text and "VLLM_MAX_" in text
+    assert status == 400 and "too costly to compile" in text and "raise VLLM_" in text
 
 
 @pytest.mark.once
@@ -153,14 +155,39 @@ def test_a_wrong_structural_tag_is_refused_as_on_stock(full_server):
     ]:
         status, text = send(full_server, CHAT, {name: value, "stream": True})
         assert status == 400 and f"Invalid {name} structural_tag" in text
+        assert send(full_server, RENDER, LEAST[CHAT] | {name: value}) == (status, text)
     assert send(full_server, CHAT, {"response_format": tag({"type": "null"})})[0] == 200
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("pattern", "kind"), [("ab", "structural_tag"), (r"\p{L}+", "regex")]
+)
+def test_a_format_beside_tools_joins_their_tag_if_xgrammar_parses_it(
+    full_server, pattern, kind
+):
+    fields = tool({"type": "object"}, strict=True) | structured(regex=pattern)
+    rendered = json.loads(send(full_server, RENDER, LEAST[CHAT] | fields)[1])
+    assert rendered["sampling_params"]["structured_outputs"][kind]
+    assert send(full_server, TOKENS, rendered)[0] == 200
+    assert send(full_server, CHAT, fields)[0] == 200
+
+
+@pytest.mark.once
+def test_a_tag_that_crashes_the_parser_is_refused_when_rendering(full_server):
+    fields = LEAST[CHAT] | {"response_format": tag(ref_chain(5000))}
+    with streaming_bystander(full_server):
+        status, text = send(full_server, RENDER, fields)
+    assert status == 400 and "too costly" in text
 
 
 CONSTRAINTS = [
     {"json": {"type": "object", "properties": {"a": {"type": "string"}}}},
     {"json": '{"type": "integer", "multipleOf": 3}'},
     {"json": {"type": "integer", "multipleOf": 3, "patternProperties": {}}},
+    {"json": {"type": "null", "examples": [{"type": "string", "format": {}}]}},
     {"json": {"type": "nothing"}},
+    {"json": ""},
     {"json": "{"},
     {"json_object": True},
     {"regex": "[a-z]+"},
@@ -197,7 +224,7 @@ def test_the_verdict_is_upstreams_and_its_backend_was_tried(padded, backend):
             return type(e)
 
     tried, answer_to = [], checks._trials.answer_to
-    checks._trials.answer_to = lambda job: tried.append(job.library) or answer_to(job)
+    checks._trials.answer_to = lambda job, limit: tried.append(job.library) or answer_to(job, limit)
     for constraint in CONSTRAINTS:
         tried.clear()
         ours = verdict(checks.check, constraint)

@@ -125,6 +125,16 @@ def test_beam_search_with_a_constraint(full_server, route, constraint):
     assert send(full_server, route, beams)[0] == 200
 
 
+@pytest.mark.once
+def test_beam_search_with_tools(full_server):
+    function = {"name": "f", "parameters": {"type": "object"}, "strict": True}
+    fields = {"tools": [{"type": "function", "function": function}]}
+    fields |= {"use_beam_search": True, "n": 2}
+    assert send(full_server, CHAT, fields)[0] == 200
+    required = fields | {"tool_choice": "required"}
+    assert "Beam search would ignore" in refused(full_server, CHAT, required)
+
+
 @pytest.mark.parametrize(
     ("route", "fields", "cause"),
     [

@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from costly import endless_for_xgrammar
+from vllm.engine.protocol import StreamingInput
 from engines import PROMPT, SMALL, engine_config
 from processors import spec
 from vllm import SamplingParams
@@ -127,3 +129,18 @@ def test_a_failure_in_the_cores_preprocessing_has_its_cause(run):
     with pytest.raises(GenerationError, match="TypeError.*tokenizer"):
         run(lambda llm: last_output(llm, "wrong", keywords, **options))
     assert run(lambda llm: last_output(llm, "right", **options)).finished
+
+
+def test_streaming_input_leaves_the_loop_free_during_a_trial(run):
+    costly = StructuredOutputsParams(json=endless_for_xgrammar())
+
+    async def chunks():
+        yield StreamingInput({"prompt_token_ids": PROMPT})
+
+    async def work(llm):
+        outputs = llm.generate(chunks(), SamplingParams(structured_outputs=costly), "in")
+        waiting = asyncio.ensure_future(anext(outputs))
+        assert (await last_output(llm, "meanwhile")).finished and not waiting.done()
+        waiting.cancel()
+
+    run(work)

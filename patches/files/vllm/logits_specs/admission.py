@@ -69,9 +69,7 @@ class Admission:
         self._model_name = model_name
         self._allow_pickle = allow_pickle
         self._trials = Trials(
-            lambda: Compiler(registry.vocabulary.table),
-            SPEC_SECONDS,
-            (model_name, "logits_processors"),
+            lambda: Compiler(registry.vocabulary.table), model_name, "logits_processors"
         )
         # With the size of its args. Small ones count as 16 KiB, to bound their number.
         self._checked: LRUCache[bytes, tuple[CheckedSpec, int]] = LRUCache(
@@ -128,12 +126,13 @@ class Admission:
                 if name not in BUILTINS:
                     self.registry.check(LogitsSpec.from_value(spec))
                 elif isinstance(built := self.registry.build_for(spec), Constrained):
-                    answer = yield from self._trials.answer_to(built.constraint)
+                    job = built.constraint
+                    answer = yield from self._trials.answer_to(job, SPEC_SECONDS)
                     if answer.error is not None:
                         raise LogitsSpecError(answer.error)
                     # A known one is charged too, as the engine may compile it again.
                     if (seconds_left := seconds_left - answer.seconds) < 0:
-                        raise self._trials.too_slow(built.constraint)
+                        raise self._trials.too_slow(job, SPEC_SECONDS)
             except (LogitsSpecError, Overloaded) as e:
                 kind = Overloaded if isinstance(e, Overloaded) else LogitsSpecError
                 raise kind(f"{processor_label(position, name)}: {e}") from e.__cause__

@@ -7,7 +7,7 @@ while it waits, and closing it tells those whom it waits for that it has gone.
 """
 
 import asyncio
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Executor, Future
 from contextlib import closing, suppress
 from typing import Any, TypeVar
@@ -25,10 +25,15 @@ def run_check(check: Check[_Result]) -> _Result:
     return result
 
 
-async def run_check_async(check: Check[_Result], threads: Executor) -> _Result:
-    """The check's result. Its own work is done in `threads`."""
+async def run_check_async(
+    check: Check[_Result], threads: Executor, busy: Callable[[str], Exception]
+) -> _Result:
+    """The check's result. It works in `threads`, and raises `busy` if none starts."""
     while True:
-        advancing = threads.submit(_advance, check)
+        try:
+            advancing = threads.submit(_advance, check)
+        except RuntimeError as e:
+            raise busy(f"The server cannot check it: {e}. Try again later.") from None
         try:
             state = await asyncio.wrap_future(advancing)
             if isinstance(state, StopIteration):

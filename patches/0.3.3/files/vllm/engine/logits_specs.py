@@ -60,7 +60,7 @@ class LogitsSpecAdmission(Admission):
         """`admit_params` without blocking the event loop."""
         if not _is_unchecked(params):
             return params
-        return await run_check_async(self._check(params), self._threads)
+        return await run_check_async(self._check(params), self._threads, BusyError)
 
     def _check(self, params: "SamplingParams") -> Check["SamplingParams"]:
         # An adapter may have tokens for masked ids, and it is not known here.

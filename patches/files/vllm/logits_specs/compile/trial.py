@@ -41,6 +41,7 @@ class TooCostly(LogitsSpecError):
 @dataclass
 class _Trial:
     job: Job
+    limit: Limit
     answer: Future[Answer] = field(default_factory=Future)
     num_waiting: int = 0
     since: float = field(default_factory=time.monotonic)
@@ -50,14 +51,11 @@ class Trials:
     """Safe to call from several threads. Those with the same job share one trial."""
 
     def __init__(
-        self,
-        make_compiler: Callable[[], JobCompiler],
-        limit: Limit,
-        labels: tuple[str, str],
+        self, make_compiler: Callable[[], JobCompiler], model_name: str, source: str
     ) -> None:
         self._process = TrialProcess(make_compiler)
-        self._limit = limit
-        self._labels = labels
+        self._source = source
+        self._labels = (model_name, source)
         self._passed: LRUCache[bytes, Answer] = LRUCache(4096)
         # Not for ever, as processor time varies a little from run to run.
         self._failed: TTLCache[bytes, Answer] = TTLCache(4096, ttl=3600)
@@ -67,7 +65,7 @@ class Trials:
         self._quick = ThreadPoolExecutor(_QUICK_PLACES, "quick_trial")
         self._slow = ThreadPoolExecutor(_SLOW_PLACES, "slow_trial")
 
-    def answer_to(self, job: Job) -> Check[Answer]:
+    def answer_to(self, job: Job, limit: Limit) -> Check[Answer]:
         """Gives the processor time that the job takes to compile, or what is wrong.
 
         Raises `TooCostly` or `Overloaded`. The trial is stopped once every check that
@@ -78,7 +76,7 @@ class Trials:
             answer = self._passed.get(key) or self._failed.get(key)
             self.count_query(is_hit=answer is not None or key in self._under_way)
             if answer is None:
-                trial = self._under_way.get(key) or self._begin(job)
+                trial = self._under_way.get(key) or self._begin(job, limit)
                 trial.num_waiting += 1
         if trial:
             try:
@@ -91,7 +89,7 @@ class Trials:
                         del self._under_way[key]
         assert answer is not None
         if answer.ran_out_of == "time":
-            raise self.too_slow(job)
+            raise self.too_slow(job, limit)
         if answer.ran_out_of:
             raise _too_large(job, answer)
         return answer
@@ -101,18 +99,18 @@ class Trials:
         metrics.CACHE_QUERIES.labels(*self._labels).inc()
         metrics.CACHE_HITS.labels(*self._labels).inc(is_hit)
 
-    def too_slow(self, job: Job) -> TooCostly:
+    def too_slow(self, job: Job, limit: Limit) -> TooCostly:
         """The refusal of a job with which its request is past the time limit."""
         return TooCostly(
-            f"the {job.kind} is too costly to compile: a request's {self._labels[1]} "
-            f"get {self._limit} s of processor time. Simplify it, lower its "
-            f"repetition counts, {self._limit.remedy}"
+            f"the {job.kind} is too costly to compile: a request's {self._source} "
+            f"get {limit} s of processor time. Simplify it, lower its "
+            f"repetition counts, {limit.remedy}"
         )
 
-    def _begin(self, job: Job) -> _Trial:
+    def _begin(self, job: Job, limit: Limit) -> _Trial:
         if len(self._under_way) >= _MAX_UNDER_WAY:
             raise _busy()
-        trial = _Trial(job)
+        trial = _Trial(job, limit)
         try:
             self._quick.submit(self._run_quickly, trial)
         except RuntimeError as e:
@@ -154,11 +152,11 @@ class Trials:
                 raise CancelledError
         if time.monotonic() - trial.since > _MAX_WAIT_SECONDS:
             raise _busy()
-        return self._process.start(trial.job, self._limit.value)
+        return self._process.start(trial.job, trial.limit.value)
 
     def _follow(self, trial: _Trial, child: Child, until: float | None = None) -> bool:
         """Whether the trial has ended, before it has used `until` processor seconds."""
-        deadline = time.monotonic() + _MAX_WAIT_SECONDS + 10 * self._limit.value
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS + 10 * trial.limit.value
         while (answer := child.answer(timeout=QUICK_SECONDS / 4)) is None:
             if not trial.num_waiting or not threading.main_thread().is_alive():
                 raise CancelledError
@@ -166,7 +164,7 @@ class Trials:
                 raise Overloaded("the host has no processor time left. Try again later")
             if until is not None and child.seconds_used() > until:
                 return False
-        seconds = min(answer.seconds, self._limit.value)
+        seconds = min(answer.seconds, trial.limit.value)
         metrics.COMPILE_SECONDS.labels(*self._labels).observe(seconds)
         has_passed = answer.error is None and not answer.ran_out_of
         with self._lock:

@@ -3,8 +3,8 @@
 """Compiles upstream's `structured_outputs` in the trial process, only to see the cost.
 
 A compiled grammar takes far longer to send than to make, so the engine core compiles
-it again. To keep that cheap, the trial uses a sample of the vocabulary, and the whole
-of it only where the sample suggests that the limit may be near.
+it again. To keep that cheap, xgrammar's trial uses a sample of the vocabulary, and the
+whole of it only where the sample suggests that the limit may be near.
 """
 
 import hashlib
@@ -14,8 +14,8 @@ import sys
 import time
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from typing import Any, Literal
 
 _STRIDE = 64
@@ -24,11 +24,12 @@ _STRIDE = 64
 
 @dataclass(frozen=True)
 class GrammarJob:
-    library: Literal["xgrammar", "guidance", "outlines"]
+    library: Literal["xgrammar", "guidance", "outlines", "xgrammar_parser"]
+    """The last only parses, so it needs no vocabulary."""
     kind: str
     """The field of `structured_outputs`, for messages."""
     syntax: str
-    """json, regex, ebnf, lark or structural_tag. Guidance has only its own."""
+    """json_schema, regex, ebnf, lark or structural_tag; or guidance, for its own."""
     text: str
 
     @cached_property
@@ -39,71 +40,58 @@ class GrammarJob:
 
 @dataclass
 class GrammarCompiler:
-    pieces: list[Any]
+    pieces: list[Any] = field(default_factory=list)
     """The tokens by id, as the tokenizer spells them."""
-    any_whitespace: bool
-    safe_seconds: float
+    any_whitespace: bool = True
+    safe_seconds: float = 0.0
     """A grammar that is estimated at less is not tried on the whole vocabulary."""
 
     def prepare(self, library: str) -> None:
         """Import the library, and build its tables."""
         if library == "guidance":
             import llguidance  # noqa: F401
+        elif library == "xgrammar_parser":
+            _import_xgrammar_lightly()
         else:
             _ = self._xgrammar_compilers if library == "xgrammar" else self._outlines
 
     def compile_anew(self, job: GrammarJob) -> None:
         """Raises what the library raises."""
         if job.library == "guidance":  # Its cost does not depend on the vocabulary.
-            from llguidance import LLMatcher
+            from llguidance import LLMatcher, grammar_from
 
-            if error := LLMatcher.validate_grammar(job.text):
+            text = job.text
+            if job.syntax != "guidance":
+                text = grammar_from("grammar", text)
+            if error := LLMatcher.validate_grammar(text):
                 raise ValueError(error)
-        elif job.library == "xgrammar":
-            self._sample_first(partial(self._xgrammar, job), *self._xgrammar_compilers)
-        else:
+        elif job.library == "outlines":  # Most of its cost does not, so no sample helps.
             from outlines_core import Index, json_schema
 
             regex = job.text
-            if job.syntax == "json":
+            if job.syntax == "json_schema":
                 regex = json_schema.build_regex_from_schema(job.text)
-            self._sample_first(partial(Index, regex), *self._outlines)
+            Index(regex, self._outlines)
+        elif job.library == "xgrammar_parser":
+            from xgrammar.grammar import Grammar
 
-    def _sample_first(
-        self, compile_for: Callable[[Any], object], sample: object, whole: object
-    ) -> None:
+            _call_xgrammar(getattr(Grammar, f"from_{job.syntax}"), job)
+        else:
+            self._compile_with_xgrammar(job)
+
+    def _compile_with_xgrammar(self, job: GrammarJob) -> None:
+        method = "compile_grammar" if job.syntax == "ebnf" else f"compile_{job.syntax}"
+        on_sample, on_all = (getattr(c, method) for c in self._xgrammar_compilers)
+        is_schema = job.syntax == "json_schema"
+        options = {"any_whitespace": self.any_whitespace} if is_schema else {}
         start = time.process_time()
         try:
-            compile_for(sample)
+            _call_xgrammar(partial(on_sample, **options), job)
             if (time.process_time() - start) * _STRIDE < self.safe_seconds:
                 return
         except (RuntimeError, ValueError):
             pass  # It may name a token that the sample lacks.
-        compile_for(whole)
-
-    def _xgrammar(self, job: GrammarJob, compiler: Any) -> None:
-        from xgrammar.structural_tag import StructuralTagItem
-
-        try:
-            if job.syntax == "json":
-                compiler.compile_json_schema(
-                    job.text, any_whitespace=self.any_whitespace
-                )
-            elif job.syntax != "structural_tag":
-                method = "grammar" if job.syntax == "ebnf" else job.syntax
-                getattr(compiler, f"compile_{method}")(job.text)
-            elif "structures" in (tag := json.loads(job.text)):
-                items = [
-                    StructuralTagItem(**each | {"schema": json.dumps(each["schema"])})
-                    for each in tag["structures"]
-                ]
-                compiler.compile_structural_tag(items, tag["triggers"])
-            else:
-                compiler.compile_structural_tag(job.text)
-        except Exception as e:
-            if "bad_alloc" in str(e):
-                raise MemoryError from None
-            raise
+        _call_xgrammar(partial(on_all, **options), job)
 
     @cached_property
     def _tables(self) -> tuple[Any, Any]:
@@ -131,16 +119,33 @@ class GrammarCompiler:
         )
 
     @cached_property
-    def _outlines(self) -> tuple[Any, ...]:
+    def _outlines(self) -> Any:
         from outlines_core import Vocabulary
 
-        vocabularies = []
-        for table in self._tables:
-            ids = {text: [i] for i, text in enumerate(table.decoded_vocab) if text}
-            vocabularies.append(Vocabulary(table.vocab_size, ids))
-        return tuple(vocabularies)
+        texts = self._tables[1].decoded_vocab
+        return Vocabulary(len(texts), {t: [i] for i, t in enumerate(texts) if t})
 
 
+def _call_xgrammar(read: Callable[..., object], job: GrammarJob) -> None:
+    """Give the job to the function for its syntax."""
+    from xgrammar.structural_tag import StructuralTagItem
+
+    arguments: list[object] = [job.text]
+    if job.syntax == "structural_tag" and "structures" in (tag := json.loads(job.text)):
+        items = [
+            StructuralTagItem(**each | {"schema": json.dumps(each["schema"])})
+            for each in tag["structures"]
+        ]
+        arguments = [items, tag["triggers"]]
+    try:
+        read(*arguments)
+    except Exception as e:
+        if "bad_alloc" in str(e):
+            raise MemoryError from None
+        raise
+
+
+@cache
 def _import_xgrammar_lightly() -> None:
     """Load its compiler without its matcher, which needs torch and transformers."""
     transformers: Any = types.ModuleType("transformers")

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 
 from cachetools import LRUCache
 
+from vllm import envs
 from vllm.config import VllmConfig
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.logits_specs.admitted import fingerprint
@@ -23,7 +24,7 @@ from vllm.logits_specs.compile.trial_process import Overloaded
 from vllm.logits_specs.compile.upstream_grammars import GrammarCompiler
 from vllm.logits_specs.spec import shorten
 from vllm.logits_specs.waiting import Check, run_check, run_check_async
-from vllm.request_limits import GRAMMAR_SECONDS
+from vllm.request_limits import GRAMMAR_SECONDS, Limit
 from vllm.sampling_params import (
     SamplingParams,
     StructuredOutputsParams,
@@ -55,8 +56,8 @@ class GrammarChecks:
     def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
         self._config = config
         self._tokenizer = tokenizer
-        labels = (str(config.model_config.served_model_name), "structured_outputs")
-        self._trials = Trials(self._make_compiler, GRAMMAR_SECONDS, labels)
+        model_name = str(config.model_config.served_model_name)
+        self._trials = Trials(self._make_compiler, model_name, "structured_outputs")
         self._threads = ThreadPoolExecutor(16, thread_name_prefix="grammar_checks")
         self._known: LRUCache[bytes, _Checked] = LRUCache(
             _MAX_REMEMBERED_BYTES, getsizeof=_size_in_cache
@@ -72,20 +73,9 @@ class GrammarChecks:
         self, given: StructuredOutputsParams
     ) -> StructuredOutputsParams:
         """`check` without blocking the event loop. Cancelling it stops the trial."""
-        known = self._look_up(given)
-        return known or await run_check_async(self._check(given), self._threads)
-
-    async def xgrammar_takes(self, given: StructuredOutputsParams) -> bool:
-        """Whether xgrammar can compile it, whichever backend the engine has."""
-
-        def ask() -> Check[bool]:
-            _check_nesting(given)
-            if "xgrammar" not in backends_to_try(given, "auto", self._tokenizer):
-                return False
-            answer = yield from self._try(given, "xgrammar")
-            return answer is not None and answer.error is None
-
-        return self._tokenizer is None or await run_check_async(ask(), self._threads)
+        return self._look_up(given) or await run_check_async(
+            self._check(given), self._threads, RetryableRequestError
+        )
 
     def _look_up(
         self, given: StructuredOutputsParams
@@ -101,7 +91,8 @@ class GrammarChecks:
         return known
 
     def _check(self, given: StructuredOutputsParams) -> Check[StructuredOutputsParams]:
-        _check_nesting(given)
+        assert self._tokenizer is not None
+        check_schema_nesting(given)
         key, checked = fingerprint(vars(given)), _Checked.__new__(_Checked)
         vars(checked).update(copy.deepcopy(vars(given)))
         configured = self._config.structured_outputs_config.backend
@@ -112,7 +103,8 @@ class GrammarChecks:
                 if answer.error is None:
                     break
 
-        if answer is None or seconds <= QUICK_SECONDS:
+        # Validation knows more of outlines than a trial does, and its limit is short.
+        if answer is None or seconds <= QUICK_SECONDS or backend == "outlines":
             SamplingParams(structured_outputs=checked)._validate_structured_outputs(
                 self._config.model_config,
                 self._config.structured_outputs_config,
@@ -138,13 +130,17 @@ class GrammarChecks:
         """Gives None if the backend has no way to even begin on it."""
         if (job := job_for(given, backend)) is None:
             return None
-        with _as_request_errors():
-            return (yield from self._trials.answer_to(job))
+        limit = GRAMMAR_SECONDS
+        # Past this the core would give up, but it could not stop its thread.
+        if envs.VLLM_REGEX_COMPILATION_TIMEOUT_S > 0 and backend == "outlines":
+            limit = Limit("VLLM_REGEX_COMPILATION_TIMEOUT_S", 5)
+        with as_request_errors():
+            return (yield from self._trials.answer_to(job, limit))
 
     def _make_compiler(self) -> GrammarCompiler:
         assert self._tokenizer is not None
         vocab = self._tokenizer.get_vocab()
-        pieces: list[str | bytes] = [""] * (max(vocab.values()) + 1)
+        pieces: list[str] = [""] * (max(vocab.values()) + 1)
         for piece, i in vocab.items():
             pieces[i] = piece
         config = self._config.structured_outputs_config
@@ -153,7 +149,8 @@ class GrammarChecks:
         )
 
 
-def _check_nesting(given: StructuredOutputsParams) -> None:
+def check_schema_nesting(given: StructuredOutputsParams) -> None:
+    """Upstream's own check, which must come before anything walks a schema."""
     check_json_nesting(given.json)
     check_json_nesting(given.structural_tag, structural_tag=True)
 
@@ -166,7 +163,8 @@ def _size_in_cache(checked: _Checked) -> int:
 
 
 @contextmanager
-def _as_request_errors() -> Iterator[None]:
+def as_request_errors() -> Iterator[None]:
+    """Turn the exceptions of a trial into a 400 or a 503."""
     try:
         yield
     except TooCostly as e:

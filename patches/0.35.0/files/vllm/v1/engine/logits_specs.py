@@ -92,7 +92,8 @@ class LogitsSpecAdmission:
         # An adapter may have tokens for masked ids, and it is not known yet.
         config = self._vllm_config
         masked = set() if config.lora_config else masked_except(config.model_config, ())
-        return await run_check_async(self._check(params, masked, False), self._threads)
+        check = self._check(params, masked, False)
+        return await run_check_async(check, self._threads, RetryableRequestError)
 
     def _check(
         self, params: _Params, masked: set[int], resumable: bool

@@ -5,12 +5,15 @@
 import json
 from typing import Any, Literal
 
+import regex
+
 from vllm.exceptions import VLLMValidationError
 from vllm.logits_specs.compile.upstream_grammars import GrammarJob
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tokenizers import TokenizerLike
 from vllm.utils.mistral import is_mistral_tokenizer
 from vllm.v1.structured_output.backend_guidance import (
+    GuidanceBackend,
     has_guidance_unsupported_json_features,
     serialize_guidance_grammar,
 )
@@ -24,7 +27,7 @@ Backend = Literal["xgrammar", "guidance", "outlines"]
 
 
 def backends_to_try(
-    given: StructuredOutputsParams, configured: str, tokenizer: TokenizerLike | None
+    given: StructuredOutputsParams, configured: str, tokenizer: TokenizerLike
 ) -> list[Backend]:
     """In the order of `SamplingParams._validate_structured_outputs`, which keeps the
     first that takes the request. Keep the two in step."""
@@ -32,10 +35,7 @@ def backends_to_try(
         return ["guidance"]
     if configured == "outlines":
         return ["outlines"]
-    schema = _schema_of(given)
-    first: list[Backend] = ["xgrammar"]
-    if has_xgrammar_unsupported_json_features(schema):
-        first = []
+    first: list[Backend] = ["xgrammar"] if has_only_xgrammars_keywords(given) else []
     if configured != "auto":
         return first
     if is_mistral_tokenizer(tokenizer):
@@ -43,8 +43,18 @@ def backends_to_try(
             return [*first, "outlines"]
         if given.grammar and grammar_is_likely_lark(given.grammar):
             return ["guidance"]
-    lacks_features = has_guidance_unsupported_json_features(schema)
-    return [*first, "outlines" if lacks_features else "guidance"]
+    if has_guidance_unsupported_json_features(_schema_of(given)):
+        return [*first, "outlines"]
+    is_possible = GuidanceBackend.is_tokenizer_supported(tokenizer)
+    return [*first, "guidance"] if is_possible else first
+
+
+def has_only_xgrammars_keywords(given: StructuredOutputsParams) -> bool:
+    """Whether upstream would hand it to xgrammar's parser."""
+    try:
+        return not has_xgrammar_unsupported_json_features(_schema_of(given))
+    except Exception:  # Such as a `format` that is no string.
+        return False
 
 
 def job_for(given: StructuredOutputsParams, backend: Backend) -> GrammarJob | None:
@@ -52,18 +62,16 @@ def job_for(given: StructuredOutputsParams, backend: Backend) -> GrammarJob | No
     try:
         option, text = get_structured_output_key(given)
         kind = syntax = option.name.lower()
-        if backend == "guidance":
-            text = serialize_guidance_grammar(option, text)
-        elif given.json_object:
-            syntax, text = "json", '{"type": "object"}'
+        if given.grammar:
+            syntax = "lark" if grammar_is_likely_lark(text) else "ebnf"
+        elif backend == "guidance":
+            syntax, text = "guidance", serialize_guidance_grammar(option, text)
+        elif kind in ("json", "json_object"):
+            syntax, text = "json_schema", text or '{"type": "object"}'
         elif given.choice and backend == "xgrammar":
             syntax, text = "ebnf", choice_as_grammar(given.choice)
         elif given.choice:
-            from regex import escape
-
-            syntax, text = "regex", "|".join(map(escape, given.choice))
-        elif given.grammar:
-            syntax = "lark" if grammar_is_likely_lark(text) else "ebnf"
+            syntax, text = "regex", "|".join(map(regex.escape, given.choice))
     except (ValueError, LookupError, TypeError, VLLMValidationError):
         return None
     if "\0" in (given.regex or ""):
