@@ -177,6 +177,8 @@ def test_wrong_prompt_embeds_in_python(padded):
         for embeds, cause in WRONG_EMBEDS.values():
             with pytest.raises(Refusal, match=cause):
                 generate(llm, {"prompt_embeds": embeds})
+        with pytest.raises(Refusal, match="empty"):
+            generate(llm, {"prompt_embeds": torch.zeros(0, 128)})
         largest = {"prompt_embeds": torch.full((3, 128), 3e38)}
         _, (bystander,) = run_together(llm, (largest, {}), (PROMPT, {}))
         assert list(bystander.token_ids) == expected()

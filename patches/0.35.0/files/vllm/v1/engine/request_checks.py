@@ -6,22 +6,19 @@ import copy
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
-
-import torch
+from typing import TypeVar
 
 from vllm import envs
-from vllm.config import ModelConfig, VllmConfig
+from vllm.config import VllmConfig
 from vllm.exceptions import VLLMValidationError
 from vllm.pooling_params import PoolingParams
+from vllm.renderers.embed_checks import check_prompt_embeds
 from vllm.request_budget import RequestBudget
 from vllm.request_limits import is_nested_too_deeply, nesting_refusal
 from vllm.sampling_params import SamplingParams
+from vllm.tokenizers import TokenizerLike
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.grammar_checks import GrammarChecks
-
-if TYPE_CHECKING:
-    from vllm.renderers import BaseRenderer
 
 _Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
 
@@ -33,13 +30,11 @@ class InvalidValue(VLLMValidationError, ValueError):
 class RequestChecks:
     """Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy."""
 
-    def __init__(self, vllm_config: VllmConfig, renderer: "BaseRenderer") -> None:
-        self._renderer = renderer
-        self.grammars = GrammarChecks(vllm_config, renderer.tokenizer)
+    def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
+        self.grammars = GrammarChecks(config, tokenizer)
 
     def admit(self, params: _Params) -> _Params:
         """`params`, or a shallow copy whose `structured_outputs` is checked."""
-        self.check_values(params)
         if not isinstance(params, SamplingParams) or not params.structured_outputs:
             return params
         admitted = copy.copy(params)
@@ -59,22 +54,25 @@ class RequestChecks:
             await params._budget.take_turn()
         return admitted
 
-    def check_values(self, params: SamplingParams | PoolingParams) -> None:
-        """The checks that take no longer than reading the values."""
-        if not isinstance(params, SamplingParams):
-            return check_nesting(getattr(params, "extra_kwargs", None))
-        check_nesting(params.extra_args)
-        for name in ("kv_transfer_params", "ec_transfer_params"):
-            if not isinstance((params.extra_args or {}).get(name), dict | None):
-                raise VLLMValidationError(f"{name} must be an object.", parameter=name)
-        if params.bad_words and (tokenizer := self._renderer.tokenizer):
-            most = envs.VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
-            if sum(map(len, params.bad_words)) > most * tokenizer.max_chars_per_token:
-                raise VLLMValidationError(
-                    f"bad_words is too long: the limit is {most} tokens in all. Send "
-                    "less, or have the operator raise VLLM_MAX_BAD_WORDS_TOTAL_TOKENS.",
-                    parameter="bad_words",
-                )
+
+def check_values(
+    params: SamplingParams | PoolingParams, tokenizer: TokenizerLike | None
+) -> None:
+    """The checks that take no longer than reading the values."""
+    if not isinstance(params, SamplingParams):
+        return check_nesting(getattr(params, "extra_kwargs", None))
+    check_nesting(params.extra_args)
+    for name in ("kv_transfer_params", "ec_transfer_params"):
+        if not isinstance((params.extra_args or {}).get(name), dict | None):
+            raise VLLMValidationError(f"{name} must be an object.", parameter=name)
+    if params.bad_words and tokenizer is not None:
+        most = envs.VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
+        if sum(map(len, params.bad_words)) > most * tokenizer.max_chars_per_token:
+            raise VLLMValidationError(
+                f"bad_words is too long: the limit is {most} tokens in all. Send "
+                "less, or have the operator raise VLLM_MAX_BAD_WORDS_TOTAL_TOKENS.",
+                parameter="bad_words",
+            )
 
 
 def check_nesting(values: object, wrapping: int = 0) -> None:
@@ -97,31 +95,13 @@ def copied_options(params: SamplingParams) -> tuple[object, ...]:
     )
 
 
-def check_prompt_embeds(embeds: torch.Tensor | None, config: ModelConfig) -> None:
-    """Refuse embeddings that the model would turn into nonsense, or into NaN."""
-    if embeds is None:
-        return
-    widths = (config.get_inputs_embeds_size(), config.get_hidden_size())
-    if embeds.dim() != 2 or embeds.shape[1] not in widths:
-        raise VLLMValidationError(
-            f"prompt_embeds must have the shape (tokens, {widths[0]}), got "
-            f"{tuple(embeds.shape)}.",
-            parameter="prompt_embeds",
-        )
-    low, high = embeds.aminmax()
-    if not torch.stack([low, high]).to(config.dtype).isfinite().all():
-        raise VLLMValidationError(
-            f"prompt_embeds must be finite as {config.dtype}, but has values from "
-            f"{low:g} to {high:g}.",
-            parameter="prompt_embeds",
-        )
-
-
 def check_in_core(request: EngineCoreRequest, vllm_config: VllmConfig) -> None:
-    """Refuse free-form values that could not be pickled for the workers.
+    """Refuse values that would end the step, for the whole batch.
 
-    That happens within the step, for the whole batch. Not every front end checks them.
+    Free-form ones are pickled there for the workers. Not every front end checks them.
     """
+    if request.prompt_embeds is not None:
+        check_prompt_embeds(request.prompt_embeds, vllm_config.model_config)
     values = getattr(request.sampling_params, "extra_args", None)
     if not (values := values or getattr(request.pooling_params, "extra_kwargs", None)):
         return

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from vllm.request_budget import RequestBudget
 from vllm.sampling_params import BeamSearchParams, SamplingParams
 from vllm.v1.engine.input_processor import InputProcessor
-from vllm.v1.engine.request_checks import copied_options
+from vllm.v1.engine.request_checks import check_values, copied_options
 
 if TYPE_CHECKING:
     from vllm.engine.protocol import EngineClient
@@ -40,7 +40,7 @@ class AdmissionMixin:
 
         assert isinstance(params, SamplingParams)
         budget = params._budget = budget or RequestBudget()
-        processor.checks.check_values(params)
+        check_values(params, processor.tokenizer)
         budget.check_copies(params.n, copied_options(params))
         params.logits_processors = budget.used.processors or params.logits_processors
         admitted = await processor.logits_specs.admit_async(params)
