@@ -121,7 +121,9 @@ def test_a_trial_ends_with_the_last_request_that_waits_for_it(admission, monkeyp
 
     async def main(threads):
         checks = (admission.check([endless()], set()) for _ in range(2))
-        first, last = (asyncio.create_task(run_check_async(c, threads, Overloaded)) for c in checks)
+        first, last = (
+            asyncio.create_task(run_check_async(c, threads, Overloaded)) for c in checks
+        )
         child = await asyncio.to_thread(compiling_child)
         first.cancel()
         await asyncio.sleep(0.1)

@@ -74,7 +74,15 @@ def beside_others(server, route, fields):
         tool({"type": "object"}, strict=True)
         | with_schema(CHAT, endless_for_xgrammar(2)),
     ],
-    ids=["schema", "choice", "outlines", "guidance", "tag", "tool", "format beside a tool"],
+    ids=[
+        "schema",
+        "choice",
+        "outlines",
+        "guidance",
+        "tag",
+        "tool",
+        "format beside a tool",
+    ],
 )
 def test_a_costly_one_is_stopped(full_server, fields):
     status, text = beside_others(full_server, CHAT, fields)
@@ -224,7 +232,9 @@ def test_the_verdict_is_upstreams_and_its_backend_was_tried(padded, backend):
             return type(e)
 
     tried, answer_to = [], checks._trials.answer_to
-    checks._trials.answer_to = lambda job, limit: tried.append(job.library) or answer_to(job, limit)
+    checks._trials.answer_to = lambda job, limit: (
+        tried.append(job.library) or answer_to(job, limit)
+    )
     for constraint in CONSTRAINTS:
         tried.clear()
         ours = verdict(checks.check, constraint)

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from costly import endless_for_xgrammar
-from vllm.engine.protocol import StreamingInput
 from engines import PROMPT, SMALL, engine_config
 from processors import spec
 from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.engine.protocol import StreamingInput
 from vllm.exceptions import GenerationError, RetryableRequestError, VLLMValidationError
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine import EngineCoreRequest
@@ -138,7 +138,9 @@ def test_streaming_input_leaves_the_loop_free_during_a_trial(run):
         yield StreamingInput({"prompt_token_ids": PROMPT})
 
     async def work(llm):
-        outputs = llm.generate(chunks(), SamplingParams(structured_outputs=costly), "in")
+        outputs = llm.generate(
+            chunks(), SamplingParams(structured_outputs=costly), "in"
+        )
         waiting = asyncio.ensure_future(anext(outputs))
         assert (await last_output(llm, "meanwhile")).finished and not waiting.done()
         waiting.cancel()

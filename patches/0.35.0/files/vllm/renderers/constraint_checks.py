@@ -53,7 +53,9 @@ async def check_constraint(request: Any, config: ModelConfig) -> None:
 
 def _parses(given: StructuredOutputsParams, config: ModelConfig) -> Check[bool]:
     check_schema_nesting(given)
-    if not has_only_xgrammars_keywords(given) or not (job := job_for(given, "xgrammar")):
+    if not has_only_xgrammars_keywords(given) or not (
+        job := job_for(given, "xgrammar")
+    ):
         return False
     job = dataclasses.replace(job, library="xgrammar_parser")
     trials = _parser_trials(str(config.served_model_name))
