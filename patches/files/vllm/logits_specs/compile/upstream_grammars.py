@@ -65,7 +65,7 @@ class GrammarCompiler:
                 text = grammar_from("grammar", text)
             if error := LLMatcher.validate_grammar(text):
                 raise ValueError(error)
-        elif job.library == "outlines":  # Nor does most of its, so no sample helps.
+        elif job.library == "outlines":  # A sample would save little of its cost.
             from outlines_core import Index, json_schema
 
             regex = job.text
