@@ -14,7 +14,16 @@ from costly import (
     words,
 )
 from engines import PROMPT, engine_config, wait_until
-from routes import CHAT, COMPLETIONS, LEAST, TOKENS, WITH_SCHEMAS, send, with_schema
+from routes import (
+    BATCH,
+    CHAT,
+    COMPLETIONS,
+    LEAST,
+    TOKENS,
+    WITH_SCHEMAS,
+    send,
+    with_schema,
+)
 from vllm import SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
@@ -164,6 +173,7 @@ def test_a_wrong_structural_tag_is_refused_as_on_stock(full_server):
         status, text = send(full_server, CHAT, {name: value, "stream": True})
         assert status == 400 and f"Invalid {name} structural_tag" in text
         assert send(full_server, RENDER, LEAST[CHAT] | {name: value}) == (status, text)
+        assert send(full_server, BATCH, {name: value}) == (status, text)
     assert send(full_server, CHAT, {"response_format": tag({"type": "null"})})[0] == 200
 
 

@@ -5,7 +5,7 @@
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vllm.config import ModelConfig
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
@@ -18,10 +18,13 @@ from vllm.v1.engine.grammar_checks import as_request_errors, check_schema_nestin
 from vllm.v1.structured_output.grammar_jobs import has_only_xgrammars_keywords, job_for
 from vllm.v1.structured_output.on_the_loop import xgrammar_verdict
 
+if TYPE_CHECKING:
+    from vllm.renderers.online_renderer import OnlineRenderer
+
 _THREADS = ThreadPoolExecutor(16, thread_name_prefix="constraint_checks")
 
 
-async def check_constraint(request: Any, config: ModelConfig) -> None:
+async def check_constraint(request: Any, renderer: "OnlineRenderer") -> None:
     """Refuse one that beam search would ignore, and ask xgrammar's parser in a trial.
 
     Upstream asks it whether a structural tag is valid, and whether a format can be
@@ -41,7 +44,7 @@ async def check_constraint(request: Any, config: ModelConfig) -> None:
         )
     if not given or (given.structural_tag is None and choice != "auto"):
         return
-    check = _parses(given, config)
+    check = _parses(given, renderer.model_config)
     xgrammar_verdict.set(await run_check_async(check, _THREADS, RetryableRequestError))
     if given.structural_tag is not None and not xgrammar_verdict.get():
         is_own = given is request.structured_outputs
