@@ -43,12 +43,14 @@ def test_no_request_harms_another(full_server, padded, runner, tmp_path, pytestc
     server = full_server
     count = pytestconfig.getoption("storm_requests") or {"cpu": 700, "gpu": 100}[runner]
     load_adapters(server, padded, tmp_path)
-    requests, results, memory = storm(count), [], []
+    requests, results, memory, gaps = storm(count), [], [], []
     with streaming_bystander(server) as bystander, ThreadPoolExecutor(CLIENTS) as pool:
         for quarter in range(4):
             part = requests[quarter * count // 4 : (quarter + 1) * count // 4]
             results += pool.map(lambda request: send(server, *request[:3]), part)
             memory.append(megabytes(server))
+            gaps.append(bystander.longest_gap)
+            bystander.longest_gap = 0.0
 
     outcomes = Counter(str(status) for status, _ in results)
     wrong = [
@@ -77,7 +79,8 @@ def test_no_request_harms_another(full_server, padded, runner, tmp_path, pytestc
             "must_be_served": sum(right == {200} for *_, right in requests),
             "health_checks": bystander.health_checks,
             "slowest_health": bystander.slowest_health,
-            "gaps": [bystander.longest_gap, control.longest_gap],
+            "gaps": gaps,
+            "control_gap": control.longest_gap,
             "memory": memory,
         }
         Path(path).write_text(json.dumps(report))

@@ -35,5 +35,8 @@ def measure(release: Release) -> Iterator[Figure]:
     _, half, _, end = report["memory"]
     work = f"Server memory after {REQUESTS:,} requests at the limits"
     yield Figure(work, "After half of them", [(end, half)], "MB", at_most=1.02)
-    work, gaps = "A stream's longest gap meanwhile", tuple(report["gaps"])
-    yield Figure(work, "Beside as many plain requests", [gaps], "s")
+    # The first half includes what the engine sets up on first use.
+    for which, gaps in (("first", report["gaps"][:2]), ("second", report["gaps"][2:])):
+        work = f"A stream's longest gap during their {which} half"
+        pair = (max(gaps), report["control_gap"])
+        yield Figure(work, "Beside plain requests", [pair], "s")
