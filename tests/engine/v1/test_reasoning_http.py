@@ -178,12 +178,16 @@ def test_a_background_response_that_fails_says_so(server, stream):
 
 
 @pytest.mark.parametrize("specs", [[YES], [WORD, HARMLESS, YES]])
-def test_template_arguments_too_deep_for_pickle(server, specs):
-    deep = json.loads("[" * 600 + "]" * 600)
-    body = {"model": "tiny", "messages": [{"role": "user", "content": "talk"}]}
-    body |= {"logits_processors": specs, "chat_template_kwargs": {"unused": deep}}
-    answer = server.http.post("/v1/chat/completions", json=body | {"temperature": 0})
-    assert answer.json()["choices"][0]["message"]["content"] == "yes"
+def test_deeply_nested_template_arguments(server, specs):
+    def chat(depth):
+        deep = json.loads("[" * depth + "]" * depth)
+        body = {"model": "tiny", "messages": [{"role": "user", "content": "talk"}]}
+        body |= {"logits_processors": specs, "chat_template_kwargs": {"unused": deep}}
+        return server.http.post("/v1/chat/completions", json=body | {"temperature": 0})
+
+    refused = chat(600)  # Too deep for pickle.
+    assert refused.status_code == 400 and "VLLM_MAX_REQUEST_NESTING" in refused.text
+    assert chat(63).json()["choices"][0]["message"]["content"] == "yes"
 
 
 def test_a_token_list_works_with_a_required_tool(server):
