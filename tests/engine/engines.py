@@ -24,6 +24,8 @@ if V1:
     from vllm.distributed import cleanup_dist_env_and_memory
     from vllm.exceptions import VLLMValidationError as Refusal
 
+    # A process normally has one engine. Here many add to PyTorch's count of variants.
+    torch._dynamo.config.recompile_limit = 64
     SMALL = {
         "dtype": "float32",
         "enforce_eager": True,

@@ -122,6 +122,17 @@ def test_speculation(padded):
         masked(padded, speculative_config=dict(synthetic), vocab_limit="tokenizer")
 
 
+@pytest.mark.v1
+@pytest.mark.gpu_runner
+def test_the_placeholder_for_prompt_embeds_stays_masked(padded, tmp_path):
+    from vllm.renderers import renderer_from_config
+
+    model = str(shutil.copytree(padded, tmp_path / "model"))
+    renderer = renderer_from_config(engine_config(model, enable_prompt_embeds=True))
+    assert renderer.tokenizer.convert_tokens_to_ids("<prompt_embeds>") == PADDING[0]
+    assert masked(model) == list(PADDING)
+
+
 def test_a_model_without_padding_gets_no_mask(checkpoint, log):
     with engine(checkpoint(1000, 1000, 1000)) as llm:
         (worker,) = (
