@@ -1,6 +1,7 @@
 """Tests of `patches/files/` alone: no vLLM, no model and no network.
 
-They need pytest, torch, numpy, llguidance, cachetools, psutil and prometheus_client.
+They need pytest, torch, numpy, llguidance, lark, jsonschema, regex, pydantic,
+tokenizers, cachetools, psutil and prometheus_client.
 """
 
 import os
@@ -17,7 +18,6 @@ sys.modules["vllm"] = package
 
 # An engine's environment has these. Hidden, they cannot become a requirement unnoticed.
 for name in (
-    "jsonschema",
     "outlines_core",
     "safetensors",
     "transformers",
@@ -30,6 +30,9 @@ def pytest_addoption(parser):
         "--device",
         default=os.environ.get("DEVICE") or "cpu",
         help="where the logits are: cpu or cuda",
+    )
+    parser.addoption(
+        "--draws", type=int, default=80, help="how many cases a differential test draws"
     )
 
 

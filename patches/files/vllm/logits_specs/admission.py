@@ -147,7 +147,8 @@ class Admission:
         args = to_json(given.args).encode()
         if len(args) > MAX_BYTES:
             raise LogitsSpecError(_TOO_LARGE)
-        name = json.dumps(given.name[:1000]).encode()
+        listed = self.registry.listed_name(given.name)
+        name = json.dumps(listed or given.name[:1000]).encode()
         copied = checked_spec(b'{"name":%b,"args":%b}' % (name, args)), len(args)
         if key:
             with self._lock:
@@ -157,8 +158,7 @@ class Admission:
     def _metric_label(self, entry: object) -> str:
         if _is_live(entry):
             return metrics.CALLABLE
-        name = spec_name(entry)
-        return name if name and name in self.registry.factories else metrics.UNKNOWN
+        return self.registry.listed_name(spec_name(entry) or "") or metrics.UNKNOWN
 
     def wrap_live(self, processor: Processor) -> LiveProcessor:
         """The callable as the worker takes it. Raises if it cannot get there."""

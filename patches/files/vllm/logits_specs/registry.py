@@ -18,7 +18,8 @@ from .builtins.lm_format_enforcer import LMFormatEnforcer
 from .builtins.outlines import Outlines
 from .compile.constraint import Constraint
 from .runtime.callables import Processor
-from .spec import LogitsSpec, LogitsSpecError
+from .runtime.live import LiveProcessor
+from .spec import POSITIONAL, LogitsSpec, LogitsSpecError
 from .vocabulary import Vocabulary
 
 ENTRY_POINT_GROUP = "vllm.logits_specs"
@@ -60,6 +61,11 @@ class Registry:
         for name in allowed:
             if name not in self.factories:
                 self.factories[name] = self._load(name)
+        self._by_qualname = {name.replace(":", "."): name for name in self.factories}
+
+    def listed_name(self, name: str) -> str | None:
+        """The name as it is listed, which `pkg.Class` is for `pkg:Class`; or None."""
+        return self._by_qualname.get(name.replace(":", "."))
 
     @property
     def names(self) -> list[str]:
@@ -108,6 +114,8 @@ class Registry:
                 factory = pkgutil.resolve_name(name)
             elif found := entry_points(group=ENTRY_POINT_GROUP, name=name):
                 factory = next(iter(found)).load()
+            elif "." in name:
+                factory = pkgutil.resolve_name(name)
             else:
                 raise LookupError(
                     "it is neither module:attribute nor an entry point of the group "
@@ -122,14 +130,20 @@ class Registry:
 
     def _bind(self, spec: LogitsSpec) -> Callable[[], Processor]:
         """The spec's factory with its arguments, which fit its signature."""
-        if (factory := self.factories.get(spec.name)) is None:
-            listable = ":" in spec.name or spec.name in _IF_LISTED
+        if (name := self.listed_name(spec.name)) is None:
+            listable = ":" in spec.name or "." in spec.name or spec.name in _IF_LISTED
             raise LogitsSpecError(
                 ("not allowed here" if listable else "unknown name")
                 + f". Known names: {', '.join(self.names)}. The engine's "
                 "allowed_logits_processors option adds more"
             )
-        signature, args = inspect.signature(factory), dict(spec.args)
+        factory, args = self.factories[name], dict(spec.args)
+        signature, positional = inspect.signature(factory), args.pop(POSITIONAL, [])
+        if positional is None and name not in BUILTINS and _is_a_processor(factory):
+            return LiveProcessor(factory, crosses_processes=False).new_copy
+        if positional and (name in BUILTINS or not isinstance(positional, list)):
+            raise LogitsSpecError("give its arguments by name")
+        positional = positional or []
         if "tokenizer" in signature.parameters:
             # Some libraries would take a string for a repository to download.
             if "tokenizer" in args:
@@ -138,10 +152,18 @@ class Registry:
                 )
             args["tokenizer"] = self.vocabulary.tokenizer
         try:
-            signature.bind(**args)
+            signature.bind(*positional, **args)
         except TypeError as e:
             takes = ", ".join(
                 name for name in signature.parameters if name != "tokenizer"
             )
             raise LogitsSpecError(f"{e}. It takes: {takes or 'no arguments'}") from None
-        return partial(factory, **args)
+        return partial(factory, *positional, **args)
+
+
+def _is_a_processor(listed: Factory) -> bool:
+    """Whether it must be given token ids and logits, rather than nothing."""
+    parameters = inspect.signature(listed).parameters.values()
+    needed = [p for p in parameters if p.default is p.empty and p.name != "tokenizer"]
+    by_place = [p for p in needed if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return not isinstance(listed, type) and len(by_place) in (2, 3)

@@ -16,6 +16,10 @@ MAX_BYTES = 4 << 20
 """Of all specs of a request together, as compact JSON."""
 
 EXAMPLE = '{"name": "regex", "args": {"pattern": "[0-9]+"}}'
+_QUALNAME_KEYS = {"qualname", "args", "kwargs"}
+POSITIONAL = "*"
+"""The key in `args` of the old `qualname` form's positional arguments. With None, the
+name came as a plain string, and may be the processor itself."""
 
 
 class LogitsSpecError(ValueError):
@@ -28,6 +32,13 @@ class LogitsSpec:
 
     name: str
     args: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """A pydantic model stands for its schema, without keys that it would drop."""
+        model = self.args.get("schema") if isinstance(self.args, dict) else None
+        if self.name == "json_schema" and hasattr(model, "model_json_schema"):
+            args = {"declared_keys_only": True, **self.args, "schema": _schema_of(model)}
+            object.__setattr__(self, "args", args)
 
     def to_dict(self) -> dict[str, Any]:
         """The spec in the form that a request's JSON has."""
@@ -42,12 +53,16 @@ class LogitsSpec:
 
     @classmethod
     def from_value(cls, value: object) -> "LogitsSpec":
-        """The spec that a `LogitsSpec` or its dict form stands for.
+        """The spec that a `LogitsSpec` or its dict form stands for, or an older form.
 
         Raises `LogitsSpecError` for anything else. The arguments are not examined.
         """
         if isinstance(value, LogitsSpec):
             value = value.to_dict()
+        if isinstance(value, str):
+            return cls(value, {POSITIONAL: None})
+        if isinstance(value, Mapping) and "qualname" in value:
+            return cls._from_qualname(value)
         if isinstance(value, Mapping) and value.keys() <= {"name", "args"}:
             name, args = value.get("name"), value.get("args")
             if isinstance(name, str) and (args is None or isinstance(args, dict)):
@@ -56,6 +71,27 @@ class LogitsSpec:
         raise LogitsSpecError(
             f"expected a name and a dict of args, such as {EXAMPLE}; got {found}"
         )
+
+    @classmethod
+    def _from_qualname(cls, value: Mapping[Any, Any]) -> "LogitsSpec":
+        name = value["qualname"]
+        args, kwargs = value.get("args") or [], value.get("kwargs") or {}
+        is_right = isinstance(args, list | tuple) and isinstance(kwargs, dict)
+        if not (is_right and isinstance(name, str)) or value.keys() - _QUALNAME_KEYS:
+            raise LogitsSpecError(
+                "a qualname must be a string, with only a list of args and a dict of "
+                "kwargs beside it"
+            )
+        return cls(name, {**kwargs, POSITIONAL: list(args)} if args else kwargs)
+
+
+def _schema_of(model: Any) -> dict[str, Any]:
+    if not isinstance(model, type):
+        raise LogitsSpecError("schema must be a pydantic model's class, not an instance")
+    try:
+        return dict(model.model_json_schema())  # type: ignore[attr-defined]
+    except Exception as e:
+        raise LogitsSpecError(f"{model.__name__} has no JSON schema: {e}") from e
 
 
 def spec_name(entry: object) -> str | None:

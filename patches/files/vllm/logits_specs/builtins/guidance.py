@@ -4,11 +4,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.bitmask import TokenMask
 from ..runtime.mask_budget import MaskBudget
 from ..runtime.matcher import Matcher, forced_token_error
+from ..spec import LogitsSpecError
 from ..vocabulary import Vocabulary
 from .constrained import Constrained
 
@@ -47,17 +49,27 @@ def json_schema(
     /,
     schema: dict[str, Any] | str,
     enable_in_reasoning: bool | None = None,
+    declared_keys_only: bool | None = None,
+    whitespace_pattern: str | None = None,
 ) -> Guidance:
     """A processor under which the output is JSON that is valid for the schema."""
-    return Guidance(
-        vocabulary, "llguidance", "json_schema", schema, enable_in_reasoning
+    if not isinstance(declared_keys_only, bool | None):
+        raise LogitsSpecError("declared_keys_only must be true or false")
+    if not isinstance(whitespace_pattern, str | None):
+        raise LogitsSpecError("whitespace_pattern must be a regex, as a string")
+    made = Guidance(vocabulary, "llguidance", "json_schema", schema, enable_in_reasoning)
+    made.constraint = replace(
+        made.constraint,
+        declared_keys_only=bool(declared_keys_only),
+        whitespace_pattern=whitespace_pattern,
     )
+    return made
 
 
 def grammar(
     vocabulary: Vocabulary, /, grammar: str, enable_in_reasoning: bool | None = None
 ) -> Guidance:
-    """A processor under which the output parses from the Lark grammar's `start`."""
+    """A processor under which the output parses, by a grammar in Lark or GBNF."""
     return Guidance(vocabulary, "llguidance", "grammar", grammar, enable_in_reasoning)
 
 

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from ..spec import LogitsSpecError, shorten
 from . import dialects
 from .constraint import Constraint, Kind, Library
+from .language.dead_ends import Alphabet
 from .token_table import TokenTable
 
 if TYPE_CHECKING:
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     import outlines_core
 
 MAX_COMPILED = 128
+_MAX_PARSER_ITEMS = 2_000_000
+"""For one mask. llguidance's own limits would fail a large schema, or a grammar that is
+read character by character, midway. The request's budget bounds the time instead."""
 
 
 class Compiler:
@@ -31,7 +35,8 @@ class Compiler:
     def prepare(self, library: Library) -> None:
         """Import `library` and build what its constraints share."""
         if library == "llguidance":
-            _ = self._guidance_tokenizer
+            _ = self._guidance_tokenizer, self._alphabet
+            dialects.prepare()
         elif library == "outlines":
             _ = self._outlines_vocabulary
         else:
@@ -63,7 +68,7 @@ class Compiler:
 
     def _build(self, constraint: Constraint) -> object:
         if constraint.library == "llguidance":
-            return self._guidance_matcher(constraint.kind, constraint.text)
+            return self._guidance_matcher(constraint)
         if constraint.library == "outlines":
             return self._outlines_index(constraint.kind, constraint.text)
         return _enforcer_input(constraint.kind, constraint.text)
@@ -75,20 +80,29 @@ class Compiler:
         wrapper = TokenizerWrapper(_GuidanceTokens(self.table))
         return LLTokenizer(wrapper, eos_token=self.table.eos_ids)
 
-    def _guidance_matcher(self, kind: Kind, text: str) -> "llguidance.LLMatcher":
+    def _guidance_matcher(self, constraint: Constraint) -> "llguidance.LLMatcher":
         from llguidance import LLMatcher, LLParserLimits
 
-        grammar = dialects.to_llguidance(kind, text, self.table.named_ids)
-        limits = LLParserLimits(verbose_errors=False)
+        grammar = dialects.to_llguidance(constraint, self.table.named_ids, self._alphabet)
+        limits = LLParserLimits(
+            max_items_in_row=_MAX_PARSER_ITEMS,
+            step_max_items=_MAX_PARSER_ITEMS,
+            verbose_errors=False,
+        )
         matcher = LLMatcher(
             self._guidance_tokenizer, grammar, log_level=0, limits=limits
         )
         matcher.compute_bitmask()  # An empty language shows only here.
         if matcher.is_error():
+            is_grammar = constraint.kind == "grammar"
             raise ValueError(
-                dialects.explain_llguidance_error(kind, matcher.get_error())
+                dialects.explain_llguidance_error(matcher.get_error(), is_grammar)
             )
         return matcher
+
+    @cached_property
+    def _alphabet(self) -> Alphabet:
+        return Alphabet(self.table.characters())
 
     @cached_property
     def _outlines_vocabulary(self) -> "outlines_core.Vocabulary":

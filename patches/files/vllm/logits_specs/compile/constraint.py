@@ -17,9 +17,12 @@ class Constraint:
     kind: Kind
     text: str
     """The pattern or the grammar; for a schema or a choice, its JSON."""
+    declared_keys_only: bool = False
+    whitespace_pattern: str | None = None
 
     @cached_property
     def key(self) -> bytes:
         """A short stand-in for the constraint, for caches."""
-        whole = f"{self.library} {self.kind} {self.text}"
+        options = (self.declared_keys_only, self.whitespace_pattern)
+        whole = f"{self.library} {self.kind} {options!r} {self.text}"
         return hashlib.sha256(whole.encode()).digest()

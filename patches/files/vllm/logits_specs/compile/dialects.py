@@ -4,72 +4,85 @@
 
 import json
 import re
-from collections.abc import Mapping
 from typing import Any
 
-from .constraint import Constraint, Kind
+from . import gbnf_reader
+from .constraint import Constraint
+from .language.dead_ends import Alphabet, without_dead_ends
+from .language.nodes import NOTHING, Rules, alt, lexeme, text
+from .language.writer import write_grammar
+from .lark_extensions import PlainLark, as_plain_lark
+from .lark_reader import read_lark
+from .regex_reader import whole_match
+from .schema.grammar import is_for_llguidance, read_schema
+from .schema.style import ONE_LINE
 from .token_names import replace_names_with_ids
 
 # Without it, llguidance allows only one tokenization of a fixed string, which
 # leaves nothing when another processor bans that one.
 _ANY_TOKENIZATION = '\n%llguidance {"no_forcing": true}\n'
-# Given free whitespace, a weak model emits nothing else.
-_JSON_STYLE = {
-    "whitespace_flexible": False,
-    "item_separator": ", ",
-    "key_separator": ": ",
-}
 
 
-def to_llguidance(kind: Kind, text: str, named_ids: Mapping[str, int]) -> str:
-    """A grammar in llguidance's Lark. Raises `ValueError` for what it would misread."""
-    from llguidance import regex_to_lark
-
-    if kind == "regex":
-        if (len(text) - len(text.rstrip("\\"))) % 2:  # llguidance would drop it.
-            raise ValueError(f"lone backslash at position {len(text) - 1}")
-        text = f"start: /{regex_to_lark(text, 'd')}/"
-    elif kind == "choice":
-        literals = (json.dumps(c, ensure_ascii=False) for c in json.loads(text))
-        text = "start: CHOICE\nCHOICE: " + " | ".join(literals)
-        text = text.replace("\x7f", r"\u007f")
-    elif kind == "json_schema":
-        schema = json.loads(text, object_hook=_refuse_rounding)
-        schema["x-guidance"] = _JSON_STYLE | schema.get("x-guidance", {})
-        text = f"start: %json {json.dumps(schema)}"
-    else:
-        text = replace_names_with_ids(text, named_ids)
-    return text + _ANY_TOKENIZATION
+def prepare() -> None:
+    """Build what the readers share, so that no constraint's budget pays for it."""
+    read_lark(PlainLark(r"start: /\w\s\D/i"))
+    gbnf_reader.notation_parser()
 
 
-def explain_llguidance_error(kind: Kind, error: str) -> str:
-    """llguidance's message, without the text that `to_llguidance` added."""
-    error = error.replace("<non-verbose/>", "")
-    if error.startswith("NoExtension"):
-        return "no text matches it"
-    error = re.sub(r"\n.*no_forcing.*", "", error)
-    if kind != "grammar":
-        error = error.split("\n   1 |")[0].removeprefix("at 1(8): ")
-    return error
+def to_llguidance(
+    constraint: Constraint, named_ids: dict[str, int], alphabet: Alphabet
+) -> str:
+    """A grammar in llguidance's Lark. Raises `ValueError` with the place and remedy."""
+    try:
+        found = _read(constraint, named_ids)
+        if isinstance(found, str):
+            return found + _ANY_TOKENIZATION
+        # JSON spells control characters with others.
+        is_spelled = alphabet.has_all_from(" " if constraint.kind == "json_schema" else "\0")
+        rules = without_dead_ends(found if is_spelled else alphabet.restrict(found))
+        if rules["start"] is not NOTHING:
+            return write_grammar(rules) + _ANY_TOKENIZATION
+        if without_dead_ends(found)["start"] is NOTHING:
+            raise ValueError("no text matches it")
+    except RecursionError:
+        raise ValueError("it is nested hundreds of levels deep. Flatten it") from None
+    raise ValueError("each text that matches it has a character that no token spells")
 
 
-def locate_syntax_error(constraint: Constraint) -> str | None:
-    """A syntax error with its position, where the library's message lacks that."""
+def _read(constraint: Constraint, named_ids: dict[str, int]) -> Rules | str:
+    """The rules; or a grammar as text, if it asks for llguidance's own reading."""
+    source = constraint.text
+    if constraint.kind == "regex":
+        return {"start": lexeme(whole_match(source))}
+    if constraint.kind == "choice":
+        return {"start": lexeme(alt(map(text, json.loads(source))))}
     if constraint.kind == "json_schema":
-        from jsonschema import Draft202012Validator, SchemaError
-        from jsonschema.validators import validator_for
+        schema = json.loads(source)
+        if not is_for_llguidance(schema):
+            return read_schema(
+                schema, constraint.declared_keys_only, constraint.whitespace_pattern
+            )
+        return _unread_schema(constraint)
+    if gbnf_reader.is_gbnf(source):
+        return gbnf_reader.read_gbnf(source, named_ids)
+    source = replace_names_with_ids(source, named_ids)
+    plain = as_plain_lark(source)
+    if plain is None or any(map(is_for_llguidance, plain.schemas.values())):
+        return source
+    return read_lark(plain)
 
-        schema = json.loads(constraint.text)
-        try:
-            validator_for(schema, default=Draft202012Validator).check_schema(schema)
-        except SchemaError as e:
-            return f"at {e.json_path}: {e.message}"
-    elif constraint.kind == "regex" and constraint.library != "llguidance":
-        try:
-            re.compile(constraint.text)
-        except re.error as e:
-            return str(e)
-    return None
+
+def _unread_schema(constraint: Constraint) -> str:
+    schema = json.loads(constraint.text, object_hook=_refuse_rounding)
+    if not isinstance(options := schema["x-guidance"], dict):
+        raise ValueError('at $["x-guidance"]: it must be an object')
+    if constraint.declared_keys_only or constraint.whitespace_pattern is not None:
+        raise ValueError(
+            'at $["x-guidance"]: beside declared_keys_only or whitespace_pattern, it '
+            "takes only options about whitespace. Remove the others"
+        )
+    schema["x-guidance"] = ONE_LINE | options
+    return f"start: %json {json.dumps(schema)}"
 
 
 def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
@@ -79,3 +92,34 @@ def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, int) and abs(value) > 2**53:
             raise ValueError(f"{value} is beyond 2**53. Use a string or a regex")
     return part
+
+
+def explain_llguidance_error(error: str, is_users_text: bool) -> str:
+    """llguidance's message, without the text that `to_llguidance` wrote."""
+    error = error.replace("<non-verbose/>", "")
+    if error.startswith("NoExtension"):
+        return "no text matches it"
+    if is_users_text:
+        return re.sub(r"\n.*no_forcing.*", "", error)
+    return re.sub(r"^at \d+\(\d+\): |\n +\d+ \|(?s:.*)", "", error)
+
+
+def locate_syntax_error(constraint: Constraint) -> str | None:
+    """A syntax error with its position, where the library's message lacks that."""
+    if constraint.library == "llguidance":
+        return None
+    if constraint.kind == "json_schema":
+        from jsonschema import Draft202012Validator, SchemaError
+        from jsonschema.validators import validator_for
+
+        schema = json.loads(constraint.text)
+        try:
+            validator_for(schema, default=Draft202012Validator).check_schema(schema)
+        except SchemaError as e:
+            return f"at {e.json_path}: {e.message}"
+    elif constraint.kind == "regex":
+        try:
+            re.compile(constraint.text)
+        except re.error as e:
+            return str(e)
+    return None

@@ -10,7 +10,7 @@ from typing import Any
 from .constraint import Constraint
 
 # The parts of a Lark grammar in which a `<` can stand.
-_LARK_PART = re.compile(
+LARK_PART = re.compile(
     r"""
       (?P<comment> (?://|\#) .* )
     | " (?:\\.|[^"\\\n])*+ "
@@ -41,7 +41,7 @@ def replace_names_with_ids(grammar: str, named_ids: Mapping[str, int]) -> str:
             )
         return f"<[{named_ids[name]}]>"
 
-    return _LARK_PART.sub(replace, grammar)
+    return LARK_PART.sub(replace, grammar)
 
 
 def mentions(constraint: Constraint, text: str, ids: Collection[int]) -> bool:
@@ -51,13 +51,13 @@ def mentions(constraint: Constraint, text: str, ids: Collection[int]) -> bool:
     """
     written = constraint.text
     if constraint.kind == "grammar" and any(str(i) in written for i in ids):
-        listed = " ".join(part["ids"] or "" for part in _LARK_PART.finditer(written))
+        listed = " ".join(part["ids"] or "" for part in LARK_PART.finditer(written))
         if not set(map(str, ids)).isdisjoint(re.findall("[0-9]+", listed)):
             return True
     if not text or text not in written.replace("\\", ""):
         return False
     if constraint.kind == "grammar":
-        written = _LARK_PART.sub(lambda p: "" if p["comment"] else p[0], written)
+        written = LARK_PART.sub(lambda p: "" if p["comment"] else p[0], written)
     elif constraint.kind == "json_schema":
         schema = json.loads(written, object_hook=_without_annotations)
         written = json.dumps(schema, ensure_ascii=False)

@@ -3,11 +3,23 @@
 """The bytes of each token, which is all that a constraint needs of a tokenizer."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from .language.characters import ALL, Ranges, intersection, ranges_of, union
+
 if TYPE_CHECKING:
     from vllm.vocab.token_ids import Tokenizer
+
+_BYTE_PIECE = re.compile("<0x([0-9A-Fa-f]{2})>")
+# Byte-level BPE writes a printable byte as itself, and the others from U+0100 on.
+_PRINTABLE = [byte for byte in range(0x21, 0x100) if not 0x7F <= byte <= 0xA0]
+_PRINTABLE.remove(0xAD)
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + place): byte
+    for place, byte in enumerate(sorted(set(range(0x100)) - set(_PRINTABLE)))
+}
 
 
 @dataclass(frozen=True)
@@ -29,10 +41,7 @@ class TokenTable:
         """
         added = getattr(tokenizer, "added_tokens_decoder", {})
         if backend := getattr(tokenizer, "backend_tokenizer", None):
-            texts = _from_json(backend.to_str(), size, eos_ids[0])
-            # llguidance takes every added token of the form <...> for a special one.
-            for i in added.keys() - texts.keys():
-                texts[i] = backend.decode([i]).encode()
+            texts = _from_decoder(backend)
         elif getattr(tokenizer, "is_tekken", False):
             texts = _from_tekken(tokenizer)
         else:
@@ -46,14 +55,36 @@ class TokenTable:
         named_ids = {name: i for name, i in zip(names, ids, strict=True) if name}
         return cls([texts.get(i, b"") for i in range(size)], eos_ids, named_ids)
 
+    def characters(self) -> Ranges:
+        """Those that some token has, and those that single bytes can spell."""
+        singles = {text[0] for text in self.texts if len(text) == 1}
+        if singles.issuperset(range(0x80, 0xC0)):
+            # Then only the first byte can be missing, and few tokens have that alone.
+            ascii_only = [(byte, byte) for byte in singles if byte < 0x80]
+            return intersection(union(ascii_only, [(0x80, 0x10FFFF)]), ALL)
+        return ranges_of(b" ".join(self.texts).decode(errors="ignore"))
 
-def _from_json(tokenizer_json: str, size: int, eos_id: int) -> dict[int, bytes]:
-    """For fast tokenizers, whose JSON form llguidance reads."""
-    from llguidance import LLTokenizer
 
-    parsed = LLTokenizer(tokenizer_json, eos_token=eos_id, slices=[])
-    ids = range(min(size, parsed.vocab_size))
-    return {i: parsed.decode_bytes([i]) for i in ids if not parsed.is_special_token(i)}
+def _from_decoder(backend: Any) -> dict[int, bytes]:
+    """For fast tokenizers. Each piece is decoded between two others, since decoders
+    treat the ends of a text differently."""
+    decode: Callable[[list[str]], str] = " ".join
+    if backend.decoder is not None:
+        decode = backend.decoder.decode
+    head = len(decode(["a"]))
+    tail = len(decode(["a", "a"])) - head
+    if not tail:
+        raise ValueError("its decoder drops repeated tokens, as one for speech does")
+
+    def text(piece: str) -> bytes:
+        decoded = decode(["a", piece, "a"])[head:-tail]
+        if "\ufffd" not in decoded or "\ufffd" in piece:
+            return decoded.encode()
+        if byte := _BYTE_PIECE.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        return bytes(map(_BYTE_OF.__getitem__, piece)) if _BYTE_OF.keys() >= set(piece) else b""
+
+    return {i: text(piece) for piece, i in backend.get_vocab().items()}
 
 
 def _from_tekken(mistral: Any) -> dict[int, bytes]:
@@ -72,8 +103,8 @@ def _from_pieces(tokenizer: "Tokenizer") -> dict[int, bytes]:
             return piece
         if byte_of and all(char in byte_of for char in piece):
             return bytes(byte_of[char] for char in piece)
-        if fallback := re.fullmatch("<0x([0-9A-F]{2})>", piece):
-            return bytes.fromhex(fallback[1])
+        if byte := _BYTE_PIECE.fullmatch(piece):
+            return bytes.fromhex(byte[1])
         return piece.replace("▁", " ").encode()
 
     return {i: text(piece) for piece, i in tokenizer.get_vocab().items()}

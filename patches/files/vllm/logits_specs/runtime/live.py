@@ -3,6 +3,7 @@
 """Processors that a Python program passes as objects instead of specs."""
 
 import copy
+from typing import Any
 
 from ..spec import LogitsSpecError
 from .callables import Processor, Step, as_step
@@ -24,10 +25,11 @@ class LiveProcessor:
 
     def new_step(self) -> Step:
         """A step for one sequence. Raises `LogitsSpecError` if no copy can be made."""
-        return as_step(self._new_copy())
+        return as_step(self.new_copy())
 
-    def _new_copy(self) -> object:
-        processor = self._template
+    def new_copy(self) -> Processor:
+        """The processor for one sequence."""
+        processor: Any = self._template
         if isinstance(processor, bytes):
             import cloudpickle
 

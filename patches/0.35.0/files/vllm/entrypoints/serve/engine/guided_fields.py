@@ -1,24 +1,104 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The `guided_*` fields that `structured_outputs` has replaced."""
+"""Serves the `guided_*` fields, and refuses a constraint that a route would ignore."""
 
+from collections.abc import Collection
 from typing import Any
 
+from fastapi import Request
+from pydantic import BaseModel
+
 from vllm.exceptions import VLLMValidationError
+from vllm.logits_specs import LogitsSpecError
+from vllm.logits_specs.guided import (
+    GUIDED_OPTIONS,
+    GUIDED_SPECS,
+    as_schema,
+    constraint_fields_in,
+    guided_spec,
+    schema_of,
+    with_spec,
+)
+
+_USE_CHAT = "Use a completions, chat or Responses route"
+# Routes that generate, and whose bodies drop unknown fields: those that each takes,
+# and the remedy for the others.
+_ROUTES = {
+    "/v1/messages": (
+        ["logits_processors"],
+        "Send a spec in logits_processors, or use output_config.format",
+    ),
+    "/cohere/v2/chat": (["response_format"], "Use response_format"),
+    "/inference/v1/generate": (
+        [],
+        "Put logits_processors or structured_outputs into sampling_params",
+    ),
+    "/generative_scoring": ([], _USE_CHAT),
+    "/v1/decisions": ([], _USE_CHAT),
+    "/v1/systemone": ([], _USE_CHAT),
+}
 
 
-def refuse_guided_fields(body: dict[str, Any]) -> None:
-    """Refuse a request whose only constraint is one that would be ignored.
+def with_guided_fields_as_specs(request_type: type[BaseModel], body: Any) -> Any:
+    """The body that a request is built from. Raises `VLLMValidationError`."""
+    fields = request_type.model_fields
+    if not isinstance(body, dict):
+        return body
+    if "structured_outputs" in fields:
+        body = _translated(body)
+        remedy = "Use structured_outputs, or a spec in logits_processors"
+        _refuse_others(body, [*fields, "logits_processors"], remedy)
+    elif hasattr(request_type, "to_sampling_params"):
+        _refuse_others(body, fields, _USE_CHAT)
+    return body
 
-    Clients that talk to old and new servers send both forms, and are served.
-    """
-    response_format = body.get("response_format") or {"type": "text"}
-    if body.get("structured_outputs") or response_format != {"type": "text"}:
+
+async def refuse_ignored_constraints(request: Request) -> None:
+    """Raise `VLLMValidationError` for a constraint field that the route would drop."""
+    path = getattr(request.scope.get("route"), "path", "").removesuffix("/render")
+    if path not in _ROUTES:
         return
-    for kind in ("json", "regex", "choice", "grammar"):
-        if body.get(old := f"guided_{kind}") is not None:
+    try:
+        body = await request.json()
+    except (ValueError, RecursionError):  # The route says what is wrong with it.
+        return
+    if isinstance(body, dict):
+        taken, remedy = _ROUTES[path]
+        _refuse_others(body, taken, remedy)
+        if isinstance(options := body.get("sampling_params"), dict):
+            _refuse_others(options, ["logits_processors", "structured_outputs"], remedy)
+
+
+def _refuse_others(body: dict[str, Any], taken: Collection[str], remedy: str) -> None:
+    for name in constraint_fields_in(body):
+        if name not in taken:
             raise VLLMValidationError(
-                f'{old} has been removed. Send "structured_outputs": '
-                f'{{"{kind}": ...}} instead.',
-                parameter=old,
+                f"{name} is not supported on this route. {remedy}.", parameter=name
             )
+
+
+def _translated(body: dict[str, Any]) -> dict[str, Any]:
+    if body.keys().isdisjoint([*GUIDED_SPECS, *GUIDED_OPTIONS]):
+        return body
+    try:
+        found = guided_spec(body)
+    except LogitsSpecError as e:
+        raise VLLMValidationError(str(e)) from None
+    rest = {k: v for k, v in body.items() if k not in (*GUIDED_SPECS, *GUIDED_OPTIONS)}
+    if found is None or _is_also_in_a_newer_field(body, found[0]):
+        return rest
+    schema = as_schema(body.get("guided_json"))
+    is_object = isinstance(schema, dict) and schema.get("type") == "object"
+    if is_object and body.get("response_format") == {"type": "json_object"}:
+        del rest["response_format"]  # It adds nothing but a second mask.
+    return with_spec(rest, found[1])
+
+
+def _is_also_in_a_newer_field(body: dict[str, Any], field: str) -> bool:
+    """Clients that talk to old and new servers send one constraint in both forms."""
+    newer = body.get("structured_outputs")
+    value = newer.get(field.removeprefix("guided_")) if isinstance(newer, dict) else None
+    if field != "guided_json":
+        return bool(value == body[field])
+    schemas = (as_schema(value), schema_of(body.get("response_format")))
+    return as_schema(body[field]) in schemas and "guided_whitespace_pattern" not in body

@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Serves the `guided_*` fields and `response_format` as logits specs."""
+
+from typing import Any
+
+from vllm.logits_specs.guided import (
+    GUIDED_SPECS,
+    constraint_fields_in,
+    guided_spec,
+    schema_of,
+    with_spec,
+)
+
+_SERVED = (*GUIDED_SPECS, "logits_processors", "response_format")
+
+
+def with_guided_fields_as_specs(body: Any) -> Any:
+    """The body that a request is built from. Raises `ValueError`."""
+    if not isinstance(body, dict):
+        return body
+    given, found = constraint_fields_in(body), guided_spec(body)
+    # Clients that talk to old and new servers send one constraint in both forms.
+    newer = body.get("structured_outputs")
+    if found and newer == {found[0].removeprefix("guided_"): body[found[0]]}:
+        given.remove("structured_outputs")
+    schema = schema_of(body.get("response_format"))
+    for name in given:
+        if name not in _SERVED or (name == "response_format" and schema is None):
+            raise ValueError(
+                f"This {name} is not supported by this release. Send a spec in "
+                "logits_processors."
+            )
+    # Beam search takes no specs, so there upstream's own three fields stay with it.
+    if found and (found[0] == "guided_grammar" or not body.get("use_beam_search")):
+        body = with_spec(body, found[1])
+    if schema is not None:
+        body = with_spec(body, {"name": "json_schema", "args": {"schema": schema}})
+    return body

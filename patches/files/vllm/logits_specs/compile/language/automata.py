@@ -1,0 +1,273 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Questions about regexes that llguidance has no call for. Nothing here makes masks."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, Optional
+
+from .characters import Ranges, ranges_of, union
+from .nodes import (
+    EMPTY,
+    NOTHING,
+    Alt,
+    Both,
+    Chars,
+    Node,
+    Repeat,
+    Seq,
+    Text,
+    alt,
+    chars,
+    descendants,
+    repeat,
+    seq,
+    text,
+)
+
+Thread = Optional[tuple[Node, int, "Thread"]]  # noqa: UP045
+"""What is left to match: a node, how much of it is done, and what follows it. None is
+a complete match."""
+State = tuple[Thread, ...]
+"""In the order in which Python's `re` would try them."""
+
+Paths = dict[object, dict[object, Node]]
+"""From each state to others, with the regex that leads there."""
+
+_MOST_EXACT_REPEATS = 32
+_MOST_PAIRS = 20_000
+_MOST_STATES_TO_REWRITE = 300
+
+
+class Letters:
+    """Sets of characters as bits, one for each range that no regex here divides."""
+
+    def __init__(self, regexes: Iterable[Node]) -> None:
+        ranges: list[tuple[int, int]] = []
+        for node in descendants(*regexes):
+            if isinstance(node, Chars):
+                ranges += node.ranges
+            elif isinstance(node, Text):
+                ranges += ((ord(char), ord(char)) for char in set(node.text))
+        self._edges = sorted({edge for a, b in ranges for edge in (a, b + 1)})
+        self._known: dict[Chars | str, int] = {}
+
+    def bits(self, part: Chars | str) -> int:
+        """The bits of a set, or of one character."""
+        if part not in self._known:
+            ranges = ranges_of(part) if isinstance(part, str) else part.ranges
+            self._known[part] = sum(
+                (1 << bisect_left(self._edges, high + 1))
+                - (1 << bisect_left(self._edges, low))
+                for low, high in ranges
+            )
+        return self._known[part]
+
+    def ranges(self, bits: int) -> Ranges:
+        """The characters that the bits stand for."""
+        places = (i for i in range(len(self._edges) - 1) if bits >> i & 1)
+        return union((self._edges[i], self._edges[i + 1] - 1) for i in places)
+
+
+class Automaton:
+    """A regex's states, made as they are visited. `Both` counts as its first item.
+
+    Unless `is_exact`, a large count of repeats counts as no limit. With `stop`, a match
+    ends the threads that `re` would try after it, or all threads.
+    """
+
+    def __init__(
+        self,
+        regex: Node,
+        letters: Letters,
+        is_exact: bool = False,
+        stop: Literal["later", "all"] | None = None,
+    ) -> None:
+        self._letters, self._is_exact, self._stop = letters, is_exact, stop
+        self._steps: dict[State, list[tuple[int, State]]] = {}
+        self.has_stopped = False
+        self.start = self._settle([(regex, 0, None)])
+
+    def steps(self, state: State) -> list[tuple[int, State]]:
+        """Each set of characters that can follow, with the state that it leads to."""
+        if state not in self._steps:
+            moves = [self._move(thread) for thread in state if thread]
+            groups: list[int] = []
+            for bits in {bits for bits, _ in moves}:
+                fresh = bits & ~sum(groups)
+                halves = [half for g in groups for half in (g & bits, g & ~bits)]
+                groups = [group for group in (*halves, fresh) if group]
+            self._steps[state] = [
+                (group, self._settle([then for bits, then in moves if bits & group]))
+                for group in groups
+            ]
+        return self._steps[state]
+
+    def next_bits(self, state: State) -> int:
+        """All characters that can follow."""
+        return sum(bits for bits, _ in self.steps(state))
+
+    def states(self, most: int = _MOST_PAIRS) -> list[State]:
+        """All states, the start first. Raises `ValueError` if there are too many."""
+        found, seen = [self.start], {self.start}
+        for state in found:
+            for _, then in self.steps(state):
+                if then not in seen:
+                    seen.add(then)
+                    found.append(then)
+            if len(found) > most:
+                raise ValueError(
+                    "it is too intricate to tell where its match ends. Avoid lazy "
+                    "repeats, and put longer alternatives first"
+                )
+        return found
+
+    def _move(self, thread: tuple[Node, int, Thread]) -> tuple[int, Thread]:
+        node, done, rest = thread
+        if isinstance(node, Chars):
+            return self._letters.bits(node), rest
+        assert isinstance(node, Text)
+        then = (node, done + 1, rest) if done + 1 < len(node.text) else rest
+        return self._letters.bits(node.text[done]), then
+
+    def _settle(self, threads: list[Thread]) -> State:
+        """The threads, each taken on to its next character or to its end."""
+        found: list[Thread] = []
+        seen, waiting = set(), threads[::-1]
+        while waiting:
+            if (thread := waiting.pop()) in seen:
+                continue
+            seen.add(thread)
+            if thread is None or isinstance(thread[0], Chars | Text):
+                found.append(thread)
+            else:
+                waiting += reversed(self._choices(*thread))
+        if self._stop and None in seen:
+            kept = found[: found.index(None)] if self._stop == "later" else []
+            self.has_stopped |= len(kept) + 1 < len(found)
+            return (*kept, None)
+        return tuple(found)
+
+    def _choices(self, node: Node, done: int, rest: Thread) -> list[Thread]:
+        if isinstance(node, Seq):
+            if done == len(node.items):
+                return [rest]
+            return [(node.items[done], 0, (node, done + 1, rest))]
+        if isinstance(node, Alt):
+            return [(item, 0, rest) for item in node.items]
+        if isinstance(node, Both):
+            return [(node.items[0], 0, rest)]
+        assert isinstance(node, Repeat)
+        least, most = node.least, node.most
+        if not self._is_exact and max(least, most or 0) > _MOST_EXACT_REPEATS:
+            least, most = min(least, 1), None
+        count = min(done + 1, least) if most is None else done + 1
+        again: Thread = (node.item, 0, (node, count, rest))
+        if done < least:
+            return [again]
+        if done == most:
+            return [rest]
+        return [rest, again] if node.is_lazy else [again, rest]
+
+
+def after_a_match(first: Automaton, second: Automaton) -> tuple[bool, int]:
+    """On the texts that `first` matches, the empty one aside: whether `second` matches
+    one too, and the characters with which `second` could go on. In doubt, both."""
+    has_common_text, going_on = False, 0
+    seen, waiting = set(), [(first.start, second.start)]
+    while waiting:
+        ours, theirs = waiting.pop()
+        for our_bits, our_next in first.steps(ours):
+            for their_bits, their_next in second.steps(theirs):
+                if not our_bits & their_bits or (our_next, their_next) in seen:
+                    continue
+                seen.add((our_next, their_next))
+                waiting.append((our_next, their_next))
+                if None in our_next:
+                    has_common_text |= None in their_next
+                    going_on |= second.next_bits(their_next)
+        if len(seen) > _MOST_PAIRS:
+            return True, -1
+    return has_common_text, going_on
+
+
+def as_re_match_reads(regex: Node) -> Node:
+    """The texts that `re.match` takes whole: not "ab" for `a|ab`, nor "aa" for `a+?`.
+
+    Raises `ValueError` if that is too intricate.
+    """
+    parts = regex.items if isinstance(regex, Alt) else (regex,)
+    lengths = [len(part.text) for part in parts if isinstance(part, Text)]
+    if len(lengths) == len(parts) and lengths == sorted(lengths, reverse=True):
+        return regex
+    letters = Letters([regex])
+    rough = Automaton(regex, letters, stop="later")
+    rough.states()
+    if not rough.has_stopped:
+        return regex
+    return _as_regex(Automaton(regex, letters, True, stop="later"), letters)
+
+
+def shortest_matches(regex: Node) -> Node:
+    """The matches that begin with no other. Raises `ValueError` if too intricate."""
+    letters = Letters([regex])
+    return _as_regex(Automaton(regex, letters, True, stop="all"), letters)
+
+
+def not_starting_with(regex: Node, banned: Ranges) -> Node:
+    """The regex's matches that are not empty, and begin with none of the characters."""
+    excluded = Chars(banned)
+    letters = Letters([regex, excluded])
+    automaton = Automaton(regex, letters, True)
+    allowed = ~letters.bits(excluded)
+    if None not in automaton.start:
+        if not automaton.next_bits(automaton.start) & ~allowed:
+            return regex
+    return alt(
+        seq(chars(letters.ranges(bits & allowed)), alt(map(_what_is_left, state)))
+        for bits, state in automaton.steps(automaton.start)
+    )
+
+
+def _what_is_left(thread: Thread) -> Node:
+    parts: list[Node] = []
+    while thread:
+        node, done, thread = thread
+        if isinstance(node, Text):
+            node = text(node.text[done:])
+        elif isinstance(node, Seq):
+            node = seq(*node.items[done:])
+        elif isinstance(node, Repeat):
+            most = None if node.most is None else node.most - done
+            node = repeat(node.item, max(node.least - done, 0), most)
+        parts.append(node)
+    return seq(*parts)
+
+
+def _as_regex(automaton: Automaton, letters: Letters) -> Node:
+    paths: Paths = {"begin": {automaton.start: EMPTY}}
+    for state in automaton.states(_MOST_STATES_TO_REWRITE):
+        bits_to: defaultdict[State, int] = defaultdict(int)
+        for bits, then in automaton.steps(state):
+            bits_to[then] |= bits
+        paths[state] = {to: chars(letters.ranges(b)) for to, b in bits_to.items()}
+        if None in state:
+            paths[state]["end"] = EMPTY
+    return join_paths(paths)
+
+
+def join_paths(paths: Paths) -> Node:
+    """The regex for all ways from "begin" to "end".
+
+    It takes out one state after the other, and joins the paths that led through it.
+    """
+    paths = {state: dict(onward) for state, onward in paths.items()}
+    for state in [state for state in reversed(paths) if state != "begin"]:
+        onward = paths.pop(state)
+        loop = repeat(onward.pop(state, NOTHING))
+        for others in paths.values():
+            if way_in := others.pop(state, None):
+                for to, way_out in onward.items():
+                    others[to] = alt([others.get(to, NOTHING), seq(way_in, loop, way_out)])
+    return paths["begin"].get("end", NOTHING)

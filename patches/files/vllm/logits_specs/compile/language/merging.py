@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Makes each part of a grammar that needs no recursion a single lexeme.
+
+The lexer is many times as fast as the parser, and within a lexeme it is not greedy.
+"""
+
+from collections import defaultdict
+from itertools import groupby
+
+from .nodes import (
+    EMPTY,
+    Alt,
+    Lexeme,
+    Node,
+    Opaque,
+    Ref,
+    Repeat,
+    Rules,
+    Seq,
+    alt,
+    children,
+    descendants,
+    lexeme,
+    repeat,
+    seq,
+    with_children,
+)
+
+_DEEPEST = 24
+"""Rules within rules, in one lexeme."""
+
+
+def with_loops(rules: Rules) -> Rules:
+    """The same language, with `a: "x" a | "y"` as `a: "x"* "y"`, and its mirror image.
+
+    As written, the parser's work for each character would grow with the output.
+    """
+    return {name: _as_loop(name, body) for name, body in rules.items()}
+
+
+def _as_loop(name: str, body: Node) -> Node:
+    def is_itself(node: Node) -> bool:
+        return isinstance(node, Ref) and node.name == name
+
+    before, after, middle = [], [], []
+    for option in _options(body):
+        items = option.items if isinstance(option, Seq) and option.items else (option,)
+        if is_itself(items[-1]):
+            before.append(seq(*items[:-1]))
+        elif is_itself(items[0]):
+            after.append(seq(*items[1:]))
+        else:
+            middle.append(option)
+    if not before and not after:
+        return body
+    if any(map(is_itself, descendants(*before, *after, *middle, into_lexemes=False))):
+        return body
+    return seq(repeat(alt(before)), alt(middle), repeat(alt(after)))
+
+
+def _options(node: Node) -> list[Node]:
+    """The node's alternatives, with a last item that is optional both in and out."""
+    if isinstance(node, Alt):
+        return [option for item in node.items for option in _options(item)]
+    if isinstance(node, Repeat) and (node.least, node.most) == (0, 1):
+        return [EMPTY, *_options(node.item)]
+    if isinstance(node, Seq) and node.items:
+        *first, last = node.items
+        if isinstance(last, Repeat) and (last.least, last.most) == (0, 1):
+            return [seq(*first), seq(*first, *_flat(last.item))]
+    return [node]
+
+
+def _flat(node: Node) -> tuple[Node, ...]:
+    return node.items if isinstance(node, Seq) else (node,)
+
+
+def merged(rules: Rules) -> Rules:
+    """The same language, in as few lexemes as possible."""
+    regexes = _regular_rules(rules)
+
+    def merge(node: Node) -> Node:
+        if (regex := _as_regex(node, regexes)) is not None:
+            return lexeme(regex)
+        if not isinstance(node, Seq | Alt):
+            return with_children(node, tuple(map(merge, children(node))))
+        pairs = [(item, _as_regex(item, regexes)) for item in node.items]
+        if isinstance(node, Alt):
+            together = lexeme(alt(regex for _, regex in pairs if regex))
+            return alt([together, *(merge(item) for item, regex in pairs if not regex)])
+        parts: list[Node] = []
+        for is_regular, run in groupby(pairs, lambda pair: pair[1] is not None):
+            if is_regular:
+                parts.append(lexeme(seq(*(regex for _, regex in run if regex))))
+            else:
+                parts += [merge(item) for item, _ in run]
+        return seq(*parts)
+
+    if "start" in regexes:
+        return {"start": lexeme(regexes["start"])}
+    return {name: merge(body) for name, body in rules.items() if name not in regexes}
+
+
+def _regular_rules(rules: Rules) -> dict[str, Node]:
+    """The rules that are regexes. Each is looked at once all that it uses have been."""
+    uses, users = {}, defaultdict(list)
+    for name, body in rules.items():
+        inside = descendants(body, into_lexemes=False)
+        uses[name] = dict.fromkeys(n.name for n in inside if isinstance(n, Ref))
+        for used in uses[name]:
+            users[used].append(name)
+    regexes: dict[str, Node] = {}
+    ready = [name for name in rules if not uses[name]]
+    for _ in range(_DEEPEST):
+        found, ready = ready, []
+        for name in found:
+            if (regex := _as_regex(rules[name], regexes)) is not None:
+                regexes[name] = regex
+                for user in users[name]:
+                    del uses[user][name]
+                    if not uses[user]:
+                        ready.append(user)
+    return regexes
+
+
+def _as_regex(node: Node, regexes: dict[str, Node]) -> Node | None:
+    if isinstance(node, Lexeme):
+        return node.item
+    if isinstance(node, Ref):
+        return regexes.get(node.name)
+    if isinstance(node, Opaque):
+        return None
+    inner = []
+    for child in children(node):
+        if (regex := _as_regex(child, regexes)) is None:
+            return None
+        inner.append(regex)
+    return with_children(node, tuple(inner))

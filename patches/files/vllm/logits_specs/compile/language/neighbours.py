@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Which of a grammar's lexemes can follow each other, and which can start together."""
+
+from collections.abc import Callable, Iterator
+
+from .nodes import (
+    Alt,
+    Lexeme,
+    Node,
+    Opaque,
+    Ref,
+    Repeat,
+    Rules,
+    children,
+    descendants,
+    is_nullable,
+)
+
+Place = Lexeme | Opaque
+_Ends = tuple[bool, int, int]
+"""Whether a part can be empty, and the places at which it can begin and end."""
+
+
+def members(bits: int) -> Iterator[int]:
+    """The numbers of the bits that are set."""
+    while bits:
+        yield (number := bits.bit_length() - 1)
+        bits ^= 1 << number
+
+
+class Neighbours:
+    """Sets of places are bits, by the place's index. They may have too many members."""
+
+    def __init__(self, rules: Rules) -> None:
+        inside = descendants(*rules.values(), into_lexemes=False)
+        self.places = [node for node in inside if isinstance(node, Place)]
+        self.followers = [0] * len(self.places)
+        self._known: dict[Node, _Ends] = {
+            place: (isinstance(place, Lexeme) and is_nullable(place.item), bit, bit)
+            for index, place in enumerate(self.places)
+            for bit in [1 << index]
+        }
+        self._links: set[tuple[int, int]] = set()
+        self._rules: dict[str, _Ends] = dict.fromkeys(rules, (False, 0, 0))
+        before = None
+        while before != self._rules:
+            before, self._links = dict(self._rules), set()
+            for name in reversed(rules):
+                self._rules[name] = self._ends(rules[name])
+        for last, first in self._links:
+            for index in members(last):
+                self.followers[index] |= first
+
+    def rivals(self, can_tie: Callable[[int, int], bool]) -> list[int]:
+        """For each place, those that the lexer may be trying from the same character.
+
+        `can_tie` says whether two places match a common text. Then the followers of
+        both are tried.
+        """
+        rivals = [1 << index for index in range(len(self.places))]
+        groups, done = {self._rules["start"][1], *self.followers}, set()
+        while groups:
+            for group in groups:
+                for index in members(group):
+                    rivals[index] |= group
+            done |= groups
+            groups = set()
+            for index, others in enumerate(rivals):
+                for other in members(others & ((1 << index) - 1)):
+                    group = self.followers[index] | self.followers[other]
+                    if group not in done and can_tie(index, other):
+                        groups.add(group)
+        return rivals
+
+    def _ends(self, node: Node) -> _Ends:
+        if node in self._known:
+            return self._known[node]
+        if isinstance(node, Ref):
+            return self._rules[node.name]
+        parts = [self._ends(child) for child in children(node)]
+        if isinstance(node, Repeat):
+            is_empty, first, last = parts[0]
+            if node.most != 1:
+                self._links.add((last, first))
+            return is_empty or node.least == 0, first, last
+        is_empty, first, last = not isinstance(node, Alt), 0, 0
+        for part_is_empty, part_first, part_last in parts:
+            if isinstance(node, Alt):
+                first, last = first | part_first, last | part_last
+                is_empty |= part_is_empty
+            else:
+                self._links.add((last, part_first))
+                first |= part_first if is_empty else 0
+                last = part_last | (last if part_is_empty else 0)
+                is_empty &= part_is_empty
+        return is_empty, first, last

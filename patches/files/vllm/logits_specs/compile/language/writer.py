@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Writes rules as a grammar in llguidance's dialect of Lark."""
+
+import functools
+from json.encoder import encode_basestring
+
+from .characters import Ranges
+from .nodes import (
+    Alt,
+    Both,
+    Chars,
+    Guarded,
+    Lexeme,
+    Native,
+    Node,
+    Ref,
+    Repeat,
+    Rules,
+    Seq,
+    Text,
+)
+
+_COUNTS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
+_LONGEST_INLINE = 80
+"""A longer part gets a name. That bounds the nesting, and keeps shared parts shared."""
+
+
+def write_grammar(rules: Rules) -> str:
+    """The text of the rules that `start` reaches. None of them may be `NOTHING`."""
+    return _Writer(rules).write()
+
+
+class _Writer:
+    """Reading the text is a good part of llguidance's work, so it has few brackets."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._lines: list[str] = []
+        self._waiting = ["start"]
+        self._rule_names = {"start": "start"}
+        self._part_names: dict[tuple[str, bool], str] = {}
+        self._written: dict[bool, dict[Node, str]] = {True: {}, False: {}}
+
+    def write(self) -> str:
+        while self._waiting:
+            name = self._waiting.pop()
+            body, head = self._rules[name], self._rule_names[name]
+            options = body.items if isinstance(body, Alt) and body.items else (body,)
+            if any(isinstance(option, Guarded) for option in options):
+                head += "::_"
+            written = [self._spell(option, False) for option in options]
+            self._lines.append(f"{head}: {' | '.join(written)}")
+        return "\n".join(self._lines)
+
+    def _part(self, node: Node, in_lexeme: bool) -> str:
+        """The node as it can stand in a row."""
+        if (written := self._written[in_lexeme].get(node)) is None:
+            written = self._spell(node, in_lexeme)
+            if len(written) > _LONGEST_INLINE:
+                written = self._name(written, in_lexeme)
+            self._written[in_lexeme][node] = written
+        return written
+
+    def _name(self, body: str, in_lexeme: bool) -> str:
+        key = (body, in_lexeme)
+        if key not in self._part_names:
+            name = f"{'T' if in_lexeme else 'p'}{len(self._part_names)}"
+            self._part_names[key] = name
+            self._lines.append(f"{name}: {body}")
+        return self._part_names[key]
+
+    def _spell(self, node: Node, in_lexeme: bool) -> str:
+        if type(node) is Seq:  # The most common by far, and `match` is slow.
+            return " ".join([self._part(i, in_lexeme) for i in node.items]) or '""'
+        match node:
+            case Lexeme(Text(text)) | Text(text):
+                return encode_basestring(text).replace("\x7f", r"\u007f")
+            case Lexeme(item):
+                return self._name(self._part(item, True), True)
+            case Repeat(item, least, most):
+                inner = self._part(item, in_lexeme)
+                count = _COUNTS.get((least, most)) or f"{{{least},{most or ''}}}"
+                return f"({inner}){count}" if type(item) in (Seq, Repeat) else inner + count
+            case Ref(name, argument):
+                if name not in self._rule_names:
+                    self._rule_names[name] = f"r{len(self._rule_names)}"
+                    self._waiting.append(name)
+                return self._rule_names[name] + (f"::{argument}" if argument else "")
+            case Alt(items) if items:
+                return f"({' | '.join([self._part(i, in_lexeme) for i in items])})"
+            case Chars(ranges):
+                return _class(ranges)
+            case Both(items, without):
+                parts = [self._part(item, True) for item in items]
+                parts += [f"~({self._part(item, True)})" for item in without]
+                return f"({' & '.join(parts)})"
+            case Guarded(item, condition):
+                return f"{self._spell(item, False)} %if {condition}"
+            case Native(source):
+                return source
+        raise AssertionError(f"{node} has no spelling")
+
+
+@functools.lru_cache(256)
+def _class(ranges: Ranges) -> str:
+    spans = (rf"\x{{{low:x}}}-\x{{{high:x}}}" for low, high in ranges)
+    return f"/[{''.join(spans)}]/"

@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What llguidance adds to Lark, found in a grammar's text before `lark` reads it."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from .language.nodes import MOST_REPEATS
+from .token_names import LARK_PART
+
+_PART = re.compile(
+    r"""
+      (?P<empty> "" (?!i) )
+    | (?P<json> %json \s* )
+    | (?P<options> %llguidance \s* )
+    | \{ \s* (?P<count> \d+ | \d*\s*,\s*\d* ) \s* \}
+    | (?P<foreign>
+          %(?:regex|lark|if)\b | :: | & | @ | ~(?!\s*\d) | \w-\w
+        | (?m:^) [ \t]* [\w?!]+ \[ [^\n]*? \] [ \t]* :
+      )
+    |
+    """
+    + LARK_PART.pattern,
+    re.VERBOSE,
+)
+_HARMLESS_OPTIONS = {"no_forcing", "allow_initial_skip"}
+
+
+@dataclass
+class PlainLark:
+    """A grammar in which each `%json` and each token has become a name."""
+
+    text: str = ""
+    schemas: dict[str, Any] = field(default_factory=dict)
+    tokens: dict[str, str] = field(default_factory=dict)
+
+
+def as_plain_lark(grammar: str) -> PlainLark | None:
+    """None if the grammar needs more of llguidance's own dialect than that.
+
+    `x{2,3}` and `""` are respelled, and lines keep their numbers. Raises `ValueError`
+    for broken JSON.
+    """
+    plain, pieces, done = PlainLark(), [], 0
+    while part := _PART.search(grammar, done):
+        new, end = part[0], part.end()
+        name = f"embedded__{len(plain.schemas) + len(plain.tokens)}"
+        if part["foreign"]:
+            return None
+        if part["json"] or part["options"]:
+            value, end = json.JSONDecoder().raw_decode(grammar, end)
+            lines = grammar.count("\n", part.start(), end)
+            if part["json"]:
+                plain.schemas[name] = value
+                new = f" {name} " + "\\\n" * lines
+            elif isinstance(value, dict) and value.keys() <= _HARMLESS_OPTIONS:
+                new = "\n" * lines
+            else:
+                return None
+        elif part["ids"] is not None:
+            plain.tokens[name], new = part[0], f" {name} "
+        elif part["count"]:
+            least, comma, most = map(str.strip, part["count"].partition(","))
+            new = f"~{least or 0}..{most or MOST_REPEATS}" if comma else f"~{least}"
+        elif part["empty"]:
+            new = "()"
+        pieces += [grammar[done : part.start()], new]
+        done = end
+    plain.text = "".join([*pieces, grammar[done:]])
+    return plain

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Lark's `%ignore`, as a regex before each terminal.
+
+As in Lark, ignored text is matched greedily: a comment does not end before its line.
+"""
+
+from .language.automata import (
+    Automaton,
+    Letters,
+    Paths,
+    after_a_match,
+    join_paths,
+    not_starting_with,
+)
+from .language.characters import Ranges, difference, ranges_of, union
+from .language.greed import Spacing
+from .language.nodes import (
+    EMPTY,
+    NOTHING,
+    Chars,
+    Node,
+    alt,
+    is_nullable,
+    lexeme,
+    optional,
+    seq,
+)
+
+
+class Ignored:
+    """What one grammar ignores. It may be nothing."""
+
+    def __init__(self, regexes: list[Node]) -> None:
+        self.spacings: dict[Node, Spacing] = {}
+        self._spaced: dict[Node, Node] = {}
+        regexes = [not_starting_with(regex, ()) for regex in regexes]
+        # For each: what would become a part of it, and what is a match all alone.
+        self._going_on: list[Ranges] = []
+        self._alone: list[Ranges] = []
+        for regex in regexes:
+            automaton = Automaton(regex, letters := Letters([regex]))
+            going_on = after_a_match(automaton, automaton)[1]
+            alone = (b for b, then in automaton.steps(automaton.start) if None in then)
+            self._going_on.append(letters.ranges(going_on))
+            self._alone.append(letters.ranges(sum(alone)))
+        paths: Paths = {"begin": dict(enumerate(regexes))}
+        for number, banned in enumerate(self._going_on):
+            after = (not_starting_with(regex, banned) for regex in regexes)
+            paths[number] = dict(enumerate(after))
+        self._runs = [
+            join_paths({**paths, last: {**paths[last], "end": EMPTY}})
+            for last in range(len(regexes))
+        ]
+        """Ignored text, by the regex that it ends with."""
+
+    def before(self, terminal: Node) -> Node:
+        """The part of a rule that is the terminal, after any ignored text."""
+        if not self._runs or terminal is NOTHING:
+            return lexeme(terminal)
+        if terminal not in self._spaced:
+            self._spaced[terminal] = self._with_runs(not_starting_with(terminal, ()))
+        spaced = lexeme(self._spaced[terminal])
+        return optional(spaced) if is_nullable(terminal) else spaced
+
+    def before_anything(self) -> Node:
+        """The part of a rule that is ignored text which no other text runs into."""
+        spaces = ranges_of(" \t\n\r\f\v")
+        pairs = zip(self._runs, self._going_on, strict=True)
+        return self._alone_in_a_rule([r for r, on in pairs if not difference(on, spaces)])
+
+    def at_the_end(self) -> Node:
+        """The part of a rule that is any ignored text."""
+        return self._alone_in_a_rule(self._runs)
+
+    def _alone_in_a_rule(self, runs: list[Node]) -> Node:
+        if (regex := alt(runs)) is not NOTHING:
+            self.spacings[regex] = Spacing(NOTHING, Chars(union(*self._alone)))
+        return optional(lexeme(regex))
+
+    def _with_runs(self, terminal: Node) -> Node:
+        after = [not_starting_with(terminal, banned) for banned in self._going_on]
+        free = [number for number, regex in enumerate(after) if regex is terminal]
+        whole = seq(optional(alt(self._runs[number] for number in free)), terminal)
+        pairs = zip(self._runs, after, strict=True)
+        spaced = alt([whole, *(seq(run, t) for run, t in pairs if t is not terminal)])
+        separators = Chars(union(*(self._alone[number] for number in free)))
+        self.spacings[spaced] = Spacing(terminal, separators)
+        return spaced

@@ -1,0 +1,147 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Turns anchors and look-ahead into intersections, which llguidance has."""
+
+import re
+from dataclasses import dataclass
+
+from .language.nodes import (
+    ANY_TEXT,
+    EMPTY,
+    NOTHING,
+    Alt,
+    Node,
+    Repeat,
+    Seq,
+    alt,
+    both,
+    descendants,
+    is_nullable,
+    repeat,
+    rewriter,
+    seq,
+)
+
+_MOST_PATHS = 256
+
+
+@dataclass(eq=False, slots=True)
+class Assertion(Node):
+    """Matches no text itself."""
+
+
+@dataclass(eq=False, slots=True)
+class Start(Assertion):
+    is_per_line: bool
+
+
+@dataclass(eq=False, slots=True)
+class End(Assertion):
+    rest: Node
+    """What may still follow: in Python, a line end."""
+
+
+@dataclass(eq=False, slots=True)
+class Ahead(Assertion):
+    rest: Node
+    """What all of the following text must match, or must not."""
+    is_wanted: bool
+
+
+@dataclass(eq=False, slots=True)
+class Boundary(Assertion):
+    word_char: Node
+
+
+def assertions_in(regex: Node) -> list[Assertion]:
+    """Those inside a look-ahead are left out."""
+    return [node for node in descendants(regex) if isinstance(node, Assertion)]
+
+
+def without_assertions(regex: Node, pattern: str, is_at_start: bool = True) -> Node:
+    """A plain regex for the same whole texts. Raises `ValueError` if there is none."""
+    return alt(_joined(path, pattern, is_at_start) for path in _paths(regex, pattern))
+
+
+def _paths(node: Node, pattern: str) -> list[list[Node]]:
+    """The node as alternatives, each a row of plain regexes and assertions."""
+    found = assertions_in(node)
+    if not found or isinstance(node, Assertion):
+        return [[] if node is EMPTY else [node]]
+    if isinstance(node, Alt):
+        return [path for item in node.items for path in _paths(item, pattern)]
+    if isinstance(node, Repeat):
+        return _paths(_unrolled(node, found, pattern), pattern)
+    assert isinstance(node, Seq)
+    paths: list[list[Node]] = [[]]
+    for item in node.items:
+        endings = _paths(item, pattern)
+        paths = [path + ending for path in paths for ending in endings]
+        if len(paths) > _MOST_PATHS:
+            raise ValueError(
+                "too many of its alternatives have anchors or look-ahead. Move those "
+                "to the pattern's ends"
+            )
+    return paths
+
+
+def _unrolled(node: Repeat, found: list[Assertion], pattern: str) -> Node:
+    """An anchor can hold only in the first round or the last."""
+    item, least, most = node.item, node.least, node.most
+    few = [EMPTY if least == 0 else NOTHING, item if least <= 1 else NOTHING]
+    if most == 1:
+        return alt(few)
+    if not all(
+        isinstance(each, End) or (isinstance(each, Start) and not each.is_per_line)
+        for each in found
+    ):
+        raise _refusal("an assertion inside a repeat", r"\(\?[=!]|\\b|[$^]", pattern)
+    plain = rewriter(lambda part: NOTHING if isinstance(part, Assertion) else None)
+    between = repeat(plain(item), max(least - 2, 0), None if most is None else most - 2)
+    return alt([*few, seq(item, between, item)])
+
+
+def _joined(path: list[Node], pattern: str, is_at_start: bool) -> Node:
+    for place in [i for i, node in enumerate(path) if isinstance(node, Start)]:
+        start, before = path[place], _plain_parts(path[:place])
+        assert isinstance(start, Start)
+        if not is_at_start or (start.is_per_line and before):
+            raise _refusal("a ^ that is not at the start", r"(?<=[^\[\\])\^", pattern)
+        if not all(map(is_nullable, before)):
+            return NOTHING
+        path = [EMPTY if i < place and n in before else n for i, n in enumerate(path)]
+
+    rest: Node = EMPTY
+    endings: list[Node] = []
+    for place, node in reversed(list(enumerate(path))):
+        is_first = is_at_start and not _plain_parts(path[:place])
+        if isinstance(node, End):
+            if rest is ANY_TEXT:
+                rest = node.rest
+            elif rest is not EMPTY:
+                rest = both([rest, node.rest])
+        elif isinstance(node, Ahead):
+            ahead = without_assertions(node.rest, pattern, is_first)
+            rest = both([rest, ahead]) if node.is_wanted else both([rest], [ahead])
+        elif isinstance(node, Boundary):
+            if is_first:
+                rest = both([rest, seq(node.word_char, ANY_TEXT)])
+            elif rest is EMPTY and is_at_start:
+                endings.append(seq(ANY_TEXT, node.word_char))
+            else:
+                raise _refusal(r"a \b within the text", r"(?<=.)\\b", pattern)
+        elif not isinstance(node, Start):
+            rest = seq(node, rest)
+    return both([rest, *endings])
+
+
+def _plain_parts(path: list[Node]) -> list[Node]:
+    return [n for n in path if n is not EMPTY and not isinstance(n, Assertion)]
+
+
+def _refusal(what: str, spelling: str, pattern: str) -> ValueError:
+    found = re.search(spelling, pattern)
+    return ValueError(
+        f"{what}, at position {found.start() if found else 0} or later, cannot be "
+        "enforced. Match the characters themselves, as with [^x]"
+    )

@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The characters of a regex's classes. Python's own engines are asked for them."""
+
+import array
+import functools
+import re
+from typing import Any, Literal
+
+from .language.characters import (
+    ALL,
+    Ranges,
+    complement,
+    difference,
+    intersection,
+    ranges_of,
+    union,
+)
+
+Dialect = Literal["python", "json_schema"]
+"""Validators read a schema's pattern as Python does, or as JavaScript does."""
+
+_JAVASCRIPT_LINE_ENDS = ranges_of("\n\r\u2028\u2029")
+_END_OF_CASES, _END_OF_LETTERS = 0x20000, 0x40000
+"""Planes of Unicode. Looking no further saves time."""
+
+
+def category(letter: str, flags: int, dialect: Dialect, is_wide: bool) -> Ranges:
+    """The set of `\\d`, `\\w`, `\\s`, or of their capitals.
+
+    Where readers differ, that is what they all match; or what any does, if `is_wide`.
+    `\\d` counts as such a case in Python too, since nobody means it to be Tamil digits.
+    """
+    if letter.isupper():
+        return complement(category(letter.lower(), flags, dialect, not is_wide))
+    source = rf"\{letter}"
+    is_disputed = letter == "d" or (letter == "w" and dialect == "json_schema")
+    if flags & re.ASCII or (is_disputed and not is_wide):
+        return _matched(re, f"(?a:{source})", 128)
+    found = _matched(re, source, _END_OF_LETTERS)
+    if letter == "s" and dialect == "json_schema":
+        if is_wide:
+            return union(found, ranges_of("\ufeff"))
+        return difference(found, ranges_of("\x1c\x1d\x1e\x1f\x85"))
+    return found
+
+
+def dot(flags: int, dialect: Dialect, is_wide: bool) -> Ranges:
+    """The set of `.`."""
+    if flags & re.DOTALL:
+        return ALL
+    if dialect == "json_schema" and not is_wide:
+        return complement(_JAVASCRIPT_LINE_ENDS)
+    return complement(ranges_of("\n"))
+
+
+def in_any_case(ranges: Ranges, matcher: re.Pattern[str]) -> Ranges:
+    """The set, with `matcher` deciding on every character that has another case."""
+    cased, cased_ranges = _cased()
+    return union(
+        difference(ranges, cased_ranges), ranges_of("".join(matcher.findall(cased)))
+    )
+
+
+def unicode_property(source: str) -> Ranges:
+    """The set of an escape such as `\\p{L}`. Raises `ValueError` for an unknown one."""
+    import regex
+
+    try:
+        return _matched(regex, source)
+    except regex.error:
+        raise ValueError(f"{source:.60} is not a property of Unicode") from None
+
+
+@functools.lru_cache(64)
+def _matched(engine: Any, source: str, end: int = 0x110000) -> Ranges:
+    runs = engine.finditer(f"{source}+", _code_points(end))
+    return intersection(tuple((run.start(), run.end() - 1) for run in runs), ALL)
+
+
+def _code_points(end: int) -> str:
+    return array.array("I", range(end)).tobytes().decode("utf-32", "surrogatepass")
+
+
+@functools.cache
+def _cased() -> tuple[str, Ranges]:
+    found = "".join(c for c in _code_points(_END_OF_CASES) if c.lower() != c.upper())
+    return found, ranges_of(found)

@@ -1,0 +1,349 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Resolves a schema's choices and negations into a list of shapes.
+
+What comes back is *narrow*: all of its values are valid, though a few valid ones may be
+missing. To show that a schema has none of a shape's values, it is read *wide*: then no
+valid value is missing, and some invalid ones may be there.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..language.nodes import NOTHING
+from . import numbers, shapes, strings
+from .document import Refusal, Schema
+from .shapes import EVERY_VALUE, Goal, Shape
+from .violations import (
+    DEPENDENCIES,
+    REFERENCES,
+    Way,
+    constant,
+    listed_values,
+    ways_to_fail,
+)
+
+_MOST_SHAPES = 512
+"""From a product of choices. The parser follows them all at once."""
+_MOST_SHAPES_WITH_EVERY_WAY = 48
+_DEEPEST_LOOK = 6
+"""Into values within values, to see that a shape is empty."""
+# They come last, so that `properties` decides the order of keys.
+_CONDITIONS = ("if", *DEPENDENCIES)
+_UNEVALUATED = {"object": "unevaluatedProperties", "array": "unevaluatedItems"}
+
+
+class _TooManyWays(Exception):
+    pass
+
+
+class Algebra:
+    """Remembers its answers, for one document. Its methods raise `Refusal`."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Goal, bool], list[Shape]] = {}
+        self._empty: dict[tuple[Goal, bool], bool] = {}
+        self._looking_at: list[Goal] = []
+        self._tags: dict[tuple[Schema, str], dict[str | None, frozenset[Any]]] = {}
+
+    def shapes_of(self, goal: Goal, is_wide: bool = False) -> list[Shape]:
+        """The goal's values. A shape may still prove empty when it is written."""
+        goal = simplified(goal)
+        if (goal, is_wide) not in self._known:
+            found = self._under_all(EVERY_VALUE, goal, is_wide)
+            self._known[goal, is_wide] = [
+                each for shape in found for each in self._settled(shape, is_wide)
+            ]
+        return self._known[goal, is_wide]
+
+    def accepts(self, goal: Goal, string: str, is_wide: bool = False) -> bool:
+        """Whether the string satisfies the goal."""
+        found = self._under_all([Shape("string", (string,))], goal, is_wide)
+        return any(self._settled(shape, is_wide) for shape in found)
+
+    def _under_all(self, found: list[Shape], goal: Iterable[Schema], is_wide: bool) -> list[Shape]:
+        for schema in goal:
+            found = self._under(found, schema, is_wide)
+        return found
+
+    def _under(self, found: list[Shape], schema: Schema, is_wide: bool) -> list[Shape]:
+        """The parts of the shapes that satisfy the schema, `excluded` aside."""
+        schema = schema.target
+        keywords = schema.official_keywords if is_wide else schema.keywords
+        names = sorted(keywords, key=_CONDITIONS.__contains__)
+        result = []
+        for first in found:
+            if not _has_kind(keywords, first.kind):
+                continue
+            current = [first]
+            if not schema.is_derived:
+                current = [first._replace(included=(*first.included, schema))]
+            for name in names:
+                current = self._under_keyword(current, schema, name, is_wide)
+            if _UNEVALUATED.get(first.kind) in keywords and not is_wide:
+                current = [_closed(shape, len(first.included)) for shape in current]
+            result += current
+            if len(result) > _MOST_SHAPES and len(found) > len(EVERY_VALUE):
+                raise _too_many(schema, "")
+        return result
+
+    def _under_keyword(
+        self, found: list[Shape], schema: Schema, name: str, is_wide: bool
+    ) -> list[Shape]:
+        value = schema.keywords[name]
+        if not found:
+            return found
+        kind = found[0].kind
+        match name:
+            case "allOf":
+                return self._under_all(found, value, is_wide)
+            case _ if name in REFERENCES:
+                return self._under(found, value, is_wide)
+            case "not":
+                return [shape.without(value) for shape in found]
+            case "anyOf" | "oneOf":
+                options = [(each,) for each in value]
+                if name == "oneOf":
+                    options = self._each_alone(value, kind, is_wide)
+                return self._under_any(found, options, schema, name, is_wide)
+            case "if" if schema.keywords.keys() & {"then", "else"}:
+                then, otherwise = (
+                    [schema.keywords[k]] if k in schema.keywords else []
+                    for k in ("then", "else")
+                )
+                cases = [(value, *then), (value.negation, *otherwise)]
+                return self._under_any(found, cases, schema, name, is_wide)
+            case _ if name in DEPENDENCIES and kind == "object":
+                for key, then in value.items():
+                    found = self._under_dependency(found, schema, name, key, is_wide)
+                return found
+            case "const" | "enum" if kind in _UNEVALUATED:
+                return [
+                    shape._replace(constant=shapes.canonical_json(each))
+                    for each in listed_values(name, value, kind)
+                    for shape in self._under(found, constant(schema, each), is_wide)
+                ]
+            case "const" | "enum":
+                values = listed_values(name, value, kind)
+                found = [shapes.with_values(shape, values, is_wide) for shape in found]
+            case _:
+                found = [shapes.narrowed(s, schema, name, value, is_wide) for s in found]
+        return [shape for shape in found if shape.values != ()]
+
+    def _under_dependency(
+        self, found: list[Shape], schema: Schema, name: str, key: str, is_wide: bool
+    ) -> list[Shape]:
+        then = schema.keywords[name][key]
+        if isinstance(then, Schema) and then.target.keywords.keys() <= {"required"}:
+            then = then.target.keywords.get("required", [])
+        if isinstance(then, list):
+            pairs = [(key, other) for other in then]
+            return [shape._replace(needs=(*shape.needs, *pairs)) for shape in found]
+        absent = schema.derive({"properties": {key: schema.document.never}})
+        cases = [(absent,), (then, schema.derive({"required": [key]}))]
+        return self._under_any(found, cases, schema, name, is_wide)
+
+    def _under_any(
+        self,
+        found: list[Shape],
+        options: Iterable[Goal],
+        schema: Schema,
+        name: str,
+        is_wide: bool,
+    ) -> list[Shape]:
+        result: list[Shape] = []
+        for goal in options:
+            parts = self._under_all(found, goal, is_wide)
+            if len(found) > 1:
+                parts = [part for part in parts if not self._is_empty(part, is_wide)]
+                if len(result) + len(parts) > _MOST_SHAPES:
+                    raise _too_many(schema, name)
+            result += parts
+        return result
+
+    def _each_alone(self, branches: list[Schema], kind: str, is_wide: bool) -> list[Goal]:
+        """Each branch, with the negations of those that might overlap it."""
+        if is_wide and kind in _UNEVALUATED:
+            return [(branch,) for branch in branches]
+        tags = [self._tags_of(branch, kind) for branch in branches]
+        return [
+            (
+                branch,
+                *(
+                    other.negation
+                    for j, (other, theirs) in enumerate(zip(branches, tags, strict=True))
+                    if i != j
+                    and theirs.get(None, True)
+                    and not any(v.isdisjoint(theirs[k]) for k, v in ours.items() if k in theirs)
+                ),
+            )
+            for i, (branch, ours) in enumerate(zip(branches, tags, strict=True))
+            if ours.get(None, True)
+        ]
+
+    def _tags_of(self, schema: Schema, kind: str) -> dict[str | None, frozenset[Any]]:
+        """The few values that the schema allows: under None, or for a required key.
+
+        They tell most branches of a `oneOf` apart at once.
+        """
+        if (schema, kind) not in self._tags:
+            self._tags[schema, kind] = tags = {}
+            found = [s for s in self.shapes_of((schema,), True) if s.kind == kind]
+            places: dict[str | None, list[Shape] | None] = {None: found}
+            if len(found) == 1:
+                for key in found[0].required:
+                    places[key] = self._look_at(found[0].value_goal(key), True)
+            for place, parts in places.items():
+                if parts is not None and all(s.values is not None for s in parts):
+                    tags[place] = frozenset(v for s in parts for v in s.values or ())
+        return self._tags[schema, kind]
+
+    def _settled(self, shape: Shape, is_wide: bool) -> list[Shape]:
+        """The shape, with its `excluded` schemas taken out."""
+        if not shape.excluded:
+            return [shape]
+        if shape.values is not None:
+            bare = shape._replace(excluded=())
+            taken = {
+                value
+                for schema in shape.excluded
+                for part in self._under([bare], schema, not is_wide)
+                for each in self._settled(part, not is_wide)
+                for value in each.values or ()
+            }
+            left = tuple(value for value in shape.values if value not in taken)
+            return [bare._replace(values=left)] if left else []
+        if any(s.target in shape.included or not s.target.keywords for s in shape.excluded):
+            return []
+        if is_wide:
+            return [shape._replace(excluded=())]
+        try:
+            return self._without_excluded(shape, is_frugal=False)
+        except _TooManyWays:
+            return self._without_excluded(shape, is_frugal=True)
+
+    def _without_excluded(self, first: Shape, is_frugal: bool) -> list[Shape]:
+        """If `is_frugal`, each schema is failed only in the most natural ways."""
+        done: list[Shape] = []
+        waiting, refusals, steps = [first], [], 0
+        while waiting:
+            shape = waiting.pop()
+            if not shape.excluded or shape.values is not None:
+                done += [s for s in self._settled(shape, False) if s not in done]
+                continue
+            schema = shape.excluded[-1].target
+            shape = shape._replace(excluded=shape.excluded[:-1])
+            shared = self._under([shape._replace(excluded=())], schema, True)
+            if all(self._is_empty(part, True) for part in shared):
+                waiting.append(shape)
+                continue
+            ranked: dict[int, list[Shape]] = {}
+            for way in ways_to_fail(shape, schema, self.accepts):
+                if not isinstance(way, Way):
+                    refusals.append(way)
+                    continue
+                for part in self._under_all([way.shape], way.goal, False):
+                    if not self._is_empty(part, False):
+                        ranked.setdefault(way.rank if is_frugal else 1, []).append(part)
+            if ranked:
+                waiting += reversed(ranked[0][:1] if 0 in ranked else ranked[min(ranked)])
+            steps += 1
+            if not is_frugal and len(done) + len(waiting) > _MOST_SHAPES_WITH_EVERY_WAY:
+                raise _TooManyWays
+            if len(done) > _MOST_SHAPES or steps > 8 * _MOST_SHAPES:
+                raise _too_many(first.excluded[0], "")
+        if refusals and not done:
+            raise refusals[0]
+        return [each for shape in done for each in self._with_each_witness(shape)]
+
+    def _with_each_witness(self, shape: Shape) -> list[Shape]:
+        """A key that was named after the witness was asked for can serve as it too."""
+        if shape.witness is None:
+            return [shape]
+        keys, value = shape.witness
+        named = [key for key in shape.named_keys() if self.accepts(keys, key)]
+        bare = shape._replace(witness=None)
+        return [shape, *(bare.requiring(k).with_property(k, *value) for k in named)]
+
+    def _is_empty(self, shape: Shape, is_wide: bool) -> bool:
+        """True only if the shape surely has no value, or none that could be written."""
+        if shape.values is not None:
+            return not shape.values
+        if shape.most is not None and shape.most < max(shape.least, len(shape.required)):
+            return True
+        if shape.kind == "number":
+            return not numbers.intervals(shape, is_wide)
+        if shape.kind == "string":
+            return strings.contents(shape, is_wide) is NOTHING
+        if shape.key_names and not all(self.accepts(shape.key_names, k, is_wide) for k in shape.required):
+            return True
+        goals = [shape.value_goal(key) for key in shape.required]
+        if shape.kind == "array":
+            count = min(shape.least, len(shape.prefix) + 1)
+            goals += [shape.item_goal(index) for index in range(count)]
+            goals += [
+                (*shape.items, part.schema)
+                for part in shape.contains
+                if part.least and part.start >= len(shape.prefix)
+            ]
+        if shape.witness:
+            for_all = [rule.value for rule in shape.rules if not rule.patterns]
+            goals.append((*for_all, *shape.witness[1]))
+        return any(self._has_no_value(goal, is_wide) for goal in goals)
+
+    def _has_no_value(self, goal: Goal, is_wide: bool) -> bool:
+        # A narrow look deep inside would cost more than the shapes that it saves.
+        is_wide = is_wide or bool(self._looking_at)
+        if (goal, is_wide) not in self._empty:
+            if (found := self._look_at(goal, is_wide)) is None:
+                return False
+            self._looking_at.append(goal)
+            try:
+                self._empty[goal, is_wide] = all(self._is_empty(s, is_wide) for s in found)
+            finally:
+                self._looking_at.pop()
+        return self._empty[goal, is_wide]
+
+    def _look_at(self, goal: Goal, is_wide: bool) -> list[Shape] | None:
+        """The shapes of a value inside another, or None if that leads too far."""
+        if goal in self._looking_at or len(self._looking_at) >= _DEEPEST_LOOK:
+            return None
+        self._looking_at.append(goal)
+        try:
+            return self.shapes_of(goal, is_wide)
+        except Refusal:
+            return None
+        finally:
+            self._looking_at.pop()
+
+
+def simplified(goal: Goal) -> Goal:
+    """The same goal, in one form however it was reached."""
+    return tuple(dict.fromkeys(s.target for s in goal if s.target.keywords))
+
+
+def _has_kind(keywords: dict[str, Any], kind: str) -> bool:
+    types = keywords.get("type", (kind,))
+    return kind in types or (kind == "number" and "integer" in types)
+
+
+def _closed(shape: Shape, start: int) -> Shape:
+    """Applies `unevaluated...` of the schema that was included at `start`."""
+    schema, *inner = schemas = shape.included[start:]
+    name = _UNEVALUATED[shape.kind]
+    rest = "items" if shape.kind == "array" else "additionalProperties"
+    if any(rest in s.keywords for s in schemas) or any(name in s.keywords for s in inner):
+        return shape
+    if shape.kind == "array":
+        count = max(len(each.keywords.get("prefixItems", ())) for each in schemas)
+        return shapes.with_items(shape, schema.keywords[name], count)
+    rule = shapes.rule_for_other_keys(schemas, schema.keywords[name])
+    return shape._replace(rules=(*shape.rules, rule))
+
+
+def _too_many(schema: Schema, name: str) -> Refusal:
+    return schema.refusal(
+        name,
+        f"its choices and conditions combine into over {_MOST_SHAPES} cases. Use fewer, "
+        "or one anyOf whose branches are complete",
+    )

@@ -1,0 +1,307 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A schema's parts, with each draft's spellings read into one set of keywords."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, DRAFT201909, DRAFT202012
+
+KINDS = ("null", "boolean", "number", "string", "array", "object")
+
+# By a part of `$schema`. Draft 3 has draft 4's ids, and keywords that no other uses.
+_DRAFTS = {
+    "draft-03": (4, DRAFT4),
+    "draft-04": (4, DRAFT4),
+    "draft-06": (6, DRAFT6),
+    "draft-07": (7, DRAFT7),
+    "2019-09": (2019, DRAFT201909),
+    "2020-12": (2020, DRAFT202012),
+}
+# What each keyword takes, and the first draft that has it.
+_KEYWORDS = {
+    name: (form, draft)
+    for (form, draft), names in {
+        ("a schema", 4): "not items additionalItems additionalProperties",
+        ("a schema", 6): "contains propertyNames",
+        ("a schema", 7): "if then else",
+        ("a schema", 2019): "unevaluatedItems unevaluatedProperties",
+        ("a list of schemas", 4): "allOf anyOf oneOf extends",
+        ("a list of schemas", 2020): "prefixItems",
+        ("an object of schemas", 4): "properties patternProperties",
+        ("an object", 4): "dependencies",
+        ("an object", 2019): "dependentRequired dependentSchemas",
+        ("a list", 4): "enum",
+        ("a list of strings", 4): "required type disallow",
+        ("a string", 4): "$ref $dynamicRef $recursiveRef pattern format",
+        ("a number", 4): "minimum maximum exclusiveMinimum exclusiveMaximum",
+        ("a number above 0", 4): "multipleOf divisibleBy",
+        ("a count", 4): "minLength maxLength minItems maxItems minProperties maxProperties",
+        ("a count", 2019): "minContains maxContains",
+        ("true or false", 4): "uniqueItems",
+        ("any value", 6): "const",
+    }.items()
+    for name in names.split()
+}
+_NOT_IN_A_LEAF = frozenset(
+    name
+    for name, (form, _) in _KEYWORDS.items()
+    if "schema" in form or "object" in form or name.startswith("$")
+)
+_DYNAMIC_ANCHORS = {"$dynamicRef": "$dynamicAnchor", "$recursiveRef": "$recursiveAnchor"}
+
+
+class Refusal(ValueError):
+    """A schema is wrong, or cannot be enforced. The message has the JSON path."""
+
+
+class Schema:
+    """One part of a document, or one that was derived from it."""
+
+    def __init__(
+        self,
+        document: "Document",
+        contents: Any,
+        resolver: Any,
+        keywords: dict[str, Any] | None = None,
+    ) -> None:
+        self.document, self.contents, self._resolver = document, contents, resolver
+        self.is_derived = keywords is not None
+        if keywords is not None:
+            self.keywords = keywords
+
+    @cached_property
+    def keywords(self) -> dict[str, Any]:
+        """The keywords that assert something, with each subschema as a `Schema`.
+
+        Raises `Refusal` for a value of the wrong type.
+        """
+        if isinstance(self.contents, bool):
+            return {} if self.contents else {"enum": []}
+        given = {k: v for k, v in self.contents.items() if k in _KEYWORDS}
+        if "$ref" in given and self.document.draft <= 7:
+            given = {"$ref": given["$ref"]}
+        if len(given) > 1 or "$ref" not in given:
+            given = _in_todays_spelling(given)
+        found = {name: self._read(name, value) for name, value in given.items()}
+        if "disallow" in found:
+            found["not"] = self.derive({"type": found.pop("disallow")})
+        return found
+
+    @cached_property
+    def official_keywords(self) -> dict[str, Any]:
+        """Those that the document's draft has. Validators ignore the others."""
+        draft = self.document.draft
+        if self.is_derived or draft == 2020:
+            return self.keywords
+        return {
+            name: value
+            for name, value in self.keywords.items()
+            if _KEYWORDS[name][1] <= draft
+            or (name == "prefixItems" and name not in self.contents)
+        }
+
+    @cached_property
+    def negation(self) -> "Schema":
+        """The schema of all other values."""
+        return self.derive({"not": self})
+
+    @cached_property
+    def target(self) -> "Schema":
+        """The schema itself, or the one to which it does no more than refer."""
+        seen, schema = set(), self
+        while schema.keywords.keys() == {"$ref"}:
+            if schema in seen:
+                raise self.refusal("$ref", "it leads back to itself. Give it a value")
+            seen.add(schema)
+            schema = schema.keywords["$ref"]
+        return schema
+
+    def derive(self, keywords: dict[str, Any]) -> "Schema":
+        """A new schema, whose errors name this one's place."""
+        return Schema(self.document, self.contents, None, keywords)
+
+    def refusal(self, keyword: str, cause: str) -> Refusal:
+        """The error for one of the schema's keywords, or for all of it."""
+        steps = [*self.document.path_to(self.contents), *filter(None, [keyword])]
+        return Refusal(f"at ${''.join(map(_path_step, steps))}: {cause}")
+
+    def _read(self, name: str, value: Any) -> Any:
+        form = _KEYWORDS[name][0]
+        if not _has_form(value, form):
+            got = json.dumps(value, ensure_ascii=False)
+            raise self.refusal(name, f"it must be {form}, got {got:.60}")
+        if name in ("type", "disallow"):
+            if unknown := set(value) - {*KINDS, "integer"}:
+                known = ", ".join([*KINDS, "integer"])
+                raise self.refusal(name, f"{min(unknown)!r:.60} is not one of {known}")
+        elif name.startswith("$"):
+            return self._follow(name, value)
+        elif form == "a schema":
+            return self._child(value)
+        elif form == "a list of schemas":
+            return [self._child(each) for each in value]
+        elif form == "an object of schemas":
+            return {key: self._child(each) for key, each in value.items()}
+        elif form == "an object":
+            return {key: self._dependency(name, each) for key, each in value.items()}
+        return int(value) if form == "a count" else value
+
+    def _dependency(self, name: str, value: Any) -> "list[str] | Schema":
+        if _has_form(value, "a schema"):
+            return self._child(value)
+        if not _has_form(keys := _as_list(value), "a list of strings"):
+            raise self.refusal(name, "each entry must be a schema or a list of keys")
+        return keys
+
+    def _child(self, contents: Any) -> "Schema":
+        resolver = self._resolver
+        if isinstance(contents, dict) and isinstance(
+            contents.get("id" if self.document.draft == 4 else "$id"), str
+        ):
+            resource = self.document.specification.create_resource(contents)
+            resolver = resolver.in_subresource(resource)
+        return self.document.schema(contents, resolver)
+
+    def _follow(self, name: str, reference: str) -> "Schema":
+        try:
+            found = self.document.look_up(self._resolver, reference)
+        except (Unresolvable, ValueError, TypeError, AttributeError):
+            found = None
+        if found is None or not _has_form(found.contents, "a schema"):
+            raise self.refusal(
+                name,
+                f"{reference!r:.100} is no schema in this document. Nothing is "
+                "fetched, so put it under $defs",
+            )
+        if (anchor := _DYNAMIC_ANCHORS.get(name)) and isinstance(found.contents, dict):
+            alike = [
+                part
+                for part, _ in self.document.parts()
+                if anchor in part and part[anchor] == found.contents.get(anchor)
+            ]
+            if len(alike) > 1:
+                raise self.refusal(name, f"it has more than one {anchor}. Use $ref")
+        return self.document.schema(found.contents, found.resolver)
+
+
+class Document:
+    """A whole schema. Nothing is read until it is asked for."""
+
+    def __init__(self, contents: dict[str, Any]) -> None:
+        self._contents = contents
+        named = str(contents.get("$schema"))
+        self.draft, self.specification = next(
+            (draft for part, draft in _DRAFTS.items() if part in named),
+            _DRAFTS["2020-12"],
+        )
+        self._schemas: dict[object, Schema] = {}
+        self._references: dict[tuple[int, str], tuple[Any, Any]] = {}
+        resource = self.specification.create_resource(contents)
+        registry: Registry[Any] = Registry()
+        self.root = self.schema(contents, registry.resolver_with_root(resource))
+        self.never = self.schema(False, None)
+
+    def schema(self, contents: Any, resolver: Any) -> Schema:
+        """The one `Schema` of a part of the document, and of leaves that equal it."""
+        key: object = id(contents)
+        if isinstance(contents, dict) and _NOT_IN_A_LEAF.isdisjoint(contents):
+            key = repr([each for each in contents.items() if each[0] in _KEYWORDS])
+        if key not in self._schemas:
+            self._schemas[key] = Schema(self, contents, resolver)
+        return self._schemas[key]
+
+    def look_up(self, resolver: Any, reference: str) -> Any:
+        """`resolver.lookup`'s result, for which a plain pointer needs no new resolver."""
+        key = (id(resolver), reference)
+        if key not in self._references:
+            found = resolver.lookup(reference)
+            if reference.startswith("#/") and not self._has_inner_ids:
+                found = SimpleNamespace(contents=found.contents, resolver=resolver)
+            self._references[key] = (found, resolver)  # Which keeps the id in use.
+        return self._references[key][0]
+
+    @cached_property
+    def _has_inner_ids(self) -> bool:
+        name = '"id": "' if self.draft == 4 else '"$id": "'
+        at_the_top = isinstance(self._contents.get(name[1:-4]), str)
+        return json.dumps(self._contents).count(name) > at_the_top
+
+    def parts(self) -> Iterator[tuple[dict[str, Any], tuple[str | int, ...]]]:
+        """Each JSON object in the document, with the keys that lead to it."""
+        waiting: list[tuple[Any, tuple[str | int, ...]]] = [(self._contents, ())]
+        for part, path in waiting:
+            if isinstance(part, dict):
+                yield part, path
+                waiting += [(value, (*path, key)) for key, value in part.items()]
+            elif isinstance(part, list):
+                waiting += [(value, (*path, i)) for i, value in enumerate(part)]
+
+    def path_to(self, contents: object) -> tuple[str | int, ...]:
+        """The keys that lead to a part."""
+        return next((path for part, path in self.parts() if part is contents), ())
+
+
+def _in_todays_spelling(given: dict[str, Any]) -> dict[str, Any]:
+    """Changes `given`."""
+    for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(given.get(flag), bool) and given.pop(flag) and bound in given:
+            given[flag] = given.pop(bound)
+    rest = given.pop("additionalItems", True)
+    if isinstance(given.get("items"), list):
+        given["prefixItems"], given["items"] = given["items"], rest
+    if "divisibleBy" in given:
+        given["multipleOf"] = given.pop("divisibleBy")
+    for name in given.keys() & {"type", "disallow"}:
+        names = _as_list(given[name])
+        given[name] = list(KINDS) if "any" in names else names
+    # Draft 3 marks a required property in the property's own schema.
+    if isinstance(given.get("required"), bool):
+        del given["required"]
+    if isinstance(properties := given.get("properties"), dict):
+        marked = [
+            key
+            for key, each in properties.items()
+            if isinstance(each, dict) and each.get("required") is True
+        ]
+        if marked and isinstance(given.setdefault("required", []), list):
+            given["required"] = given["required"] + marked
+    if not _has_form(parents := _as_list(given.pop("extends", [])), "a list of schemas"):
+        parents = []  # Only a note, as it often is in later drafts.
+    if parents and isinstance(given.setdefault("allOf", []), list):
+        given["allOf"] = parents + given["allOf"]
+    return given
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _has_form(value: Any, form: str) -> bool:
+    is_number = type(value) in (int, float)
+    match form:
+        case "a schema":
+            return isinstance(value, dict | bool)
+        case "a list of schemas" | "a list of strings":
+            each = "a schema" if form.endswith("schemas") else "a string"
+            return isinstance(value, list) and all(_has_form(v, each) for v in value)
+        case "an object of schemas":
+            inner = list(value.values()) if isinstance(value, dict) else None
+            return _has_form(inner, "a list of schemas")
+        case "a number" | "a number above 0":
+            return is_number and (form == "a number" or value > 0)
+        case "a count":
+            return is_number and value >= 0 and value == int(value)
+    types = {"an object": dict, "a list": list, "a string": str, "true or false": bool}
+    return isinstance(value, types.get(form, object))
+
+
+def _path_step(step: str | int) -> str:
+    if isinstance(step, str) and step.lstrip("$").isidentifier():
+        return f".{step:.100}"
+    return f"[{json.dumps(step, ensure_ascii=False):.100}]"

@@ -1,0 +1,164 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Writes a schema as rules: one for each goal that a value can have."""
+
+from typing import Any
+
+from ..language.dead_ends import without_dead_ends
+from ..language.nodes import NOTHING, Node, Opaque, Ref, Rules, Text, alt, lexeme, text
+from ..regex_reader import whole_match
+from . import numbers, strings
+from .algebra import Algebra, simplified
+from .arrays import write_array
+from .document import Document, Refusal
+from .lists import Lists, TooManyStates
+from .objects import write_object
+from .shapes import Goal, Shape
+from .style import ONE_LINE, OPTIONS, Style
+
+# How each kind of value begins, and for a number, what could run into later text.
+_OUTLINES = {
+    "null": "n",
+    "boolean": "[tf]",
+    "number": r"-?\d+",
+    "string": '"',
+    "array": r"\[",
+    "object": r"\{",
+}
+
+
+def is_for_llguidance(schema: Any) -> bool:
+    """Whether `x-guidance` asks for llguidance's own reading, such as `lenient`."""
+    options = schema.get("x-guidance", {}) if isinstance(schema, dict) else {}
+    return not isinstance(options, dict) or not options.keys() <= OPTIONS
+
+
+def read_schema(
+    schema: dict[str, Any], declared_keys_only: bool, whitespace: str | None
+) -> Rules:
+    """The rules of the schema's JSON. Raises `ValueError` with the JSON path."""
+    style = Style.from_options(ONE_LINE | schema.get("x-guidance", {}), whitespace)
+    rules: Rules = {}
+    writer = Writer(Document(schema), rules, "json", style, declared_keys_only)
+    rules["start"] = writer.write_document()
+    return rules
+
+
+def embedded_schema(schema: Any, name: str, rules: Rules) -> Opaque:
+    """A grammar's `%json`, whose whitespace is free. Adds its rules to `rules`."""
+    if not isinstance(schema, dict | bool):
+        raise ValueError("it must be an object")
+    contents = schema if isinstance(schema, dict) else {"allOf": [schema]}
+    style = Style.from_options(contents.get("x-guidance", {}))
+    document = Document(contents)
+    writer = Writer(document, rules, name, style, False)
+    part = writer.write_document()
+    kinds = {shape.kind for shape in writer.algebra.shapes_of((document.root,))}
+    return Opaque(part, whole_match("|".join(_OUTLINES[k] for k in sorted(kinds))))
+
+
+class Writer:
+    """For one document. Its methods raise `Refusal`."""
+
+    def __init__(
+        self,
+        document: Document,
+        rules: Rules,
+        prefix: str,
+        style: Style,
+        declared_keys_only: bool,
+    ) -> None:
+        self.algebra = Algebra()
+        self.lists = Lists(rules, prefix, style)
+        self.declared_keys_only = declared_keys_only
+        self._root, self._rules = document.root, rules
+        self._values: dict[Goal, Node] = {}
+        self._waiting: list[tuple[Ref, Goal]] = []
+
+    def write_document(self) -> Node:
+        """The part of a rule for the whole schema, which has at least one value."""
+        goal: Goal = (self._root,)
+        try:
+            whole = self.lists.new_rule(self.value(goal))
+            for rule, goal in self._waiting:
+                self._rules[rule.name] = self.write(self.algebra.shapes_of(goal))
+        except RecursionError:
+            raise (*goal, self._root)[0].refusal(
+                "",
+                "its references go in a circle, or hundreds deep, for one and the same "
+                "value. Shorten them",
+            ) from None
+        except TooManyStates:
+            raise (*goal, self._root)[0].refusal(
+                "",
+                "its counts, dependencies or key patterns combine into too many cases. "
+                "Remove some, or put dependent keys next to each other",
+            ) from None
+        self._rules |= without_dead_ends(self._rules)
+        if self._rules[whole.name] is NOTHING:
+            raise self._why_empty()
+        return whole
+
+    def value(self, goal: Goal) -> Node:
+        """The part of a rule for a value. Arrays and objects are written later."""
+        goal = simplified(goal)
+        if goal not in self._values:
+            found = self.algebra.shapes_of(goal)
+            if any(shape.kind in ("array", "object") for shape in found):
+                self._values[goal] = rule = self.lists.new_rule()
+                self._waiting.append((rule, goal))
+            else:
+                self._values[goal] = self.write(found)
+        return self._values[goal]
+
+    def write(self, shapes: list[Shape]) -> Node:
+        """The part of a rule for a value of any of the shapes."""
+        regexes, others = [], []
+        for shape in shapes:
+            if shape.most is not None and shape.most < shape.least:
+                continue
+            if shape.kind == "array":
+                others.append(write_array(shape, self))
+            elif shape.kind == "object":
+                others.append(write_object(shape, self))
+            elif shape.values is not None:
+                regexes += map(_literal, shape.values)
+            elif shape.kind == "string":
+                regexes.append(strings.quoted(strings.contents(shape)))
+            elif shape.multiples:
+                others.append(numbers.multiples(shape))
+            else:
+                regexes.append(numbers.regex(shape))
+        return alt([lexeme(alt(regexes)), *others])
+
+    def _why_empty(self) -> Refusal:
+        """Names the innermost value that is needed, and that nothing satisfies."""
+        path: list[Goal] = [simplified((self._root,))]
+        for goal in path:
+            inner = [
+                simplified(part)
+                for shape in self.algebra.shapes_of(goal)[:1]
+                for part in [
+                    *map(shape.value_goal, shape.required),
+                    *([shape.item_goal(0)] if shape.kind == "array" and shape.least else []),
+                ]
+            ]
+            path += [g for g in inner if g not in path and self._is_empty(g)][:1]
+        places = [s for goal in path for s in goal[:1] if isinstance(s.contents, dict)]
+        return (self._root, *places)[-1].refusal(
+            "",
+            "no value can be generated for it. Look for keywords that contradict each "
+            "other, a required key that is not allowed, or a recursion without end",
+        )
+
+    def _is_empty(self, goal: Goal) -> bool:
+        node = self._values.get(goal)
+        return (self._rules[node.name] if isinstance(node, Ref) else node) is NOTHING
+
+
+def _literal(value: Any) -> Node:
+    if isinstance(value, str):
+        return strings.quoted(text(value))
+    if value is None or isinstance(value, bool):
+        return Text({None: "null", True: "true", False: "false"}[value])
+    return numbers.listed(value)

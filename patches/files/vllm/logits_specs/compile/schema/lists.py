@@ -1,0 +1,165 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Rules for members between brackets and commas: items, or keys with their values."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from ..language.nodes import (
+    EMPTY,
+    NOTHING,
+    Guarded,
+    Node,
+    Ref,
+    Rules,
+    alt,
+    optional,
+    repeat,
+    seq,
+)
+from .style import Style
+
+State = TypeVar("State", bound=Hashable)
+
+MOST_IN_ANY_ORDER = 64
+"""llguidance can remember that many bits of a list."""
+_MOST_STATES = 20_000
+_LONGEST_ROW = 64
+
+
+class TooManyStates(Exception):
+    """A list would need more rules than is reasonable."""
+
+
+class Lists:
+    """Adds to `rules`. A *list* here has one member or more, and no brackets."""
+
+    def __init__(self, rules: Rules, prefix: str, style: Style) -> None:
+        self._rules, self._prefix, self.style = rules, prefix, style
+        self._brackets = {pair: style.brackets(pair) for pair in ("[]", "{}")}
+
+    def new_rule(self, body: Node = NOTHING) -> Ref:
+        """A reference to a new rule."""
+        name = f"{self._prefix} {len(self._rules)}"
+        self._rules[name] = body
+        return Ref(name)
+
+    def bracketed(self, pair: str, members: Node, may_be_empty: bool) -> Node:
+        """The list within brackets."""
+        opening, closing, empty = self._brackets[pair]
+        return alt([seq(opening, members, closing), empty if may_be_empty else NOTHING])
+
+    def repeated(self, member: Node, least: int, most: int | None) -> Node:
+        """A list of that many such members."""
+        if most == 0:
+            return NOTHING
+        more = seq(self.style.comma, member)
+        return seq(member, repeat(more, max(least - 1, 0), most and most - 1))
+
+    def in_a_row(self, members: list[Node], are_required: list[bool]) -> Node:
+        """A list of the members in this order, of which others may be left out."""
+        comma = self.style.comma
+        if True in are_required:
+            first = are_required.index(True)
+            row = [optional(seq(member, comma)) for member in members[:first]]
+            row.append(members[first])
+            for member, is_required in zip(members[first + 1 :], are_required[first + 1 :], strict=True):
+                row += [comma, member] if is_required else [optional(seq(comma, member))]
+            return seq(*row)
+        return self._some_of([member for member in members if member is not NOTHING])
+
+    def _some_of(self, members: list[Node]) -> Node:
+        if len(members) < 2:
+            return alt(members)
+        left, right = (self._some_of(half) for half in (members[: len(members) // 2], members[len(members) // 2 :]))
+        return self.new_rule(alt([seq(left, optional(seq(self.style.comma, right))), right]))
+
+    def distinct(self, members: list[Node], least: int, most: int | None, after: Node = EMPTY) -> Node:
+        """A list in which each member stands at most once, and then `after`.
+
+        Up to `MOST_IN_ANY_ORDER` of them may come in any order, and more only in this.
+        """
+        most = len(members) if most is None else min(most, len(members))
+        if max(least, 1) > most:
+            return NOTHING
+        if len(members) > MOST_IN_ANY_ORDER:
+            return seq(self._in_order(members, least, most), after)
+        one, rest = self.new_rule(), self.new_rule()
+        self._rules[one.name] = alt(
+            Guarded(seq(member, Ref(rest.name, f"set_bit({i})")), f"bit_clear({i})")
+            for i, member in enumerate(members)
+        )
+        again = seq(self.style.comma, Ref(one.name, "_"))
+        self._rules[rest.name] = alt(
+            [
+                Guarded(after, f"bit_count_ge(_, {least})"),
+                Guarded(again, f"bit_count_lt(_, {most})"),
+            ]
+        )
+        return self.new_rule(Ref(one.name, "0x0"))
+
+    def _in_order(self, members: list[Node], least: int, most: int) -> Node:
+        if least <= 1 and most == len(members):
+            return self._some_of(members)
+        top = most if most < len(members) else least
+
+        def moves(state: tuple[int, int]) -> Iterable[tuple[Node, tuple[int, int] | None]]:
+            index, count = state
+            if index == len(members):
+                yield EMPTY if count >= max(least, 1) else NOTHING, None
+                return
+            yield EMPTY, (index + 1, count)
+            if count < most:
+                member = self.after(count, members[index])
+                yield member, (index + 1, min(count + 1, top))
+
+        return self.walk((0, 0), moves)
+
+    def after(self, count: int, member: Node) -> Node:
+        """The member, with a comma if `count` members stand before it."""
+        return seq(self.style.comma, member) if count else member
+
+    def walk(
+        self, first: State, moves: Callable[[State], Iterable[tuple[Node, State | None]]]
+    ) -> Node:
+        """What leads from the first state to None. Raises `TooManyStates`.
+
+        A move may stay in its state, but must not go back to an earlier one.
+        """
+        found: dict[State, dict[State | None, list[Node]]] = {}
+        done: dict[State | None, list[Node]] = {None: []}
+        num_ways_in: dict[State | None, int] = {}
+        order: list[State] = []
+        waiting = [(first, False)]
+        while waiting:
+            state, is_finished = waiting.pop()
+            if is_finished:
+                order.append(state)
+            elif state not in found:
+                found[state] = ways = {}
+                for node, then in moves(state):
+                    if node is not NOTHING:
+                        ways.setdefault(then, []).append(node)
+                waiting.append((state, True))
+                for then in ways.keys() - {state}:
+                    num_ways_in[then] = num_ways_in.get(then, 0) + 1
+                waiting += [(s, False) for s in ways if s is not None and s not in found]
+                if len(found) > _MOST_STATES:
+                    raise TooManyStates
+        for state in order:
+            ways = found[state]
+            loop = repeat(alt(ways.pop(state, [])))
+            rows = [[_one_of(nodes), *done[then]] for then, nodes in ways.items()]
+            rows = [row for row in rows if NOTHING not in row]
+            row = rows[0] if len(rows) == 1 else [alt(seq(*row) for row in rows)]
+            row = [node for node in (loop, *row) if node is not EMPTY]
+            is_plain = len(rows) == 1 and len(row) < _LONGEST_ROW
+            if rows and not (is_plain and (num_ways_in.get(state, 0) < 2 or len(row) < 2)):
+                row = [self.new_rule(seq(*row))]
+            done[state] = row
+        return seq(*done[first])
+
+
+def _one_of(nodes: list[Node]) -> Node:
+    others = alt(node for node in nodes if node is not EMPTY)
+    return optional(others) if EMPTY in nodes else others

@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Strings as regexes: their contents, and how JSON spells those."""
+
+import functools
+from collections import defaultdict
+from json.encoder import encode_basestring
+
+from ..language.characters import Ranges, difference, intersection, ranges_of, union
+from ..language.dead_ends import unless_empty
+from ..language.nodes import (
+    ANY_CHAR,
+    ANY_TEXT,
+    Chars,
+    Node,
+    Text,
+    alt,
+    both,
+    chars,
+    repeat,
+    rewriter,
+    seq,
+    text,
+)
+from ..regex_reader import containing_a_match, whole_match
+from .formats import FORMATS
+from .shapes import Shape
+
+_ESCAPED = union([(0, 0x1F)], ranges_of('"\\'))
+_QUOTE = Text('"')
+
+
+def contents(shape: Shape, is_wide: bool = False) -> Node:
+    """The shape's strings, without quotes or escapes. `NOTHING` if there are none."""
+    if shape.values is not None:
+        return alt(map(text, shape.values))
+    parts = (shape.patterns, shape.formats, shape.not_values)
+    return _contents(shape.least, shape.most, *parts, is_wide)
+
+
+@functools.lru_cache(256)
+def _contents(
+    least: int,
+    most: int | None,
+    patterns: tuple[tuple[str, bool], ...],
+    formats: tuple[tuple[str, bool], ...],
+    not_values: tuple[str, ...],
+    is_wide: bool,
+) -> Node:
+    regexes: dict[bool, list[Node]] = {True: [], False: [alt(map(text, not_values))]}
+    if not patterns and not formats and most is None:  # Then some are always left.
+        return both([repeat(ANY_CHAR, least) if least else ANY_TEXT], regexes[False])
+    for pattern, is_wanted in dict.fromkeys(patterns):
+        regexes[is_wanted].append(containing_a_match(pattern, is_wide == is_wanted))
+    for name, is_wanted in dict.fromkeys(formats):
+        regexes[is_wanted].append(_format(name, is_wide == is_wanted))
+    if least or most is not None:
+        regexes[True].append(repeat(ANY_CHAR, least, most))
+    return unless_empty(both(regexes[True], regexes[False]))
+
+
+@functools.cache
+def _format(name: str, is_wide: bool) -> Node:
+    return whole_match(FORMATS[name].pattern(is_wide))
+
+
+def quoted(regex: Node) -> Node:
+    """The regex's texts as JSON strings. Each has one spelling, that of `json.dumps`,
+    so a text that is left out cannot come in by another."""
+    if isinstance(regex, Text):
+        return Text(encode_basestring(regex.text))
+    return _in_quotes(regex)
+
+
+@functools.lru_cache(256)
+def _in_quotes(regex: Node) -> Node:
+    return seq(_QUOTE, rewriter(_escaped)(regex), _QUOTE)
+
+
+def _escaped(node: Node) -> Node | None:
+    if isinstance(node, Text):
+        return Text(encode_basestring(node.text)[1:-1])
+    return _escaped_chars(node.ranges) if isinstance(node, Chars) else None
+
+
+@functools.lru_cache(256)
+def _escaped_chars(ranges: Ranges) -> Node:
+    endings = defaultdict(list)
+    for low, high in intersection(ranges, _ESCAPED):
+        for code in range(low, high + 1):
+            escape = encode_basestring(chr(code))[1:-1]
+            endings[escape[:-1]].append(escape[-1])
+    escapes = (seq(Text(start), Chars(ranges_of(end))) for start, end in endings.items())
+    return alt([chars(difference(ranges, _ESCAPED)), *escapes])

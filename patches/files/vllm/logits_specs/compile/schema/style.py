@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The punctuation of JSON, with the whitespace that a request asks for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..language.characters import intersection, ranges_of
+from ..language.nodes import (
+    EMPTY,
+    NOTHING,
+    Both,
+    Chars,
+    Node,
+    Text,
+    both,
+    chars,
+    lexeme,
+    optional,
+    repeat,
+    rewriter,
+    seq,
+)
+from ..regex_reader import whole_match
+
+OPTIONS = {"whitespace_flexible", "whitespace_pattern", "item_separator", "key_separator"}
+"""Those of llguidance's `x-guidance` that are understood here."""
+ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+"""Given free whitespace, a weak model emits nothing else."""
+
+_SPACES = ranges_of(" \t\n\r")
+
+
+@dataclass(frozen=True)
+class Style:
+    gap: Node
+    """A regex for what stands on each side of a separator, and inside brackets."""
+    comma: Node
+    """A lexeme."""
+    colon: Node
+    """A regex, which ends the lexeme of a key."""
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any], whitespace: str | None = None) -> "Style":
+        """The style of `x-guidance`, or the one with `whitespace` in every gap.
+
+        Raises `ValueError` for a wrong pattern.
+        """
+        if whitespace is not None:
+            gap, options = _whitespace(whitespace), {}
+        elif options.get("whitespace_pattern") is not None:
+            gap = optional(_whitespace(options["whitespace_pattern"]))
+        else:
+            is_free = options.get("whitespace_flexible", True)
+            gap = repeat(Chars(_SPACES)) if is_free else EMPTY
+        comma, colon = (
+            seq(gap, _read(name, options.get(name, usual)), gap)
+            for name, usual in (("item_separator", ","), ("key_separator", ":"))
+        )
+        return cls(gap, lexeme(comma), colon)
+
+    def brackets(self, pair: str) -> tuple[Node, Node, Node]:
+        """The opening one, the closing one, and both with nothing between them."""
+        left, right = map(Text, pair)
+        opening = lexeme(seq(left, self.gap))
+        if self.gap is EMPTY:
+            return opening, lexeme(right), seq(opening, lexeme(right))
+        empty = seq(left, optional(self.gap), right)
+        return opening, lexeme(seq(self.gap, right)), lexeme(empty)
+
+
+def _read(name: str, pattern: object) -> Node:
+    try:
+        if not isinstance(pattern, str):
+            raise ValueError("it must be a string")
+        return whole_match(pattern)
+    except ValueError as e:
+        raise ValueError(f"in {name}: {e}") from None
+
+
+def _whitespace(pattern: object) -> Node:
+    """The pattern's matches that JSON takes for whitespace."""
+
+    def only_spaces(node: Node) -> Node | None:
+        if isinstance(node, Text):
+            return NOTHING if node.text.strip(" \t\n\r") else node
+        if isinstance(node, Both):
+            return both([repeat(Chars(_SPACES)), node])
+        return chars(intersection(node.ranges, _SPACES)) if isinstance(node, Chars) else None
+
+    if (gap := rewriter(only_spaces)(_read("whitespace_pattern", pattern))) is NOTHING:
+        raise ValueError("whitespace_pattern must match spaces, tabs or line ends")
+    return gap

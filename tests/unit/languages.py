@@ -1,0 +1,60 @@
+"""What a compiled constraint allows, asked byte by byte."""
+
+import random
+
+from vllm.logits_specs.compile.compiler import Compiler
+from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.compile.token_table import TokenTable
+
+EOS, THINK = 256, 257
+_TEXTS = [*(bytes([byte]) for byte in range(256)), b"", b""]
+_COMPILER = Compiler(TokenTable(_TEXTS, [EOS], {"<think>": THINK}))
+_PUNCTUATION = list(b'"]},:')
+
+
+class Language:
+    def __init__(self, kind, text, **options):
+        constraint = Constraint("llguidance", kind, text, **options)
+        self._compiled = _COMPILER.compile_anew(constraint)
+
+    def __contains__(self, text):
+        matcher = self._compiled.deep_copy()
+        ids = list(text.encode()) if isinstance(text, str) else text
+        is_allowed = all(matcher.try_consume_tokens([i]) for i in ids)
+        assert not matcher.is_error(), matcher.get_error()
+        return is_allowed and matcher.is_accepting()
+
+    def draw(self, rng, liked="", longest=400):
+        """A text, by the masks alone. None if it grows too long; it never gets stuck."""
+        matcher, output = self._compiled.deep_copy(), bytearray()
+        while len(output) < longest:
+            allowed = _allowed(matcher, output)
+            if EOS in allowed and (len(allowed) == 1 or rng.random() < 0.3):
+                return output.decode()
+            wanted = rng.choice([_PUNCTUATION, liked.encode(), liked.encode(), ()])
+            choices = [i for i in wanted if i in allowed] or sorted(allowed - {EOS})
+            output.append(rng.choice(choices))
+            assert matcher.consume_token(output[-1]), matcher.get_error()
+        return None
+
+    def can_end_after(self, text, alphabet):
+        """Whether a random walk finds an end, if the text is allowed as a beginning."""
+        begun, rng = self._compiled.deep_copy(), random.Random(0)
+        if not all(begun.try_consume_tokens([i]) for i in text.encode()):
+            return True
+        for _ in range(3000):
+            matcher = begun.deep_copy()
+            for _ in range(80):
+                if matcher.is_accepting():
+                    return True
+                allowed = [i for i in alphabet.encode() if matcher.validate_tokens([i])]
+                if not allowed:
+                    return False
+                matcher.consume_token(rng.choice(allowed))
+        return False
+
+
+def _allowed(matcher, output):
+    bits = int.from_bytes(matcher.compute_bitmask(), "little")
+    assert not matcher.is_error(), (bytes(output), matcher.get_error())
+    return {i for i in range(EOS + 1) if bits >> i & 1}

@@ -1,0 +1,134 @@
+"""Drawn patterns, grammars and schemas, against `re`, `lark` and `jsonschema`.
+
+What is generated is valid, and what is valid can be generated, apart from the narrowing
+that docs/constraints.md lists. `--draws` sets how many are drawn.
+"""
+
+import itertools
+import json
+import random
+import re
+
+import jsonschema
+import lark
+import pytest
+
+from drawn import (
+    KEYS,
+    draw_gbnf,
+    draw_lark,
+    draw_pattern,
+    draw_schema,
+    draw_value,
+    key_orders,
+)
+from languages import Language
+from vllm.logits_specs import LogitsSpecError
+
+
+@pytest.fixture
+def seeds(request):
+    return range(request.config.getoption("draws"))
+
+
+def texts_up_to(length, alphabet):
+    rows = (itertools.product(alphabet, repeat=n) for n in range(length + 1))
+    return ["".join(row) for row in itertools.chain(*rows)]
+
+
+def admitted(kind, text, causes):
+    try:
+        return Language(kind, text)
+    except LogitsSpecError as e:
+        assert re.search(causes, str(e)), (text, str(e))
+        return str(e)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_regex(seeds):
+    texts, served = texts_up_to(3, "abA1 \n{é"), 0
+    for seed in seeds:
+        rng = random.Random(seed)
+        pattern = draw_pattern(rng)
+        valid = [text for text in texts if re.fullmatch(pattern, text)]
+        language = admitted("regex", pattern, "no text matches|cannot be enforced")
+        if isinstance(language, str):
+            assert "no text" not in language or not valid, pattern
+            continue
+        served += 1
+        assert [text for text in texts if text in language] == valid, pattern
+        for _ in range(5):
+            text = language.draw(rng, "abA1 ", longest=12)
+            assert text is None or re.fullmatch(pattern, text), (pattern, text)
+    assert served > 0.7 * len(seeds)
+
+
+def parses(parser, text):
+    try:
+        parser.parse(text)
+    except lark.UnexpectedInput:
+        return False
+    return True
+
+
+def check_grammar(grammar, as_lark, alphabet, length):
+    """Whether it was served."""
+    try:
+        parser = lark.Lark(as_lark, lexer="dynamic_complete", ambiguity="forest")
+    except lark.GrammarError:  # It refuses alternatives that come out the same.
+        return False
+    texts = texts_up_to(length, alphabet)
+    valid = {text for text in texts if parses(parser, text)}
+    language = admitted("grammar", grammar, "no text matches")
+    if isinstance(language, str):
+        assert not valid, grammar
+        return False
+    allowed = {text for text in texts if text in language}
+    assert allowed <= valid, (grammar, allowed - valid)
+    for text in valid - allowed:
+        # Terminals that would run together need ignored text between them.
+        assert "%ignore" in grammar, (grammar, text)
+        gaps = itertools.product(["", " "], repeat=len(text))
+        spaced = ("".join(map(str.__add__, text, gap)) for gap in gaps)
+        assert any(each in language for each in spaced), (grammar, text)
+    for text in texts_up_to(2, alphabet):
+        assert language.can_end_after(text, alphabet), (grammar, text)
+    return True
+
+
+@pytest.mark.parametrize("ignored", ["", '" "', "/ +/"])
+def test_lark(seeds, ignored):
+    served = 0
+    for seed in seeds[: len(seeds) // 4]:
+        grammar = draw_lark(random.Random(seed))
+        grammar += f"\n%ignore {ignored}" if ignored else ""
+        served += check_grammar(grammar, grammar, "ab " if ignored else "ab", 4 if ignored else 6)
+    assert served > 0.15 * len(seeds)
+
+
+def test_gbnf(seeds):
+    drawn = (draw_gbnf(random.Random(seed)) for seed in seeds[: len(seeds) // 4])
+    served = sum(check_grammar(gbnf, as_lark, "ab", 6) for gbnf, as_lark in drawn)
+    assert served > 0.15 * len(seeds)
+
+
+def test_json_schema(seeds):
+    served = 0
+    for seed in range(2 * len(seeds)):
+        rng = random.Random(seed)
+        schema = draw_schema(rng)
+        is_valid = jsonschema.Draft202012Validator(schema).is_valid
+        values = [draw_value(rng) for _ in range(60)]
+        language = admitted("json_schema", json.dumps(schema), r"at \$")
+        if isinstance(language, str):
+            assert "no value" not in language or not any(map(is_valid, values)), schema
+            continue
+        served += 1
+        for value in values:
+            spellings = (json.dumps(each) for each in key_orders(value))
+            is_allowed = any(text in language for text in spellings)
+            assert is_allowed == is_valid(value), (schema, value)
+        for _ in range(8):
+            text = language.draw(rng, "".join(KEYS) + "0123-.ntf")
+            assert text is None or is_valid(json.loads(text)), (schema, text)
+    assert served > 1.4 * len(seeds)
