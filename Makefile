@@ -5,7 +5,7 @@ ON = --release="$$RELEASE"
 # These, and all on the command line but PYTHON, are text. Make never expands them, and
 # the shell reads them from its environment, so a quote or a $ is only a character.
 TEXT := RELEASE DEVICE ARCH WHEEL BASE_IMAGE TAG CONTAINER_TOOL VENV STOCK SUITE K
-TEXT += PATCH TO ONTO UPSTREAM UPGRADE CXX VLLM_PATCHES_CACHE
+TEXT += CORPUS PATCH TO ONTO UPSTREAM UPGRADE CXX VLLM_PATCHES_CACHE
 TEXT += $(foreach name,$(filter-out PYTHON,$(.VARIABLES)),$(if $(filter command,$(origin $(name))),$(name)))
 GIVEN := $(foreach name,$(sort $(TEXT)),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
 $(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
@@ -71,5 +71,5 @@ submodule: ## Put upstream's history under vllm/ (UPSTREAM=mirror)
 lock: ## Regenerate the lock files (UPGRADE=1 takes the newest versions)
 	$(RUN) lock $(ON) --upgrade="$$UPGRADE"
 
-bench: ## Measure the figures in docs/performance.md (RELEASE=, SUITE=, DEVICE=)
-	$(RUN) bench $(ON) --suite="$$SUITE" --device="$$DEVICE"
+bench: ## Measure the figures in docs/performance.md (RELEASE=, SUITE=, DEVICE=, CORPUS=)
+	$(RUN) bench $(ON) --suite="$$SUITE" --device="$$DEVICE" --corpus="$$CORPUS"

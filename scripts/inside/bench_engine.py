@@ -102,9 +102,11 @@ def new_schema(llm: LLM) -> Iterator[float]:
 
 
 def refusal(llm: LLM) -> Iterator[float]:
+    # The option leaves it to llguidance, which writes a rule for each item.
+    costly = {"type": "array", "minItems": 10**8, "x-guidance": {"lenient": False}}
     begin = time.perf_counter()
     try:
-        next(generate(llm, 1, 1, {"type": "array", "minItems": 10**8}))
+        next(generate(llm, 1, 1, costly))
     except ValueError:
         yield time.perf_counter() - begin
     else:

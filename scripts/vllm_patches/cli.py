@@ -53,7 +53,7 @@ _COMMANDS: dict[str, tuple[Callable[..., object], list[_Option | str]]] = {
     "test": (testing.test, [_RELEASES, "suite", "keyword", _CPU]),
     "test-upstream": (upstream_tests.test_upstream, [_RELEASES, "keyword"]),
     "demo": (demo.demo, [_RELEASE]),
-    "bench": (bench.bench, [_RELEASES, "suite", _CPU]),
+    "bench": (bench.bench, [_RELEASES, "suite", _CPU, "corpus"]),
     "status": (status.status, [_RELEASES]),
     "release": (release.make_release, [_RELEASES]),
     "prove": (prove.prove, [_RELEASES, "patch"]),

@@ -28,7 +28,12 @@ def ref_chain(length):
 
 
 def endless_for_llguidance(variant=0):
-    return {"type": "array", "minItems": 10**8 + variant}
+    return slow_for_llguidance(10**8 + variant)
+
+
+def slow_for_llguidance(length):
+    """The option leaves it to llguidance, which writes a rule for each item."""
+    return {"type": "array", "minItems": length, "x-guidance": {"lenient": False}}
 
 
 def endless_for_xgrammar(variant=0):

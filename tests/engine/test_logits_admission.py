@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 
+from costly import endless_for_llguidance
 from engines import PROMPT, V1, answer, engine, engine_config, generate, greedy
 from processors import RECORDER, Counter, spec
 from scenarios import PADDING, REFERENCE, expected
@@ -75,6 +76,9 @@ class TestListed:
             llm, temperature=0, ignore_eos=False, logits_processors=[processor]
         )
         assert list(output.token_ids) == [*expected()[:3], 2]
+
+    def test_the_docs_test_of_that_example(self, llm, padded):
+        exec(example("ProcessorTester"), {"MODEL": padded})
 
     def test_an_entry_point(self, llm):
         assert run(llm, {"name": "count"}) == [300, 301, 302, 303]
@@ -199,8 +203,9 @@ REFUSALS = {
     ),
     "unlisted entry point": ([spec("hidden")], "unknown name"),
     "not a list": (BAN, "must be a list"),
-    "a string": (["regex"], "expected a name and a dict of args"),
-    "old form": ([{"qualname": "a.b"}], "got keys .'qualname'"),
+    "a string": (["regex"], "missing a required argument: 'pattern'"),
+    "a number": ([5], "expected a name and a dict of args"),
+    "old form": ([{"qualname": "a.b"}], "not allowed here"),
     "missing argument": ([BAN, spec("regex")], r"\[1\] \(regex\).*'pattern'"),
     "extra argument": ([spec(NO_REPEAT, ngram_size=1, x=1)], "takes: ngram_size"),
     "own tokenizer": (
@@ -216,22 +221,36 @@ REFUSALS = {
     "size": ([spec("no_repeat_ngram", size=0)], "positive integer"),
     "window": ([spec("no_repeat_ngram", size=3, window=2)], "at least size"),
     "both kinds": ([spec("outlines", regex="a", json_schema={})], "exactly one"),
-    "regex": ([spec("regex", pattern="ab(c")], r"ab\(c\n +\^\n.*unclosed group"),
-    "backslash": ([spec("regex", pattern="ab\\")], "lone backslash at position 2"),
-    "rounded": ([spec("json_schema", schema={"enum": [2**60 + 1]})], r"beyond 2\*\*53"),
+    "regex": ([spec("regex", pattern="ab(c")], "unterminated subpattern at position 2"),
+    "backslash": ([spec("regex", pattern="ab\\")], "end of pattern.*at position 2"),
+    "rounded": (
+        [
+            spec(
+                "json_schema",
+                schema={"enum": [2**60 + 1], "x-guidance": {"lenient": True}},
+            )
+        ],
+        r"beyond 2\*\*53",
+    ),
     "repeats": ([spec("ban_tokens", ids=[5] * 1033)], "longer than the vocabulary"),
     "outlines regex": ([spec("outlines", regex="ab(c")], "at position 2"),
     "enforcer regex": ([spec("lm_format_enforcer", regex="ab(c")], "at position 2"),
     "empty language": ([spec("regex", pattern=r"[^\s\S]")], "no text matches"),
-    "grammar": ([spec("grammar", grammar='start: a\na: "x" b')], r'at 2\(\d\).*"b"'),
+    "grammar": (
+        [spec("grammar", grammar='start: a\na: "x" b')],
+        "at line 2.*b is not defined",
+    ),
     "schema text": ([spec("json_schema", schema='{"type": }')], "line 1 column 10"),
     "schema": (
         [spec("json_schema", schema={"properties": {"a": {"type": "text"}}})],
         r"at \$.properties.a.type",
     ),
-    "schema keyword": ([spec("json_schema", schema={"not": {"const": 1}})], '"not"'),
+    "schema keyword": (
+        [spec("json_schema", schema={"uniqueItems": True})],
+        r"at \$.uniqueItems",
+    ),
     "costly schema": (
-        [spec("json_schema", schema={"type": "array", "minItems": 10**8})],
+        [spec("json_schema", schema=endless_for_llguidance())],
         "too costly",
     ),
     "costly regex": ([spec("outlines", regex="[ab]*a[ab]{40}")], "too costly"),

@@ -7,6 +7,7 @@ import openai
 import pytest
 from fastapi import UploadFile
 
+from costly import endless_for_llguidance
 from engines import PROMPT, V1, Refusal, wait_until
 from processors import (
     FAULTY,
@@ -90,7 +91,7 @@ def test_a_disconnect_releases(server, tmp_path):
 
 
 def test_others_go_on_while_a_costly_constraint_is_tried(server):
-    costly = spec("json_schema", schema={"type": "array", "minItems": 10**8})
+    costly = spec("json_schema", schema=endless_for_llguidance())
     with ThreadPoolExecutor() as pool:
         refusal, served = pool.submit(create, server, [costly]), 0
         while not refusal.done():

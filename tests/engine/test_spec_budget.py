@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from bystander import streaming_bystander
-from costly import AMBIGUOUS, endless_for_llguidance, words
+from costly import AMBIGUOUS, endless_for_llguidance, slow_for_llguidance, words
 from engines import PROMPT, V1, serve, wait_until
 from processors import FAULTY, faulty, spec
 
@@ -121,7 +121,7 @@ def test_a_shared_trial_is_judged_by_each_requests_own_budget(server):
         return server.complete(logits_processors=list(processors), max_tokens=1)
 
     def array(length):
-        return spec("json_schema", schema={"type": "array", "minItems": int(length)})
+        return spec("json_schema", schema=slow_for_llguidance(int(length)))
 
     def seconds_for(processor):
         before = server.metric("constraint_compile_seconds_sum", **SPECS)

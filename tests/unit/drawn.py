@@ -3,9 +3,26 @@
 import itertools
 
 KEYS = ["a", "b", "cd"]
-_SCALARS = [None, True, False, -2, 0, 1, 2, 3, 10, 1.5, -0.25, "", "a", "b", "ab", "ba\n"]
-_ATOMS = r"""a b A 1 é \  \n . \d \D \w \W \s \S [ab] [^a] [^\d\s] [a-z] [A-b\W] { \{ a{,}
-    \x61 \u00e9 \N{SPACE} \141 []a] [a-] ^ $ \A \Z \b"""
+_SCALARS = [
+    None,
+    True,
+    False,
+    -2,
+    0,
+    1,
+    2,
+    3,
+    10,
+    1.5,
+    -0.25,
+    "",
+    "a",
+    "b",
+    "ab",
+    "ba\n",
+]
+_ATOMS = r"""a b A 1 é \x20 \n . \d \D \w \W \s \S [ab] [^a] [^\d\s] [a-z] [A-b\W]
+    { \{ a{,} \x61 \u00e9 \N{SPACE} \141 []a] [a-] ^ $ \A \Z \b"""
 _COUNTS = ["", "", "", "?", "*", "+", "{2}", "{,2}", "{1,}", "*?", "+?", "{1,2}?"]
 _GROUPS = ["(", "(?:", "(?:", "(?i:", "(?s:", "(?a:", "(?m:", "(?=", "(?!"]
 
@@ -14,14 +31,20 @@ def draw_pattern(rng, depth=2):
     def atom():
         if depth and rng.random() < 0.3:
             return f"{rng.choice(_GROUPS)}{draw_pattern(rng, depth - 1)})"
-        return rng.choice(_ATOMS.replace("\\  ", "\\x20 ").split())
+        return rng.choice(_ATOMS.split())
 
     def item():
         part = atom()
-        is_fixed = part in ("^", "$", r"\A", r"\Z", r"\b", "a{,}") or part[:3] in ("(?=", "(?!")
+        is_fixed = part in ("^", "$", r"\A", r"\Z", r"\b", "a{,}") or part[:3] in (
+            "(?=",
+            "(?!",
+        )
         return part if is_fixed else part + rng.choice(_COUNTS)
 
-    rows = ("".join(item() for _ in range(rng.randint(1, 3))) for _ in range(rng.choice([1, 1, 2])))
+    rows = (
+        "".join(item() for _ in range(rng.randint(1, 3)))
+        for _ in range(rng.choice([1, 1, 2]))
+    )
     return "|".join(rows)
 
 
@@ -31,11 +54,16 @@ def _draw_rules(rng, leaves):
 
     def row():
         return [
-            (rng.choice(names if rng.random() < 0.3 else leaves), rng.choice("     ?*+2"))
+            (
+                rng.choice(names if rng.random() < 0.3 else leaves),
+                rng.choice("     ?*+2"),
+            )
             for _ in range(rng.randint(1, 3))
         ]
 
-    return {name: [row() for _ in range(rng.randint(1, 2))] for name in ["start", *names]}
+    return {
+        name: [row() for _ in range(rng.randint(1, 2))] for name in ["start", *names]
+    }
 
 
 def _written(rules, defines, spell, twice):
@@ -116,7 +144,9 @@ def _draw_part(rng, depth, is_shared=False):
         plain[f"min{name}"] = plain[f"max{name}"] = lambda: rng.randint(0, 2)
     nested = {
         "properties": lambda: {key: inner() for key in rng.sample(KEYS, 2)},
-        "patternProperties": lambda: {p: inner() for p in rng.sample(["^a", "[bc]", "d"], 2)},
+        "patternProperties": lambda: {
+            p: inner() for p in rng.sample(["^a", "[bc]", "d"], 2)
+        },
         "propertyNames": lambda: rng.choice([{"enum": KEYS[:2]}, {"maxLength": 1}]),
         "dependentSchemas": lambda: {rng.choice(KEYS): part()},
         "prefixItems": lambda: some(inner),
@@ -130,7 +160,9 @@ def _draw_part(rng, depth, is_shared=False):
         name = rng.choice(sorted(makers))
         schema[name] = makers[name]()
     if "if" in schema:
-        schema |= {name: part() for name in rng.sample(["then", "else"], rng.randint(1, 2))}
+        schema |= {
+            name: part() for name in rng.sample(["then", "else"], rng.randint(1, 2))
+        }
     if "contains" in schema and rng.random() < 0.4:
         schema[rng.choice(["minContains", "maxContains"])] = rng.randint(0, 2)
     if not is_shared and rng.random() < 0.1:

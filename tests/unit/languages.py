@@ -25,7 +25,7 @@ class Language:
         return is_allowed and matcher.is_accepting()
 
     def draw(self, rng, liked="", longest=400):
-        """A text, by the masks alone. None if it grows too long; it never gets stuck."""
+        """A text, by the masks alone. None if it grows too long. It must not stick."""
         matcher, output = self._compiled.deep_copy(), bytearray()
         while len(output) < longest:
             allowed = _allowed(matcher, output)

@@ -21,7 +21,8 @@ from vllm.logits_specs.waiting import run_check, run_check_async
 
 
 def endless(variant=0):
-    return spec("json_schema", schema={"type": "array", "minItems": 10**8 + variant})
+    schema = {"minItems": 10**8 + variant, "x-guidance": {"lenient": False}}
+    return spec("json_schema", schema=schema)
 
 
 def trials_run():
@@ -54,7 +55,9 @@ def test_it_copies_specs_and_names_a_wrong_one(admit):
     admitted = admit(given)
     given["args"]["choices"].append("b")
     assert admitted == [spec("choice", choices=["a"])] != admit(given)
-    with pytest.raises(ValueError, match=r"(?s)\[1\] \(regex\).*unclosed group"):
+    with pytest.raises(
+        ValueError, match=r"(?s)\[1\] \(regex\).*unterminated subpattern"
+    ):
         admit(given, spec("regex", pattern="ab(c"))
 
 

@@ -102,7 +102,9 @@ def test_lark(seeds, ignored):
     for seed in seeds[: len(seeds) // 4]:
         grammar = draw_lark(random.Random(seed))
         grammar += f"\n%ignore {ignored}" if ignored else ""
-        served += check_grammar(grammar, grammar, "ab " if ignored else "ab", 4 if ignored else 6)
+        served += check_grammar(
+            grammar, grammar, "ab " if ignored else "ab", 4 if ignored else 6
+        )
     assert served > 0.15 * len(seeds)
 
 

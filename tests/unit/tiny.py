@@ -35,13 +35,16 @@ class Tokenizer:
     def convert_ids_to_tokens(self, ids):
         return [self.pieces.get(i, self.unk_token) for i in ids]
 
+    def decode(self, ids, skip_special_tokens):
+        return decode(ids, errors="replace")
 
-def decode(ids):
+
+def decode(ids, errors="strict"):
     return b"".join(
         bytes([i - 2]) if i < 258 else PIECES[i].replace("▁", " ").encode()
         for i in ids
         if i != EOS
-    ).decode()
+    ).decode(errors=errors)
 
 
 def spec(name, **args):

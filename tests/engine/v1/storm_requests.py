@@ -139,7 +139,6 @@ IS_VALID = {
     "repetition_detection": lambda value: 1 <= value["max_pattern_size"] < 2**64,
     "vllm_xargs": lambda value: value == {"a": [1]},
     "cache_salt": lambda salt: salt == "salt",
-    "guided_regex": lambda _: False,
 }
 VALID = {
     name: list(filter(IS_VALID.get(name, lambda _: True), values))

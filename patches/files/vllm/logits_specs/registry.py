@@ -61,11 +61,11 @@ class Registry:
         for name in allowed:
             if name not in self.factories:
                 self.factories[name] = self._load(name)
-        self._by_qualname = {name.replace(":", "."): name for name in self.factories}
 
     def listed_name(self, name: str) -> str | None:
         """The name as it is listed, which `pkg.Class` is for `pkg:Class`; or None."""
-        return self._by_qualname.get(name.replace(":", "."))
+        dotted = name.replace(":", ".")
+        return next((n for n in self.factories if n.replace(":", ".") == dotted), None)
 
     @property
     def names(self) -> list[str]:

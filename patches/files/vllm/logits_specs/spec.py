@@ -37,7 +37,11 @@ class LogitsSpec:
         """A pydantic model stands for its schema, without keys that it would drop."""
         model = self.args.get("schema") if isinstance(self.args, dict) else None
         if self.name == "json_schema" and hasattr(model, "model_json_schema"):
-            args = {"declared_keys_only": True, **self.args, "schema": _schema_of(model)}
+            args = {
+                "declared_keys_only": True,
+                **self.args,
+                "schema": _schema_of(model),
+            }
             object.__setattr__(self, "args", args)
 
     def to_dict(self) -> dict[str, Any]:
@@ -87,7 +91,9 @@ class LogitsSpec:
 
 def _schema_of(model: Any) -> dict[str, Any]:
     if not isinstance(model, type):
-        raise LogitsSpecError("schema must be a pydantic model's class, not an instance")
+        raise LogitsSpecError(
+            "schema must be a pydantic model's class, not an instance"
+        )
     try:
         return dict(model.model_json_schema())  # type: ignore[attr-defined]
     except Exception as e:

@@ -11,7 +11,7 @@ assert tester.generate([spec], prefer="One. Two. Three.").text == "One. Two."
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 
@@ -20,9 +20,6 @@ from .registry import Registry
 from .runtime.chain import Chain, Job, ProcessorFailure, run_chains
 from .vocabulary import Vocabulary
 from .waiting import run_check
-
-if TYPE_CHECKING:
-    from vllm.vocab.token_ids import Tokenizer
 
 __all__ = ["Generated", "ProcessorFailure", "ProcessorTester"]
 
@@ -42,7 +39,7 @@ class Generated:
 
 
 class ProcessorTester:
-    """Stands for an engine that has this tokenizer, and these names listed.
+    """Stands for an engine with this transformers tokenizer, and these names listed.
 
     `vocab_size` is the width of the logits. Ids past the tokenizer are masked, as
     padding is. The methods take what `SamplingParams(logits_processors=...)` takes.
@@ -52,7 +49,7 @@ class ProcessorTester:
 
     def __init__(
         self,
-        tokenizer: "Tokenizer",
+        tokenizer: Any,
         allowed: Iterable[str] = (),
         vocab_size: int | None = None,
         device: str = "cpu",
@@ -74,8 +71,8 @@ class ProcessorTester:
         max_tokens: int = 64,
         seed: int = 0,
     ) -> Generated:
-        """One sequence, by the highest of random scores. At each step, the token of
-        `prefer` for that step scores highest, so it comes unless a processor objects."""
+        """One sequence, by the highest of random scores. At each step, the next token
+        of `prefer` scores highest, so it comes unless a processor objects."""
         job, preferred = self._start(processors, prompt), self._ids(prefer)
         random = torch.Generator().manual_seed(seed)
         reason = "length"

@@ -9,16 +9,21 @@ from ...host import files, paths
 from ...host.errors import Failure, say
 from ...series.pin import Release
 from ...wheel import recipe
-from . import budget, build, chart, constraints, engines, steps, storm
+from . import budget, build, chart, constraints, engines, schemas, steps, storm
 from .figures import HEADER, Figure
 
 SUITES = ("engines", "constraints", "budget", "steps", "wheel", "storm")
 
 
-def bench(releases: list[Release], suite: str, device: str) -> None:
+def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None:
     """Print the figures and write them to `dist/`. Raises if a goal is missed."""
+    if suite == "schemas":
+        return schemas.measure(releases[-1], corpus, _hardware())
     if suite and suite not in SUITES:
-        raise Failure(f"Unknown suite {suite!r}. Choose from: {', '.join(SUITES)}.")
+        known = ", ".join([*SUITES, "schemas"])
+        raise Failure(f"Unknown suite {suite!r}. Choose from: {known}.")
+    if corpus:
+        raise Failure("Only one suite reads CORPUS. Add SUITE=schemas.")
     recipe.check_device(device)
     lines, figures = [_hardware(), "", HEADER], []
     print(*lines, sep="\n", flush=True)

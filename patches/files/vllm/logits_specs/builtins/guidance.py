@@ -57,7 +57,9 @@ def json_schema(
         raise LogitsSpecError("declared_keys_only must be true or false")
     if not isinstance(whitespace_pattern, str | None):
         raise LogitsSpecError("whitespace_pattern must be a regex, as a string")
-    made = Guidance(vocabulary, "llguidance", "json_schema", schema, enable_in_reasoning)
+    made = Guidance(
+        vocabulary, "llguidance", "json_schema", schema, enable_in_reasoning
+    )
     made.constraint = replace(
         made.constraint,
         declared_keys_only=bool(declared_keys_only),

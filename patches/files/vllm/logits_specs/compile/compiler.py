@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import outlines_core
 
 MAX_COMPILED = 128
-_MAX_PARSER_ITEMS = 2_000_000
+_MAX_PARSER_ITEMS, _MAX_LEXER_FUEL = 2_000_000, 4_000_000
 """For one mask. llguidance's own limits would fail a large schema, or a grammar that is
 read character by character, midway. The request's budget bounds the time instead."""
 
@@ -83,10 +83,13 @@ class Compiler:
     def _guidance_matcher(self, constraint: Constraint) -> "llguidance.LLMatcher":
         from llguidance import LLMatcher, LLParserLimits
 
-        grammar = dialects.to_llguidance(constraint, self.table.named_ids, self._alphabet)
+        grammar = dialects.to_llguidance(
+            constraint, self.table.named_ids, self._alphabet
+        )
         limits = LLParserLimits(
             max_items_in_row=_MAX_PARSER_ITEMS,
             step_max_items=_MAX_PARSER_ITEMS,
+            step_lexer_fuel=_MAX_LEXER_FUEL,
             verbose_errors=False,
         )
         matcher = LLMatcher(

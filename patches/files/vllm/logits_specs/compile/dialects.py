@@ -38,7 +38,9 @@ def to_llguidance(
         if isinstance(found, str):
             return found + _ANY_TOKENIZATION
         # JSON spells control characters with others.
-        is_spelled = alphabet.has_all_from(" " if constraint.kind == "json_schema" else "\0")
+        is_spelled = alphabet.has_all_from(
+            " " if constraint.kind == "json_schema" else "\0"
+        )
         rules = without_dead_ends(found if is_spelled else alphabet.restrict(found))
         if rules["start"] is not NOTHING:
             return write_grammar(rules) + _ANY_TOKENIZATION

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..spec import to_json
 from .language.nodes import MOST_REPEATS
 from .token_names import LARK_PART
 
@@ -25,6 +26,7 @@ _PART = re.compile(
     + LARK_PART.pattern,
     re.VERBOSE,
 )
+_BY_CODE = re.compile(r"\\[ux]\{([0-9A-Fa-f]{1,5})\}|\\.")
 _HARMLESS_OPTIONS = {"no_forcing", "allow_initial_skip"}
 
 
@@ -53,7 +55,7 @@ def as_plain_lark(grammar: str) -> PlainLark | None:
             value, end = json.JSONDecoder().raw_decode(grammar, end)
             lines = grammar.count("\n", part.start(), end)
             if part["json"]:
-                plain.schemas[name] = value
+                plain.schemas[name] = json.loads(to_json(value))
                 new = f" {name} " + "\\\n" * lines
             elif isinstance(value, dict) and value.keys() <= _HARMLESS_OPTIONS:
                 new = "\n" * lines
@@ -66,7 +68,18 @@ def as_plain_lark(grammar: str) -> PlainLark | None:
             new = f"~{least or 0}..{most or MOST_REPEATS}" if comma else f"~{least}"
         elif part["empty"]:
             new = "()"
+        elif new.startswith("/") and not part["comment"]:
+            new = _BY_CODE.sub(_character, new)
         pieces += [grammar[done : part.start()], new]
         done = end
     plain.text = "".join([*pieces, grammar[done:]])
     return plain
+
+
+def _character(escape: re.Match[str]) -> str:
+    """`\\x{41}` as the character, since Lark would stumble over the braces."""
+    if escape[1] is None:
+        return escape[0]
+    code = int(escape[1], 16)
+    is_plain = chr(code).isalnum() or not 0x20 <= code < 0x7F
+    return rf"\U{code:08x}" if is_plain else f"\\{chr(code)}"

@@ -19,7 +19,9 @@ from .language.nodes import (
     EMPTY,
     NOTHING,
     Chars,
+    Lexeme,
     Node,
+    Text,
     alt,
     is_nullable,
     lexeme,
@@ -63,11 +65,24 @@ class Ignored:
         spaced = lexeme(self._spaced[terminal])
         return optional(spaced) if is_nullable(terminal) else spaced
 
+    def any_of(self, options: list[Node]) -> Node:
+        """A rule's alternatives. Single words become one terminal, as there may be
+        thousands of them."""
+        words: dict[Node, Node] = {}
+        for option in options:
+            spacing = isinstance(option, Lexeme) and self.spacings.get(option.item)
+            if spacing and isinstance(spacing.terminal, Text):
+                words[option] = spacing.terminal
+        others = (option for option in options if option not in words)
+        return alt([self.before(alt(words.values())), *others])
+
     def before_anything(self) -> Node:
         """The part of a rule that is ignored text which no other text runs into."""
         spaces = ranges_of(" \t\n\r\f\v")
         pairs = zip(self._runs, self._going_on, strict=True)
-        return self._alone_in_a_rule([r for r, on in pairs if not difference(on, spaces)])
+        return self._alone_in_a_rule(
+            [r for r, on in pairs if not difference(on, spaces)]
+        )
 
     def at_the_end(self) -> Node:
         """The part of a rule that is any ignored text."""

@@ -27,7 +27,6 @@ from .language.nodes import (
     Opaque,
     Ref,
     Rules,
-    alt,
     is_nullable,
     optional,
     repeat,
@@ -97,8 +96,9 @@ class _Reader:
             raise ValueError('there is no rule "start". Name the first rule so')
         first = self._use("start", (), not self._has_ignore)
         rules = {"start": seq(first, self._ignored.at_the_end())}
-        for name, self._rule, arguments, is_alone in self._waiting:
-            parameters, tree = self._definitions[self._rule]
+        for name, rule, arguments, is_alone in self._waiting:
+            self._rule = rule
+            parameters, tree = self._definitions[rule]
             given = dict(zip(parameters, arguments, strict=True))
             rules[name] = self._part(tree, given, is_alone)
         return for_a_greedy_lexer(rules, self._ignored.spacings) | self._json_rules
@@ -110,7 +110,9 @@ class _Reader:
         inner = tree.children
         match tree.data:
             case "expansions":
-                return alt(self._part(child, given, is_alone) for child in inner)
+                return self._ignored.any_of(
+                    [self._part(c, given, is_alone) for c in inner]
+                )
             case "expansion":
                 is_alone &= len(inner) == 1
                 return seq(*(self._part(child, given, is_alone) for child in inner))
@@ -183,7 +185,7 @@ class _Reader:
         if (key, is_alone) not in self._regexes:
             to_pattern: Any = PrepareLiterals() * TerminalTreeToPattern()
             try:
-                pattern = to_pattern.transform(nr_deepcopy_tree(tree))  # type: ignore[no-untyped-call]
+                pattern = to_pattern.transform(nr_deepcopy_tree(tree))
                 self._regexes[key, is_alone] = _terminal_regex(pattern, is_alone)
             except (ValueError, LarkError) as e:
                 name = key if isinstance(key, str) else "..".join(tree.children)
@@ -200,7 +202,8 @@ class _Reader:
 
 def _terminal_regex(pattern: Pattern, is_alone: bool) -> Node:
     if pattern.type == "str" and not pattern.flags:
-        return text(pattern.value)
+        # Joins the halves of a character that was escaped as in JSON.
+        return text(pattern.value.encode("utf-16", "surrogatepass").decode("utf-16"))
     source = pattern.to_regexp()
     source = _UP_TO_A_QUOTE.sub(r"(?:[^\1\\\\\\n]|\\\\.)*\1", source)
     regex = regex_reader.read(source)

@@ -34,6 +34,8 @@ _OTHER_SPELLINGS = re.compile(
     | \\[ux] \{ (?P<code> [0-9A-Fa-f]{1,6} ) \}
     | (?P<named> \(\?< (?![=!]) )
     | (?P<posix> \[:\^?[a-z]+:\] )
+    | (?P<operation> (?:&&|--|~~) (?=\[) )
+    | (?P<dash> \\[dwsDWS] ) - (?!\])
     | (?P<open> \[ \^? \]? )
     | \\. | \]
     """,
@@ -75,12 +77,12 @@ def read(pattern: str, dialect: Dialect = "python", is_wide: bool = False) -> No
 
 
 def in_pythons_spelling(pattern: str) -> str:
-    """The pattern with `\\p{L}`, `\\x{41}`, `\\z` and `(?<name>` as `re` takes them."""
+    """The pattern with `\\p{L}`, `[\\w-.]` and the like as `re` takes them."""
     in_class = False
 
     def respell(found: re.Match[str]) -> str:
         nonlocal in_class
-        if found["posix"] and in_class:
+        if (found["posix"] or found["operation"]) and in_class:
             raise ValueError(
                 f"{found[0]:.40} at position {found.start()} is no class in Python. "
                 "List the characters, as in [a-z]"
@@ -89,6 +91,8 @@ def in_pythons_spelling(pattern: str) -> str:
             spans = regex_classes.unicode_property(found[0])
             listed = "".join(rf"\U{a:08x}-\U{b:08x}" for a, b in spans)
             return listed if in_class else f"[{listed}]"
+        if found["dash"]:
+            return rf"{found['dash']}\-"
         if found["code"]:
             return rf"\U{int(found['code'], 16):08x}"
         if found["named"] and not in_class:
@@ -99,7 +103,8 @@ def in_pythons_spelling(pattern: str) -> str:
             in_class = False
         return r"\Z" if found[0] == r"\z" else found[0]
 
-    return _OTHER_SPELLINGS.sub(respell, pattern)
+    flags_first = re.sub(r"^\^(\(\?[ims]+\))", r"\1^", pattern)
+    return _OTHER_SPELLINGS.sub(respell, flags_first)
 
 
 @dataclass(frozen=True)
@@ -163,7 +168,9 @@ class _Reader:
             case "AT_END" | "AT_END_STRING":
                 return End(EMPTY)
             case "AT_BOUNDARY":
-                word = regex_classes.category("w", self.flags, self.dialect, self.is_wide)
+                word = regex_classes.category(
+                    "w", self.flags, self.dialect, self.is_wide
+                )
                 return Boundary(chars(word))
         raise self._unsupported(name)
 
@@ -176,14 +183,20 @@ class _Reader:
                 letter = member.name.rpartition("_")[2][0]
                 letter = letter if "_NOT_" in member.name else letter.lower()
                 is_wide = self.is_wide != is_negated
-                spans += regex_classes.category(letter, self.flags, self.dialect, is_wide)
+                spans += regex_classes.category(
+                    letter, self.flags, self.dialect, is_wide
+                )
             elif kind.name != "NEGATE":
                 spans.append(member if kind.name == "RANGE" else (member, member))
-        ranges = complement(union(spans)) if is_negated else intersection(union(spans), ALL)
+        ranges = (
+            complement(union(spans)) if is_negated else intersection(union(spans), ALL)
+        )
         if not self.flags & re.IGNORECASE:
             return ranges
         alone = _parser.SubPattern(_parser.State(), [(operator, value)])
-        matcher = _compiler.compile(alone, re.IGNORECASE | (self.flags & re.ASCII or re.UNICODE))
+        matcher = _compiler.compile(
+            alone, re.IGNORECASE | (self.flags & re.ASCII or re.UNICODE)
+        )
         return regex_classes.in_any_case(ranges, matcher)
 
     def _unsupported(self, name: str) -> ValueError:

@@ -5,6 +5,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .language.characters import ALL, Ranges, intersection, ranges_of, union
@@ -55,6 +56,13 @@ class TokenTable:
         named_ids = {name: i for name, i in zip(names, ids, strict=True) if name}
         return cls([texts.get(i, b"") for i in range(size)], eos_ids, named_ids)
 
+    @cached_property
+    def has_only_trailing_spaces(self) -> bool:
+        """Whether tokens end with a space and none begins with one, as with `</w>`."""
+        if any(text.startswith(b" ") for text in self.texts):
+            return False
+        return any(text.endswith(b" ") for text in self.texts)
+
     def characters(self) -> Ranges:
         """Those that some token has, and those that single bytes can spell."""
         singles = {text[0] for text in self.texts if len(text) == 1}
@@ -62,7 +70,7 @@ class TokenTable:
             # Then only the first byte can be missing, and few tokens have that alone.
             ascii_only = [(byte, byte) for byte in singles if byte < 0x80]
             return intersection(union(ascii_only, [(0x80, 0x10FFFF)]), ALL)
-        return ranges_of(b" ".join(self.texts).decode(errors="ignore"))
+        return ranges_of(b"\xff".join(self.texts).decode(errors="ignore"))
 
 
 def _from_decoder(backend: Any) -> dict[int, bytes]:
@@ -82,7 +90,11 @@ def _from_decoder(backend: Any) -> dict[int, bytes]:
             return decoded.encode()
         if byte := _BYTE_PIECE.fullmatch(piece):
             return bytes.fromhex(byte[1])
-        return bytes(map(_BYTE_OF.__getitem__, piece)) if _BYTE_OF.keys() >= set(piece) else b""
+        return (
+            bytes(map(_BYTE_OF.__getitem__, piece))
+            if _BYTE_OF.keys() >= set(piece)
+            else b""
+        )
 
     return {i: text(piece) for piece, i in backend.get_vocab().items()}
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ..compile.token_table import TokenTable
 from ..spec import LogitsSpecError
 from .mask_budget import MaskBudget
+from .word_ends import without_unfinished_words
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher
@@ -34,6 +35,10 @@ class Matcher:
         """The ids that may follow."""
         bits = self._budget.run(self._matcher.compute_bitmask)
         self._raise_if_failed()
+        if self._table.has_only_trailing_spaces:
+            return self._budget.run(
+                without_unfinished_words, self._matcher, bits, self._table
+            )
         return bits
 
     def try_accept(self, token_id: int) -> bool:

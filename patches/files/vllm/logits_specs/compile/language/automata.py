@@ -221,9 +221,9 @@ def not_starting_with(regex: Node, banned: Ranges) -> Node:
     letters = Letters([regex, excluded])
     automaton = Automaton(regex, letters, True)
     allowed = ~letters.bits(excluded)
-    if None not in automaton.start:
-        if not automaton.next_bits(automaton.start) & ~allowed:
-            return regex
+    first = automaton.next_bits(automaton.start)
+    if None not in automaton.start and not first & ~allowed:
+        return regex
     return alt(
         seq(chars(letters.ranges(bits & allowed)), alt(map(_what_is_left, state)))
         for bits, state in automaton.steps(automaton.start)
@@ -269,5 +269,7 @@ def join_paths(paths: Paths) -> Node:
         for others in paths.values():
             if way_in := others.pop(state, None):
                 for to, way_out in onward.items():
-                    others[to] = alt([others.get(to, NOTHING), seq(way_in, loop, way_out)])
+                    others[to] = alt(
+                        [others.get(to, NOTHING), seq(way_in, loop, way_out)]
+                    )
     return paths["begin"].get("end", NOTHING)

@@ -54,13 +54,14 @@ def for_a_greedy_lexer(rules: Rules, spacings: Mapping[Node, Spacing]) -> Rules:
         rules = merged(rules)
     elif _Conflicts(rules, spacings).greedy:
         whole = merged(rules)
-        rules = whole if isinstance(whole["start"], Lexeme) else rules
+        is_done = isinstance(whole["start"], Lexeme)
+        rules = whole if is_done or not _Conflicts(whole, spacings).greedy else rules
     peeled: set[Node] = set()
     while not isinstance(rules["start"], Lexeme):
         conflicts = _Conflicts(rules, spacings)
         if not conflicts.greedy:
             break
-        change = {
+        change: dict[Node, Node] = {
             place: _ended_early(place) if is_before_json else _split(place, peeled)
             for place, is_before_json in conflicts.greedy.items()
         }
@@ -85,7 +86,7 @@ class _Conflicts:
         self._automaton = functools.cache(lambda r: Automaton(r, self._letters))
         self._compare = functools.cache(self._compare_anew)
 
-        self.greedy: dict[Node, bool] = {}
+        self.greedy: dict[Place, bool] = {}
         """The places that swallow, and whether each has only `%json` after it."""
         for index, rivals in enumerate(self._neighbours.rivals(self._can_tie)):
             self._look_after(index, rivals)
@@ -168,7 +169,9 @@ def _split(place: Place, peeled: set[Node]) -> Node:
     if isinstance(regex, Seq) and len(regex.items) > 2 and regex not in peeled:
         peeled.add(rest := seq(*regex.items[:-1]))
         return seq(lexeme(rest), lexeme(regex.items[-1]))
-    assert isinstance(regex, Seq | Alt) or children(regex), "A character cannot swallow."
+    assert isinstance(regex, Seq | Alt) or children(regex), (
+        "A character cannot swallow."
+    )
     return with_children(regex, tuple(map(lexeme, children(regex))))
 
 

@@ -10,6 +10,7 @@ from itertools import groupby
 
 from .nodes import (
     EMPTY,
+    NOTHING,
     Alt,
     Lexeme,
     Node,
@@ -22,6 +23,7 @@ from .nodes import (
     children,
     descendants,
     lexeme,
+    optional,
     repeat,
     seq,
     with_children,
@@ -83,6 +85,8 @@ def merged(rules: Rules) -> Rules:
     def merge(node: Node) -> Node:
         if (regex := _as_regex(node, regexes)) is not None:
             return lexeme(regex)
+        if isinstance(node, Repeat) and node.least <= 1 and node.most is None:
+            return merge_loop(node)
         if not isinstance(node, Seq | Alt):
             return with_children(node, tuple(map(merge, children(node))))
         pairs = [(item, _as_regex(item, regexes)) for item in node.items]
@@ -97,9 +101,27 @@ def merged(rules: Rules) -> Rules:
                 parts += [merge(item) for item, _ in run]
         return seq(*parts)
 
+    def merge_loop(loop: Repeat) -> Node:
+        """`(TEXT | x)*` as `TEXTS? (x TEXTS?)*`, where no lexeme follows itself."""
+        item = loop.item
+        choice = rules[item.name] if isinstance(item, Ref) else item
+        options = choice.items if isinstance(choice, Alt) else ()
+        pairs = [(option, _as_regex(option, regexes)) for option in options]
+        texts = repeat(alt(regex for _, regex in pairs if regex), 1)
+        if texts is NOTHING:
+            return repeat(merge(item), loop.least)
+        if choice not in others:
+            others[choice] = Ref(f"other {len(others)}")
+            rest = alt(option for option, regex in pairs if not regex)
+            waiting.append((others[choice].name, rest))
+        more = seq(others[choice], optional(lexeme(texts)))
+        return alt([seq(lexeme(texts), repeat(more)), repeat(more, loop.least)])
+
     if "start" in regexes:
         return {"start": lexeme(regexes["start"])}
-    return {name: merge(body) for name, body in rules.items() if name not in regexes}
+    others: dict[Node, Ref] = {}
+    waiting = [(name, body) for name, body in rules.items() if name not in regexes]
+    return {name: merge(body) for name, body in waiting}
 
 
 def _regular_rules(rules: Rules) -> dict[str, Node]:

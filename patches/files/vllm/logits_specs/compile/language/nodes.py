@@ -85,7 +85,7 @@ class Native(Node):
 
 @dataclass(eq=False, slots=True)
 class Opaque(Node):
-    """A finished part of a rule. To its neighbours it looks like the regex `outline`."""
+    """A finished part of a rule. Its neighbours see only the regex `outline`."""
 
     item: Node
     outline: Node

@@ -81,7 +81,11 @@ class _Writer:
             case Repeat(item, least, most):
                 inner = self._part(item, in_lexeme)
                 count = _COUNTS.get((least, most)) or f"{{{least},{most or ''}}}"
-                return f"({inner}){count}" if type(item) in (Seq, Repeat) else inner + count
+                return (
+                    f"({inner}){count}"
+                    if type(item) in (Seq, Repeat)
+                    else inner + count
+                )
             case Ref(name, argument):
                 if name not in self._rule_names:
                     self._rule_names[name] = f"r{len(self._rule_names)}"

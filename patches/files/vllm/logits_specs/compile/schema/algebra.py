@@ -7,6 +7,7 @@ missing. To show that a schema has none of a shape's values, it is read *wide*: 
 valid value is missing, and some invalid ones may be there.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -61,7 +62,9 @@ class Algebra:
         found = self._under_all([Shape("string", (string,))], goal, is_wide)
         return any(self._settled(shape, is_wide) for shape in found)
 
-    def _under_all(self, found: list[Shape], goal: Iterable[Schema], is_wide: bool) -> list[Shape]:
+    def _under_all(
+        self, found: list[Shape], goal: Iterable[Schema], is_wide: bool
+    ) -> list[Shape]:
         for schema in goal:
             found = self._under(found, schema, is_wide)
         return found
@@ -83,7 +86,9 @@ class Algebra:
             if _UNEVALUATED.get(first.kind) in keywords and not is_wide:
                 current = [_closed(shape, len(first.included)) for shape in current]
             result += current
-            if len(result) > _MOST_SHAPES and len(found) > len(EVERY_VALUE):
+            if len(result) > max(_MOST_SHAPES, len(found)) and len(found) > len(
+                EVERY_VALUE
+            ):
                 raise _too_many(schema, "")
         return result
 
@@ -102,7 +107,7 @@ class Algebra:
             case "not":
                 return [shape.without(value) for shape in found]
             case "anyOf" | "oneOf":
-                options = [(each,) for each in value]
+                options: list[Goal] = [(each,) for each in value]
                 if name == "oneOf":
                     options = self._each_alone(value, kind, is_wide)
                 return self._under_any(found, options, schema, name, is_wide)
@@ -114,7 +119,7 @@ class Algebra:
                 cases = [(value, *then), (value.negation, *otherwise)]
                 return self._under_any(found, cases, schema, name, is_wide)
             case _ if name in DEPENDENCIES and kind == "object":
-                for key, then in value.items():
+                for key in value:
                     found = self._under_dependency(found, schema, name, key, is_wide)
                 return found
             case "const" | "enum" if kind in _UNEVALUATED:
@@ -127,7 +132,9 @@ class Algebra:
                 values = listed_values(name, value, kind)
                 found = [shapes.with_values(shape, values, is_wide) for shape in found]
             case _:
-                found = [shapes.narrowed(s, schema, name, value, is_wide) for s in found]
+                found = [
+                    shapes.narrowed(s, schema, name, value, is_wide) for s in found
+                ]
         return [shape for shape in found if shape.values != ()]
 
     def _under_dependency(
@@ -156,30 +163,36 @@ class Algebra:
             parts = self._under_all(found, goal, is_wide)
             if len(found) > 1:
                 parts = [part for part in parts if not self._is_empty(part, is_wide)]
-                if len(result) + len(parts) > _MOST_SHAPES:
+                if len(result) + len(parts) > max(_MOST_SHAPES, len(found)):
                     raise _too_many(schema, name)
             result += parts
         return result
 
-    def _each_alone(self, branches: list[Schema], kind: str, is_wide: bool) -> list[Goal]:
+    def _each_alone(
+        self, branches: list[Schema], kind: str, is_wide: bool
+    ) -> list[Goal]:
         """Each branch, with the negations of those that might overlap it."""
         if is_wide and kind in _UNEVALUATED:
             return [(branch,) for branch in branches]
         tags = [self._tags_of(branch, kind) for branch in branches]
-        return [
-            (
-                branch,
-                *(
-                    other.negation
-                    for j, (other, theirs) in enumerate(zip(branches, tags, strict=True))
-                    if i != j
-                    and theirs.get(None, True)
-                    and not any(v.isdisjoint(theirs[k]) for k, v in ours.items() if k in theirs)
-                ),
-            )
-            for i, (branch, ours) in enumerate(zip(branches, tags, strict=True))
-            if ours.get(None, True)
-        ]
+        possible = {i for i, each in enumerate(tags) if each.get(None, True)}
+        with_tag: defaultdict[object, set[int]] = defaultdict(set)
+        with_value: defaultdict[object, set[int]] = defaultdict(set)
+        for i in possible:
+            for place, values in tags[i].items():
+                with_tag[place].add(i)
+                for value in values:
+                    with_value[place, value].add(i)
+        untagged = {place: possible - found for place, found in with_tag.items()}
+        goals = []
+        for i in sorted(possible):
+            rivals = possible
+            for place, values in tags[i].items():
+                alike = untagged[place].union(*(with_value[place, v] for v in values))
+                rivals = alike & rivals
+            negations = (branches[j].negation for j in sorted(rivals) if j != i)
+            goals.append((branches[i], *negations))
+        return goals
 
     def _tags_of(self, schema: Schema, kind: str) -> dict[str | None, frozenset[Any]]:
         """The few values that the schema allows: under None, or for a required key.
@@ -213,7 +226,9 @@ class Algebra:
             }
             left = tuple(value for value in shape.values if value not in taken)
             return [bare._replace(values=left)] if left else []
-        if any(s.target in shape.included or not s.target.keywords for s in shape.excluded):
+        if any(
+            s.target in shape.included or not s.target.keywords for s in shape.excluded
+        ):
             return []
         if is_wide:
             return [shape._replace(excluded=())]
@@ -246,7 +261,9 @@ class Algebra:
                     if not self._is_empty(part, False):
                         ranked.setdefault(way.rank if is_frugal else 1, []).append(part)
             if ranked:
-                waiting += reversed(ranked[0][:1] if 0 in ranked else ranked[min(ranked)])
+                waiting += reversed(
+                    ranked[0][:1] if 0 in ranked else ranked[min(ranked)]
+                )
             steps += 1
             if not is_frugal and len(done) + len(waiting) > _MOST_SHAPES_WITH_EVERY_WAY:
                 raise _TooManyWays
@@ -269,13 +286,17 @@ class Algebra:
         """True only if the shape surely has no value, or none that could be written."""
         if shape.values is not None:
             return not shape.values
-        if shape.most is not None and shape.most < max(shape.least, len(shape.required)):
+        if shape.most is not None and shape.most < max(
+            shape.least, len(shape.required)
+        ):
             return True
         if shape.kind == "number":
             return not numbers.intervals(shape, is_wide)
         if shape.kind == "string":
             return strings.contents(shape, is_wide) is NOTHING
-        if shape.key_names and not all(self.accepts(shape.key_names, k, is_wide) for k in shape.required):
+        if shape.key_names and not all(
+            self.accepts(shape.key_names, k, is_wide) for k in shape.required
+        ):
             return True
         goals = [shape.value_goal(key) for key in shape.required]
         if shape.kind == "array":
@@ -299,7 +320,9 @@ class Algebra:
                 return False
             self._looking_at.append(goal)
             try:
-                self._empty[goal, is_wide] = all(self._is_empty(s, is_wide) for s in found)
+                self._empty[goal, is_wide] = all(
+                    self._is_empty(s, is_wide) for s in found
+                )
             finally:
                 self._looking_at.pop()
         return self._empty[goal, is_wide]
@@ -332,7 +355,9 @@ def _closed(shape: Shape, start: int) -> Shape:
     schema, *inner = schemas = shape.included[start:]
     name = _UNEVALUATED[shape.kind]
     rest = "items" if shape.kind == "array" else "additionalProperties"
-    if any(rest in s.keywords for s in schemas) or any(name in s.keywords for s in inner):
+    if any(rest in s.keywords for s in schemas) or any(
+        name in s.keywords for s in inner
+    ):
         return shape
     if shape.kind == "array":
         count = max(len(each.keywords.get("prefixItems", ())) for each in schemas)
@@ -344,6 +369,6 @@ def _closed(shape: Shape, start: int) -> Shape:
 def _too_many(schema: Schema, name: str) -> Refusal:
     return schema.refusal(
         name,
-        f"its choices and conditions combine into over {_MOST_SHAPES} cases. Use fewer, "
-        "or one anyOf whose branches are complete",
+        f"its choices and conditions combine into over {_MOST_SHAPES} cases. Use "
+        "fewer, or one anyOf whose branches are complete",
     )

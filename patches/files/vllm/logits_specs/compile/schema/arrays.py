@@ -41,7 +41,9 @@ def _is_one(shape: Shape) -> bool:
     return len(set(items)) == len(items)
 
 
-def _moves(shape: Shape, writer: "Writer", state: _State) -> Iterator[tuple[Node, _State | None]]:
+def _moves(
+    shape: Shape, writer: "Writer", state: _State
+) -> Iterator[tuple[Node, _State | None]]:
     index, counts = state
     parts = list(zip(shape.contains, counts, strict=True))
     if index >= max(shape.least, 1) and all(n >= part.least for part, n in parts):
@@ -71,7 +73,8 @@ def _listed_items(shape: Shape, writer: "Writer") -> list[Node]:
     assert shape.unique
     if shape.prefix or shape.contains:
         raise shape.unique.refusal(
-            "uniqueItems", "it cannot be enforced beside prefixItems or contains. Drop one"
+            "uniqueItems",
+            "it cannot be enforced beside prefixItems or contains. Drop one",
         )
     found: dict[object, Shape] = {}
     for item in writer.algebra.shapes_of(shape.items):

@@ -41,7 +41,10 @@ _KEYWORDS = {
         ("a string", 4): "$ref $dynamicRef $recursiveRef pattern format",
         ("a number", 4): "minimum maximum exclusiveMinimum exclusiveMaximum",
         ("a number above 0", 4): "multipleOf divisibleBy",
-        ("a count", 4): "minLength maxLength minItems maxItems minProperties maxProperties",
+        (
+            "a count",
+            4,
+        ): "minLength maxLength minItems maxItems minProperties maxProperties",
         ("a count", 2019): "minContains maxContains",
         ("true or false", 4): "uniqueItems",
         ("any value", 6): "const",
@@ -53,7 +56,10 @@ _NOT_IN_A_LEAF = frozenset(
     for name, (form, _) in _KEYWORDS.items()
     if "schema" in form or "object" in form or name.startswith("$")
 )
-_DYNAMIC_ANCHORS = {"$dynamicRef": "$dynamicAnchor", "$recursiveRef": "$recursiveAnchor"}
+_DYNAMIC_ANCHORS = {
+    "$dynamicRef": "$dynamicAnchor",
+    "$recursiveRef": "$recursiveAnchor",
+}
 
 
 class Refusal(ValueError):
@@ -84,8 +90,6 @@ class Schema:
         if isinstance(self.contents, bool):
             return {} if self.contents else {"enum": []}
         given = {k: v for k, v in self.contents.items() if k in _KEYWORDS}
-        if "$ref" in given and self.document.draft <= 7:
-            given = {"$ref": given["$ref"]}
         if len(given) > 1 or "$ref" not in given:
             given = _in_todays_spelling(given)
         found = {name: self._read(name, value) for name, value in given.items()}
@@ -99,6 +103,8 @@ class Schema:
         draft = self.document.draft
         if self.is_derived or draft == 2020:
             return self.keywords
+        if "$ref" in self.keywords and draft <= 7:
+            return {"$ref": self.keywords["$ref"]}
         return {
             name: value
             for name, value in self.keywords.items()
@@ -202,6 +208,9 @@ class Document:
         )
         self._schemas: dict[object, Schema] = {}
         self._references: dict[tuple[int, str], tuple[Any, Any]] = {}
+        for name in ("id", "$id"):
+            if not isinstance(contents.get(name, ""), str):
+                del contents[name]
         resource = self.specification.create_resource(contents)
         registry: Registry[Any] = Registry()
         self.root = self.schema(contents, registry.resolver_with_root(resource))
@@ -217,7 +226,7 @@ class Document:
         return self._schemas[key]
 
     def look_up(self, resolver: Any, reference: str) -> Any:
-        """`resolver.lookup`'s result, for which a plain pointer needs no new resolver."""
+        """`resolver.lookup`'s result. A plain pointer keeps the same resolver."""
         key = (id(resolver), reference)
         if key not in self._references:
             found = resolver.lookup(reference)
@@ -249,12 +258,16 @@ class Document:
 
 def _in_todays_spelling(given: dict[str, Any]) -> dict[str, Any]:
     """Changes `given`."""
-    for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+    for bound, flag in (
+        ("minimum", "exclusiveMinimum"),
+        ("maximum", "exclusiveMaximum"),
+    ):
         if isinstance(given.get(flag), bool) and given.pop(flag) and bound in given:
             given[flag] = given.pop(bound)
-    rest = given.pop("additionalItems", True)
+    rest = given.pop("additionalItems", None)
     if isinstance(given.get("items"), list):
-        given["prefixItems"], given["items"] = given["items"], rest
+        given["prefixItems"] = given.pop("items")
+        given |= {} if rest is None else {"items": rest}
     if "divisibleBy" in given:
         given["multipleOf"] = given.pop("divisibleBy")
     for name in given.keys() & {"type", "disallow"}:
@@ -271,7 +284,9 @@ def _in_todays_spelling(given: dict[str, Any]) -> dict[str, Any]:
         ]
         if marked and isinstance(given.setdefault("required", []), list):
             given["required"] = given["required"] + marked
-    if not _has_form(parents := _as_list(given.pop("extends", [])), "a list of schemas"):
+    if not _has_form(
+        parents := _as_list(given.pop("extends", [])), "a list of schemas"
+    ):
         parents = []  # Only a note, as it often is in later drafts.
     if parents and isinstance(given.setdefault("allOf", []), list):
         given["allOf"] = parents + given["allOf"]

@@ -32,12 +32,22 @@ _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
 _LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _HOST = rf"{_LABEL}(?:\.{_LABEL})*"
+_PLAIN_LABEL = "[A-Za-z0-9](?:-?[A-Za-z0-9]){0,20}"
 _ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 _EMAIL = rf"{_ATOM}(?:\.{_ATOM})*@(?:{_HOST}|\[{_IPV4}\])"
 
 
+def _host_name() -> str:
+    """At most 253 characters: a few long labels, or more short ones."""
+    forms = []
+    for count, length in ((3, 63), (6, 41), (12, 20)):
+        label = _LABEL.replace("61", str(length - 2))
+        forms.append(rf"{label}(?:\.{label}){{0,{count - 1}}}")
+    return "|".join(forms)
+
+
 def _ipv6() -> str:
-    """Eight groups, of which `::` stands for one or more, and an IPv4 address for two."""
+    """Eight groups. `::` stands for one or more, and an IPv4 address for two."""
     group = f"{_HEX}{{1,4}}"
     forms = [f"(?:{group}:){{7}}{group}", f"(?:{group}:){{6}}{_IPV4}"]
     for before in range(8):
@@ -90,8 +100,8 @@ FORMATS = {
     "duration": Format(rf"P(?:{_DAYS}(?:{_HOURS})?|{_HOURS}|\d+W)", r"[+-]?P[\s\S]*"),
     "email": Format(_EMAIL, r"[\s\S]*@[\s\S]*"),
     "idn-email": Format(_EMAIL, r"[\s\S]*@[\s\S]*"),
-    "hostname": Format(rf"(?=[\s\S]{{1,253}}\Z){_HOST}", r"[\w.-]+"),
-    "idn-hostname": Format(rf"(?=[\s\S]{{1,253}}\Z)(?!.*--){_HOST}", "[^ /:@]+"),
+    "hostname": Format(_host_name(), r"[\w.-]+"),
+    "idn-hostname": Format(rf"{_PLAIN_LABEL}(?:\.{_PLAIN_LABEL}){{0,5}}", "[^ /:@]+"),
     "ipv4": Format(_IPV4, r"\d+(?:\.\d+){3}"),
     "ipv6": Format(_ipv6(), r"[\dA-Fa-f]*:[\s\S]*"),
     "uuid": Format(f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}", r"[\w:{}-]{32,}"),

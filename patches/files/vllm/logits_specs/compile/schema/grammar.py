@@ -113,7 +113,8 @@ class Writer:
 
     def write(self, shapes: list[Shape]) -> Node:
         """The part of a rule for a value of any of the shapes."""
-        regexes, others = [], []
+        regexes: list[Node] = []
+        others: list[Node] = []
         for shape in shapes:
             if shape.most is not None and shape.most < shape.least:
                 continue
@@ -140,7 +141,11 @@ class Writer:
                 for shape in self.algebra.shapes_of(goal)[:1]
                 for part in [
                     *map(shape.value_goal, shape.required),
-                    *([shape.item_goal(0)] if shape.kind == "array" and shape.least else []),
+                    *(
+                        [shape.item_goal(0)]
+                        if shape.kind == "array" and shape.least
+                        else []
+                    ),
                 ]
             ]
             path += [g for g in inner if g not in path and self._is_empty(g)][:1]

@@ -63,18 +63,29 @@ class Lists:
             first = are_required.index(True)
             row = [optional(seq(member, comma)) for member in members[:first]]
             row.append(members[first])
-            for member, is_required in zip(members[first + 1 :], are_required[first + 1 :], strict=True):
-                row += [comma, member] if is_required else [optional(seq(comma, member))]
+            for member, is_required in zip(
+                members[first + 1 :], are_required[first + 1 :], strict=True
+            ):
+                row += (
+                    [comma, member] if is_required else [optional(seq(comma, member))]
+                )
             return seq(*row)
         return self._some_of([member for member in members if member is not NOTHING])
 
     def _some_of(self, members: list[Node]) -> Node:
         if len(members) < 2:
             return alt(members)
-        left, right = (self._some_of(half) for half in (members[: len(members) // 2], members[len(members) // 2 :]))
-        return self.new_rule(alt([seq(left, optional(seq(self.style.comma, right))), right]))
+        left, right = (
+            self._some_of(half)
+            for half in (members[: len(members) // 2], members[len(members) // 2 :])
+        )
+        return self.new_rule(
+            alt([seq(left, optional(seq(self.style.comma, right))), right])
+        )
 
-    def distinct(self, members: list[Node], least: int, most: int | None, after: Node = EMPTY) -> Node:
+    def distinct(
+        self, members: list[Node], least: int, most: int | None, after: Node = EMPTY
+    ) -> Node:
         """A list in which each member stands at most once, and then `after`.
 
         Up to `MOST_IN_ANY_ORDER` of them may come in any order, and more only in this.
@@ -103,7 +114,9 @@ class Lists:
             return self._some_of(members)
         top = most if most < len(members) else least
 
-        def moves(state: tuple[int, int]) -> Iterable[tuple[Node, tuple[int, int] | None]]:
+        def moves(
+            state: tuple[int, int],
+        ) -> Iterable[tuple[Node, tuple[int, int] | None]]:
             index, count = state
             if index == len(members):
                 yield EMPTY if count >= max(least, 1) else NOTHING, None
@@ -120,7 +133,9 @@ class Lists:
         return seq(self.style.comma, member) if count else member
 
     def walk(
-        self, first: State, moves: Callable[[State], Iterable[tuple[Node, State | None]]]
+        self,
+        first: State,
+        moves: Callable[[State], Iterable[tuple[Node, State | None]]],
     ) -> Node:
         """What leads from the first state to None. Raises `TooManyStates`.
 
@@ -136,14 +151,16 @@ class Lists:
             if is_finished:
                 order.append(state)
             elif state not in found:
-                found[state] = ways = {}
+                ways = found.setdefault(state, {})
                 for node, then in moves(state):
                     if node is not NOTHING:
                         ways.setdefault(then, []).append(node)
                 waiting.append((state, True))
                 for then in ways.keys() - {state}:
                     num_ways_in[then] = num_ways_in.get(then, 0) + 1
-                waiting += [(s, False) for s in ways if s is not None and s not in found]
+                waiting += [
+                    (s, False) for s in ways if s is not None and s not in found
+                ]
                 if len(found) > _MOST_STATES:
                     raise TooManyStates
         for state in order:
@@ -154,7 +171,9 @@ class Lists:
             row = rows[0] if len(rows) == 1 else [alt(seq(*row) for row in rows)]
             row = [node for node in (loop, *row) if node is not EMPTY]
             is_plain = len(rows) == 1 and len(row) < _LONGEST_ROW
-            if rows and not (is_plain and (num_ways_in.get(state, 0) < 2 or len(row) < 2)):
+            if rows and not (
+                is_plain and (num_ways_in.get(state, 0) < 2 or len(row) < 2)
+            ):
                 row = [self.new_rule(seq(*row))]
             done[state] = row
         return seq(*done[first])

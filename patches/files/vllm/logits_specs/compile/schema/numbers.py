@@ -9,7 +9,18 @@ from decimal import Decimal
 from fractions import Fraction
 
 from ..language.dead_ends import unless_empty
-from ..language.nodes import NOTHING, Lexeme, Native, Node, Text, alt, both, lexeme, seq, text
+from ..language.nodes import (
+    NOTHING,
+    Lexeme,
+    Native,
+    Node,
+    Text,
+    alt,
+    both,
+    lexeme,
+    seq,
+    text,
+)
 from ..regex_reader import whole_match
 from .shapes import Shape, exact
 
@@ -21,6 +32,8 @@ _PLAIN = rf"{_WHOLE}(?:\.\d+)?"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 # Few enough digits that no parser rounds it to an integer.
 _NOT_WHOLE = r"(?:0|[1-9]\d{0,6})\.\d{0,7}[1-9]"
+_LARGEST_EXACT = 2**53 - 1
+"""llguidance takes a bound as a float, so beside `multipleOf` one is cut to this."""
 
 
 def intervals(shape: Shape, is_wide: bool = False) -> list[Interval]:
@@ -32,7 +45,9 @@ def intervals(shape: Shape, is_wide: bool = False) -> list[Interval]:
             return None
         number, is_exclusive = sign * bound[0], bound[1]
         if shape.is_integer:
-            number = Fraction(math.floor(number) + 1 if is_exclusive else math.ceil(number))
+            number = Fraction(
+                math.floor(number) + 1 if is_exclusive else math.ceil(number)
+            )
         elif is_exclusive:
             size = Decimal(abs(float(number)) or 1e-15).adjusted() - 14
             number += Fraction(10) ** (-400 if is_wide else size)
@@ -71,10 +86,11 @@ def multiples(shape: Shape) -> Node:
     )
     if shape.is_integer is False:
         raise shape.multiples[0].refusal(
-            "multipleOf", "it cannot be enforced where integers are ruled out. Use anyOf"
+            "multipleOf",
+            "it cannot be enforced where integers are ruled out. Use anyOf",
         )
     places = next(n for n in range(400) if (step * 10**n).denominator == 1)
-    if step * 10**places >= 2**28 or places > 15:
+    if step * 10**places >= 10**8 or places > 15:
         raise shape.multiples[0].refusal(
             "multipleOf", "it has over 8 significant digits, or 15 decimals. Round it"
         )
@@ -84,7 +100,9 @@ def multiples(shape: Shape) -> Node:
             start = math.ceil(start / step) * step
             if sign and not start:
                 start = step
-            end = None if end is None else math.floor(end / step) * step
+            if end is not None or start > _LARGEST_EXACT:
+                end = min(start if end is None else end, Fraction(_LARGEST_EXACT))
+                end = math.floor(end / step) * step
             if end is None or start <= end:
                 options.append(_native(sign, start, end, step))
     return alt(options)
@@ -97,7 +115,7 @@ def _native(sign: str, start: Fraction, end: Fraction | None, step: Fraction) ->
     bounds = {"minimum": start, "maximum": end, "multipleOf": step}
     schema = {
         "type": "integer" if step.denominator == 1 else "number",
-        **{k: float(v) for k, v in bounds.items() if v is not None and v < 2**53},
+        **{k: float(v) for k, v in bounds.items() if v is not None},
         "x-guidance": {"whitespace_flexible": False},
     }
     return seq(lexeme(text(sign)), Native(f"%json {json.dumps(schema)}"))
@@ -116,17 +134,23 @@ def _by_sign(
 
 
 @functools.lru_cache(256)
-def _between(low: Fraction | None, high: Fraction | None, is_integer: bool | None) -> Node:
+def _between(
+    low: Fraction | None, high: Fraction | None, is_integer: bool | None
+) -> Node:
     form = {True: _WHOLE, False: _NOT_WHOLE, None: _PLAIN}[is_integer]
     options = []
     for sign, start, end in _by_sign(low, high):
         if not start and end is None:
-            options.append(whole_match(sign + form + (_EXPONENT if is_integer is None else "")))
+            options.append(
+                whole_match(sign + form + (_EXPONENT if is_integer is None else ""))
+            )
             continue
         within = [whole_match(form), *([_at_least(start)] if start else [])]
         beyond = NOTHING if end is None else _above(end)
         found = both(within, [beyond])
-        options.append(seq(text(sign), unless_empty(found) if is_integer is False else found))
+        options.append(
+            seq(text(sign), unless_empty(found) if is_integer is False else found)
+        )
     return alt(options)
 
 

@@ -37,12 +37,16 @@ if TYPE_CHECKING:
 
 _MOST_KINDS_OF_KEYS = 256
 _MARKS = string.ascii_letters + string.digits
-_SPEAK_OF_OTHER_KEYS = {"additionalProperties", "unevaluatedProperties", "propertyNames"}
+_SPEAK_OF_OTHER_KEYS = {
+    "additionalProperties",
+    "unevaluatedProperties",
+    "propertyNames",
+}
 
 _Tests = set[tuple[str, bool]]
 """The patterns that some keys match, and those that they miss."""
 _State = tuple[int, int, frozenset[str], frozenset[str]]
-"""The next key's index, the count so far, and later keys that must and must not come."""
+"""The next key's index, the count so far, and later keys that are needed or banned."""
 
 
 def write_object(shape: Shape, writer: "Writer") -> Node:
@@ -62,7 +66,8 @@ class _Object:
     def write(self) -> Node:
         shape = self._shape
         if shape.least or shape.most is not None or shape.needs or shape.witness:
-            members = self._lists.walk((0, 0, frozenset(), frozenset()), self._moves)
+            first: _State = (0, 0, frozenset(), frozenset())
+            members = self._lists.walk(first, self._moves)
         else:
             required = [key in self._required for key in self._keys]
             every = [*self._members, self._others(0, None)]
@@ -131,12 +136,17 @@ class _Object:
         if not (witness := self._shape.witness):
             return self._list_of(self._kinds_of_keys((), ()), least, most)
         # It comes last, so that no key of the same name takes its place.
-        last = alt(self._member(strings.contents(k), g) for k, g in self._kinds_of_keys(*witness))
+        last = alt(
+            self._member(strings.contents(k), g)
+            for k, g in self._kinds_of_keys(*witness)
+        )
         before = self._list_of(self._kinds_of_keys((), ()), least, most and most - 1)
         before = seq(before, self._lists.style.comma)
         return seq(before if least > 1 else optional(before), last)
 
-    def _list_of(self, kinds: list[tuple[Shape, Goal]], least: int, most: int | None) -> Node:
+    def _list_of(
+        self, kinds: list[tuple[Shape, Goal]], least: int, most: int | None
+    ) -> Node:
         lists = self._lists
         if all(key.values is not None for key, _ in kinds):
             goals = {name: goal for key, goal in kinds for name in key.values or ()}
@@ -155,18 +165,25 @@ class _Object:
                 return lists.distinct(members, least, least, more)
         return NOTHING
 
-    def _marked(self, regexes: list[tuple[Node, Goal]], mark: Node, is_first: bool) -> Node:
+    def _marked(
+        self, regexes: list[tuple[Node, Goal]], mark: Node, is_first: bool
+    ) -> Node:
         marked = seq(mark, ANY_TEXT) if is_first else seq(ANY_TEXT, mark)
         return alt(
-            self._member(unless_empty(both([regex, marked])), goal) for regex, goal in regexes
+            self._member(unless_empty(both([regex, marked])), goal)
+            for regex, goal in regexes
         )
 
-    def _kinds_of_keys(self, key_goal: Goal, value_goal: Goal) -> list[tuple[Shape, Goal]]:
-        """The keys that have no name, by the rules that cover them, with their values."""
+    def _kinds_of_keys(
+        self, key_goal: Goal, value_goal: Goal
+    ) -> list[tuple[Shape, Goal]]:
+        """The unnamed keys, by the rules that cover them, with their values."""
         shape, algebra = self._shape, self._writer.algebra
         patterns = dict.fromkeys(p for rule in shape.rules for p, _ in rule.patterns)
         for_all = (*value_goal, *(r.value for r in shape.rules if not r.patterns))
-        if (self._declared is not None and not patterns) or not algebra.shapes_of(for_all):
+        if (self._declared is not None and not patterns) or not algebra.shapes_of(
+            for_all
+        ):
             return []
         if not (patterns or shape.key_names or key_goal):
             return [(Shape("string", not_values=tuple(self._keys)), for_all)]
@@ -184,7 +201,9 @@ class _Object:
             matches = containing_a_match(pattern, True)
             is_apart = unless_empty(both([matches, earlier])) is NOTHING
             earlier = alt([earlier, matches])
-            kinds = [part for kind in kinds for part in _divided(*kind, pattern, is_apart)]
+            kinds = [
+                part for kind in kinds for part in _divided(*kind, pattern, is_apart)
+            ]
             if len(kinds) > _MOST_KINDS_OF_KEYS:
                 raise TooManyStates
         found = []
@@ -195,7 +214,9 @@ class _Object:
         return found
 
 
-def _divided(key: Shape, tests: _Tests, pattern: str, is_apart: bool) -> Iterator[tuple[Shape, _Tests]]:
+def _divided(
+    key: Shape, tests: _Tests, pattern: str, is_apart: bool
+) -> Iterator[tuple[Shape, _Tests]]:
     """The keys that match and those that miss. If `is_apart`, no key matches both this
     pattern and an earlier one, which keeps the regexes small."""
     if is_apart and any(is_wanted for _, is_wanted in tests):
@@ -204,7 +225,10 @@ def _divided(key: Shape, tests: _Tests, pattern: str, is_apart: bool) -> Iterato
     left = tuple(each for each in key.patterns if each not in tests)
     matching = key._replace(patterns=left) if is_apart else key
     for part, is_wanted in ((matching, True), (key, False)):
-        if strings.contents(part := with_pattern(part, pattern, is_wanted)) is not NOTHING:
+        if (
+            strings.contents(part := with_pattern(part, pattern, is_wanted))
+            is not NOTHING
+        ):
             yield part, tests | {(pattern, is_wanted)}
 
 

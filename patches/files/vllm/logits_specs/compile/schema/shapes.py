@@ -20,7 +20,7 @@ Bound = tuple[Fraction, bool]
 
 
 class KeyRule(NamedTuple):
-    """Each key that is not named, and matches or misses the patterns, has that value."""
+    """The value of each key that is not named, and matches or misses the patterns."""
 
     names: frozenset[str]
     patterns: tuple[tuple[str, bool], ...]
@@ -102,10 +102,16 @@ class Shape(NamedTuple):
 
     def with_size(self, least: int = 0, most: int | None = None) -> "Shape":
         limits = [limit for limit in (self.most, most) if limit is not None]
-        shape = self._replace(least=max(self.least, least), most=min(limits, default=None))
-        return _keeping(shape, lambda v: least <= len(v) <= (len(v) if most is None else most))
+        shape = self._replace(
+            least=max(self.least, least), most=min(limits, default=None)
+        )
+        return _keeping(
+            shape, lambda v: least <= len(v) <= (len(v) if most is None else most)
+        )
 
-    def with_bound(self, number: float | Fraction, is_low: bool, is_exclusive: bool) -> "Shape":
+    def with_bound(
+        self, number: float | Fraction, is_low: bool, is_exclusive: bool
+    ) -> "Shape":
         sign, bound = 1 if is_low else -1, (exact(number), is_exclusive)
         if self.values is not None:
             wanted = (sign * bound[0], is_exclusive)
@@ -208,7 +214,9 @@ def with_format(shape: Shape, name: str, is_wanted: bool, is_wide: bool) -> Shap
     return _keeping(shape, lambda v: bool(re.fullmatch(pattern, v)) == is_wanted)
 
 
-def narrowed(shape: Shape, schema: Schema, name: str, value: Any, is_wide: bool) -> Shape:
+def narrowed(
+    shape: Shape, schema: Schema, name: str, value: Any, is_wide: bool
+) -> Shape:
     """The shape under one keyword that offers no choice. Others leave it as it is."""
     size = SIZES.get(shape.kind)
     match shape.kind, name:
@@ -235,7 +243,9 @@ def narrowed(shape: Shape, schema: Schema, name: str, value: Any, is_wide: bool)
             goals = ((*shape.item_goal(i), *value[i : i + 1]) for i in range(count))
             return shape._replace(prefix=tuple(goals))
         case "array", "items":
-            return with_items(shape, value, len(schema.keywords.get("prefixItems", ())))
+            return with_items(
+                shape, value, len(schema.official_keywords.get("prefixItems", ()))
+            )
         case "array", "contains":
             return shape._replace(contains=(*shape.contains, contains_of(schema)))
         case "array", "uniqueItems" if value:
@@ -282,7 +292,7 @@ def key_rules(schema: Schema, name: str) -> list[KeyRule]:
 
 
 def check_pattern(schema: Schema, name: str, pattern: str) -> None:
-    """Raise `Refusal` for a pattern that cannot be enforced, while its place is known."""
+    """Raise `Refusal` for a pattern that cannot be enforced, with its place."""
     try:
         containing_a_match(pattern, False)
     except ValueError as e:

@@ -90,5 +90,7 @@ def _escaped_chars(ranges: Ranges) -> Node:
         for code in range(low, high + 1):
             escape = encode_basestring(chr(code))[1:-1]
             endings[escape[:-1]].append(escape[-1])
-    escapes = (seq(Text(start), Chars(ranges_of(end))) for start, end in endings.items())
+    escapes = (
+        seq(Text(start), Chars(ranges_of(end))) for start, end in endings.items()
+    )
     return alt([chars(difference(ranges, _ESCAPED)), *escapes])

@@ -23,9 +23,18 @@ from ..language.nodes import (
 )
 from ..regex_reader import whole_match
 
-OPTIONS = {"whitespace_flexible", "whitespace_pattern", "item_separator", "key_separator"}
+OPTIONS = {
+    "whitespace_flexible",
+    "whitespace_pattern",
+    "item_separator",
+    "key_separator",
+}
 """Those of llguidance's `x-guidance` that are understood here."""
-ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+ONE_LINE: dict[str, Any] = {
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+}
 """Given free whitespace, a weak model emits nothing else."""
 
 _SPACES = ranges_of(" \t\n\r")
@@ -41,7 +50,9 @@ class Style:
     """A regex, which ends the lexeme of a key."""
 
     @classmethod
-    def from_options(cls, options: dict[str, Any], whitespace: str | None = None) -> "Style":
+    def from_options(
+        cls, options: dict[str, Any], whitespace: str | None = None
+    ) -> "Style":
         """The style of `x-guidance`, or the one with `whitespace` in every gap.
 
         Raises `ValueError` for a wrong pattern.
@@ -86,7 +97,11 @@ def _whitespace(pattern: object) -> Node:
             return NOTHING if node.text.strip(" \t\n\r") else node
         if isinstance(node, Both):
             return both([repeat(Chars(_SPACES)), node])
-        return chars(intersection(node.ranges, _SPACES)) if isinstance(node, Chars) else None
+        return (
+            chars(intersection(node.ranges, _SPACES))
+            if isinstance(node, Chars)
+            else None
+        )
 
     if (gap := rewriter(only_spaces)(_read("whitespace_pattern", pattern))) is NOTHING:
         raise ValueError("whitespace_pattern must match spaces, tabs or line ends")

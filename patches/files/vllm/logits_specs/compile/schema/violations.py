@@ -31,7 +31,9 @@ class Way(NamedTuple):
     """0 if it only leaves out a key that is not asked for. 2 if it adds such a key."""
 
 
-def ways_to_fail(shape: Shape, schema: Schema, accepts: Callable[[Goal, str], bool]) -> Iterator[Way | Refusal]:
+def ways_to_fail(
+    shape: Shape, schema: Schema, accepts: Callable[[Goal, str], bool]
+) -> Iterator[Way | Refusal]:
     """The parts of the shape that fail the schema, and why a part cannot be given.
 
     The schema's `type` admits the shape's kind, and the shape lists no values.
@@ -120,7 +122,7 @@ def _of_an_array(shape: Shape, schema: Schema, name: str, value: Any) -> Iterato
             wrong = schema.derive({"prefixItems": prefix, "minItems": index + 1})
             yield Way(shape, (wrong,))
     elif name == "items":
-        start = len(schema.keywords.get("prefixItems", ()))
+        start = len(schema.official_keywords.get("prefixItems", ()))
         yield containing(Contains(value.negation, start=start))
     elif name == "contains":
         wanted = shapes.contains_of(schema)
@@ -130,7 +132,9 @@ def _of_an_array(shape: Shape, schema: Schema, name: str, value: Any) -> Iterato
             yield containing(Contains(value, wanted.most + 1))
 
 
-def _of_an_object(shape: Shape, schema: Schema, name: str, accepts: Callable[[Goal, str], bool]) -> Iterator[Way]:
+def _of_an_object(
+    shape: Shape, schema: Schema, name: str, accepts: Callable[[Goal, str], bool]
+) -> Iterator[Way]:
     value, never = schema.keywords[name], schema.document.never
     known = shape.named_keys()
 
@@ -163,5 +167,11 @@ def _of_an_object(shape: Shape, schema: Schema, name: str, accepts: Callable[[Go
             yield with_another(value.negation)
         case _ if name in DEPENDENCIES:
             for key, then in value.items():
-                then = schema.derive({"required": then}) if isinstance(then, list) else then
-                yield Way(shape.requiring(key).without(then), rank=1 if key in known else 2)
+                then = (
+                    schema.derive({"required": then})
+                    if isinstance(then, list)
+                    else then
+                )
+                yield Way(
+                    shape.requiring(key).without(then), rank=1 if key in known else 2
+                )

@@ -97,7 +97,9 @@ def _translated(body: dict[str, Any]) -> dict[str, Any]:
 def _is_also_in_a_newer_field(body: dict[str, Any], field: str) -> bool:
     """Clients that talk to old and new servers send one constraint in both forms."""
     newer = body.get("structured_outputs")
-    value = newer.get(field.removeprefix("guided_")) if isinstance(newer, dict) else None
+    value = (
+        newer.get(field.removeprefix("guided_")) if isinstance(newer, dict) else None
+    )
     if field != "guided_json":
         return bool(value == body[field])
     schemas = (as_schema(value), schema_of(body.get("response_format")))

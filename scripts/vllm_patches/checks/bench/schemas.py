@@ -1,0 +1,116 @@
+"""`make bench SUITE=schemas`: how many schemas of a corpus are enforced exactly."""
+
+import gzip
+import json
+import tempfile
+import zlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ...host import files, paths
+from ...host.errors import Failure, say
+from ...series.pin import Release
+from .. import engine_env
+
+_FORM = '{"name": ..., "schema": ..., "tests": [{"valid": true, "data": ...}]}'
+_OUTCOMES = {
+    "passed": "Pass",
+    "refused": "Refused",
+    "blocked": "Blocks a valid one",
+    "widened": "Admits an invalid one",
+    "failed": "Fails midway",
+}
+_MOST_P99_SECONDS = 0.1
+
+
+def measure(release: Release, corpus: str, hardware: str) -> None:
+    """Print the table, and write it to `dist/` with each schema's outcome.
+
+    Raises `Failure` if the file is wrong, or if a goal is missed.
+    """
+    entries = read_corpus(corpus)
+    if release.engine != "v1":
+        raise Failure("SUITE=schemas compares with structured_outputs. Omit RELEASE=.")
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, "corpus.json")
+        plain.write_text(json.dumps(entries))
+        for side, is_stock in (("Patched", False), ("Stock", True)):
+            python = engine_env.install(release, stock=is_stock)
+            say(f"{side}: judging {len(entries):,} schemas")
+            results[side] = engine_env.run_script(
+                python, "bench_schemas.py", str(plain)
+            )
+
+    titles = ["", *_OUTCOMES.values(), "First mask, p50 and p99"]
+    rows = [titles, ["---"] * len(titles), *(_row(*each) for each in results.items())]
+    table = "\n".join([hardware, "", *(f"| {' | '.join(row)} |" for row in rows), ""])
+    print(table, flush=True)
+    details = (
+        json.dumps({"name": entry.get("name"), "patched": ours, "stock": theirs}) + "\n"
+        for entry, ours, theirs in zip(entries, *results.values(), strict=True)
+    )
+    files.write(paths.DIST / "schemas.md", table.encode())
+    files.write(paths.DIST / "schemas.jsonl", "".join(details).encode())
+    say("The table is dist/schemas.md. Each schema's outcome is in dist/schemas.jsonl.")
+
+    ours = results["Patched"]
+    if any(result["outcome"] in ("widened", "failed") for result in ours):
+        raise Failure("A schema admits an invalid instance, or fails midway.")
+    if _percentile(ours, 99) >= _MOST_P99_SECONDS:
+        raise Failure(
+            "Missed: a first mask in 100 ms at p99. Repeat on an idle machine."
+        )
+
+
+def read_corpus(name: str) -> list[dict[str, Any]]:
+    """The entries of a JSON Lines file, or of a `.gz` of one. Raises `Failure`."""
+    if not name:
+        raise Failure(f"SUITE=schemas needs CORPUS=file, with lines like {_FORM}.")
+    path = Path(name).expanduser()
+    try:
+        data = path.read_bytes()
+        text = (gzip.decompress(data) if path.suffix == ".gz" else data).decode(
+            "utf-8-sig"
+        )
+    except (OSError, EOFError, UnicodeDecodeError, zlib.error) as e:
+        raise Failure(
+            f"Cannot read {name}: {e}. CORPUS takes UTF-8 text, or a .gz."
+        ) from e
+    entries = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                entries.append(entry := json.loads(line))
+            except ValueError:
+                entry = None
+            if not _is_entry(entry):
+                raise Failure(f"{name}, line {number}: it must be like {_FORM}.")
+    if not entries:
+        raise Failure(f"{name} is empty. Give it lines like {_FORM}.")
+    return entries
+
+
+def _is_entry(entry: Any) -> bool:
+    match entry:
+        case {"schema": _, "tests": list(tests)}:
+            return all(
+                isinstance(t, dict) and "data" in t and isinstance(t.get("valid"), bool)
+                for t in tests
+            )
+    return False
+
+
+def _row(side: str, results: list[dict[str, Any]]) -> list[str]:
+    counts = Counter(result["outcome"] for result in results)
+    cells = [f"{counts[outcome]:,}" for outcome in _OUTCOMES]
+    cells[0] += f" ({counts['passed'] / len(results):.1%})"
+    middle, high = (_percentile(results, rank) * 1000 for rank in (50, 99))
+    return [side, *cells, f"{middle:,.0f} and {high:,.0f} ms"]
+
+
+def _percentile(results: list[dict[str, Any]], rank: int) -> float:
+    """Of the seconds to a first mask, over the schemas that compile. 0 if none does."""
+    times = sorted(result["seconds"] for result in results if "seconds" in result)
+    return float(times[(len(times) - 1) * rank // 100]) if times else 0.0

@@ -1,0 +1,306 @@
+"""JSON Schema, on the cases that drawing at random would not meet."""
+
+import decimal
+import enum
+import ipaddress
+import json
+import pathlib
+import random
+import re
+import uuid
+from datetime import date, datetime
+from fractions import Fraction
+from typing import Annotated, Literal
+
+import pydantic
+import pytest
+
+from languages import Language
+from vllm.logits_specs import LogitsSpec, LogitsSpecError
+from vllm.logits_specs.compile.schema.formats import FORMATS
+
+INTEGER = {"type": "integer"}
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+
+
+def language(schema, **options):
+    return Language("json_schema", json.dumps(schema), **options)
+
+
+def drawn(found, count=30):
+    rng = random.Random(0)
+    texts = [found.draw(rng, "ab019-.:/@ntf", longest=900) for _ in range(count)]
+    assert any(texts)
+    return [text for text in texts if text]
+
+
+# Each schema, with what it must allow and what it must not.
+CASES = {
+    "oneOf that overlaps": (
+        {"oneOf": [INTEGER, {"type": "number", "minimum": 2}]},
+        [1, -4, 2.5],
+        [2, 3, 1.5],
+    ),
+    "oneOf of formats": (
+        {"type": "string", "oneOf": [{"format": "ipv4"}, {"format": "email"}]},
+        ["10.0.0.1", "a@b.c"],
+        ["a"],
+    ),
+    "many constants": ({"oneOf": [{"const": n} for n in range(3000)]}, [2999], [3000]),
+    "a pattern on a named key": (
+        {
+            "properties": {"n": {}},
+            "patternProperties": {"^n$": INTEGER},
+            "additionalProperties": False,
+        },
+        [{"n": 1}, {}],
+        [{"n": "a"}, {"n": 1, "m": 1}],
+    ),
+    "an unknown format": ({"type": "string", "format": "path"}, ["", "a b"], [1]),
+    "a set": (
+        {
+            "items": {"enum": ["a", 1, 1.0, {"k": 1}]},
+            "uniqueItems": True,
+            "minItems": 2,
+        },
+        [[1, "a"], ["a", {"k": 1}, 1]],
+        [["a"], ["a", "a"], [1, 1.0], [{"k": 1}, {"k": 1}]],
+    ),
+    "a large set": (
+        {"items": {**INTEGER, "minimum": 0, "maximum": 99}, "uniqueItems": True},
+        [[], [3, 70, 99]],
+        [[3, 3], [100]],
+    ),
+    "unevaluated keys": (
+        {"allOf": [{"properties": {"a": {}}}], "unevaluatedProperties": False},
+        [{"a": 1}],
+        [{"a": 1, "b": 1}],
+    ),
+    "a huge integer": ({"enum": [2**60 + 1]}, [2**60 + 1], [2**60]),
+    "multiples": (
+        {"type": "number", "multipleOf": 0.5, "minimum": -2, "exclusiveMaximum": 3},
+        [-2, -1.5, 0, 2.5],
+        [-2.5, 0.25, 3],
+    ),
+    "multiples within a huge bound": (
+        {**INTEGER, "multipleOf": 10, "minimum": 0, "maximum": 2**63 - 1},
+        [0, 10**15],
+        [10**20, 5],
+    ),
+    "a tuple of 2019": (
+        {"$schema": "https://json-schema.org/draft/2019-09/schema", "$id": 5}
+        | {"items": [INTEGER], "unevaluatedItems": False},
+        [[1]],
+        [[1, 2]],
+    ),
+    "many branches under one condition": (
+        {"allOf": [{"anyOf": [{"const": n} for n in range(600)]}, {"minimum": 1}]},
+        [599],
+        [0],
+    ),
+    "draft 4": (
+        DRAFT_4
+        | {
+            "items": [{"minimum": 1, "exclusiveMinimum": True}],
+            "additionalItems": False,
+            "dependencies": {"b": ["a"]},
+        },
+        [[2], {"a": 1, "b": 1}],
+        [[1], [2, 2], {"b": 1}],
+    ),
+    "draft 4 ignores what stands beside a reference": (
+        DRAFT_4
+        | {
+            "not": {"$ref": "#/definitions/n", "minimum": 5},
+            "definitions": {"n": INTEGER},
+        },
+        ["a"],
+        [1, 7],
+    ),
+    "draft 3": (
+        {
+            "properties": {"a": {"type": "any", "required": True}},
+            "extends": {"divisibleBy": 2},
+        },
+        [{"a": 1}, 4],
+        [{}, 3],
+    ),
+    "ids and anchors": (
+        {
+            "$id": "urn:a",
+            "items": {"$ref": "urn:b#leaf"},
+            "$defs": {
+                "b": {"$id": "urn:b", "$defs": {"c": {"$anchor": "leaf", **INTEGER}}}
+            },
+        },
+        [[1]],
+        [["a"]],
+    ),
+    "JavaScript's patterns": (
+        {"pattern": r"^(?<word>\p{Lu}\w+)$"},
+        ["Éa_1"],
+        ["éa", "Aé", "Aa\n"],
+    ),
+    "a branch that can never end": (
+        {"anyOf": [INTEGER, {"$ref": "#/$defs/a"}]}
+        | {
+            "$defs": {
+                "a": {"type": "array", "minItems": 1, "items": {"$ref": "#/$defs/a"}}
+            }
+        },
+        [1],
+        [[], [[]]],
+    ),
+    "thousands of optional keys": (
+        {"properties": {f"k{n}": INTEGER for n in range(2500)}},
+        [{"k1": 1, "k2499": 2, "other": None}],
+        [{"k7": "a"}],
+    ),
+}
+
+
+@pytest.mark.parametrize(("schema", "valid", "invalid"), CASES.values(), ids=CASES)
+def test_cases(schema, valid, invalid):
+    found = language(schema)
+    allowed = [v for v in valid + invalid if json.dumps(v, ensure_ascii=False) in found]
+    assert allowed == valid
+    assert drawn(found, 5)
+
+
+def test_no_second_spelling_or_repeated_key_gets_round_a_keyword():
+    found = language({"properties": {"a": INTEGER}, "minProperties": 2})
+    assert '{"a": 1, "b": "x"}' in found and '{"b": 1, "c": 1}' in found
+    for text in ['{"a": 1, "a": "x"}', r'{"a": 1, "\u0061": "x"}', '{"b": 1, "b": 2}']:
+        assert text not in found
+    assert "1.00000000000000000001" not in language({"exclusiveMinimum": 1})
+
+
+def test_bounds():
+    rng = random.Random(0)
+    numbers = [0, 1, 7, 10, 99, 100, 1200, 1299, 0.001, 0.5, 0.95, 1.05, 12.5, 99.99]
+    numbers += [-number for number in numbers[1:]]
+    for _ in range(40):
+        low, high = sorted(rng.sample(numbers, 2))
+        found = language({"exclusiveMinimum": low, "maximum": high, "type": "number"})
+        assert [n for n in numbers if str(n) in found] == [
+            n for n in numbers if low < n <= high
+        ]
+        assert all(
+            Fraction(str(low)) < Fraction(t) <= Fraction(str(high))
+            for t in drawn(found, 4)
+        )
+
+
+CHECKERS = {
+    "date": date.fromisoformat,
+    "date-time": lambda text: datetime.fromisoformat(text.upper()),
+    "ipv4": ipaddress.IPv4Address,
+    "ipv6": ipaddress.IPv6Address,
+    "uuid": uuid.UUID,
+    "regex": re.compile,
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats(name):
+    for text in drawn(language({"type": "string", "format": name})):
+        CHECKERS.get(name, str)(json.loads(text))
+        assert re.fullmatch(FORMATS[name].pattern(is_wide=True), json.loads(text))
+
+
+def test_leap_years():
+    found = language({"format": "date"})
+    years = [y for y in (1900, 2000, 2023, 2024) if f'"{y}-02-29"' in found]
+    assert years == [2000, 2024]
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        (
+            {"properties": {"a b": {"items": {"type": "string"}, "uniqueItems": True}}},
+            r'\$.properties\["a b"\].uniqueItems: .*Give them an enum',
+        ),
+        ({"items": {"pattern": r"(a)\1"}}, r"\$.items.pattern: .*back-reference"),
+        ({"anyOf": [{"$ref": "other.json"}]}, r"\$.anyOf\[0\].\$ref: .*under \$defs"),
+        ({"not": {"multipleOf": 2}}, r"\$.not.multipleOf: .*Use anyOf"),
+        ({"required": "a"}, r"\$.required: it must be a list of strings"),
+        (
+            {"allOf": [{"$ref": "#"}], "minimum": 1},
+            r"\$: its references go in a circle",
+        ),
+        (
+            {"type": "object", "required": ["a"]}
+            | {"properties": {"a": {**INTEGER, "minimum": 2, "maximum": 1}}},
+            r"\$.properties.a: no value",
+        ),
+    ],
+)
+def test_a_refusal_has_the_path(schema, message):
+    with pytest.raises(LogitsSpecError, match=message):
+        language(schema)
+
+
+def test_declared_keys_only():
+    parts = [{"properties": {"a": {"type": "object"}}}, {"properties": {"b": {}}}]
+    closed = language({"allOf": parts, "required": ["c"]}, declared_keys_only=True)
+    assert '{"a": {"any": 1}, "b": 1, "c": 1}' in closed
+    assert '{"c": 1, "d": 1}' not in closed
+    extras = {"properties": {"a": {}}, "additionalProperties": INTEGER}
+    assert '{"d": 1}' in language(extras, declared_keys_only=True)
+
+
+def test_whitespace():
+    schema, text = {"items": INTEGER}, "[\n1\n,\n2\n]"
+    exact = language(schema, whitespace_pattern=r"\s")
+    assert text in exact and "[1,2]" not in exact and "[\f1 ]" not in exact
+    assert "[1,2]" in language(schema, whitespace_pattern="")
+    free = language(schema | {"x-guidance": {"whitespace_flexible": True}})
+    assert "[ 1\n, \t2]" in free and text not in language(schema)
+    with pytest.raises(LogitsSpecError, match="must match spaces"):
+        language(schema, whitespace_pattern="x")
+
+
+def test_llguidances_own_options_still_reach_it():
+    schema = {"oneOf": [INTEGER, {"minimum": 2}], "x-guidance": {"coerce_one_of": True}}
+    assert "3" in language(schema)
+
+
+class Colour(enum.Enum):
+    RED, BLUE = "red", "blue"
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"]
+    colours: set[Colour]
+
+
+class Dog(pydantic.BaseModel, extra="allow"):
+    kind: Literal["dog"]
+
+
+class Home(pydantic.BaseModel):
+    pet: Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
+    counts: dict[Colour, int]
+    price: Annotated[decimal.Decimal, pydantic.Field(ge=0)] | None = None
+    path: pathlib.Path = pathlib.Path()
+    secret: pydantic.SecretStr | bytes = b""
+
+
+def test_a_pydantic_model(registry):
+    constraint = registry.check(LogitsSpec("json_schema", {"schema": Home}))
+    found = Language(
+        "json_schema", constraint.text, declared_keys_only=constraint.declared_keys_only
+    )
+    cat = {"kind": "cat", "colours": ["blue", "red"]}
+    home = {"pet": cat, "counts": {"blue": 1, "red": 2}, "price": "1.50", "path": "/a"}
+    assert json.dumps(home) in found
+    assert json.dumps(home | {"pet": {"kind": "dog", "name": "Rex"}}) in found
+    for wrong in (
+        {"pet": cat | {"name": "Tom"}},
+        {"more": 1},
+        {"counts": {"green": 1}},
+    ):
+        assert json.dumps(home | wrong) not in found
+    own = LogitsSpec("json_schema", {"schema": Home, "declared_keys_only": False})
+    assert not registry.check(own).declared_keys_only
