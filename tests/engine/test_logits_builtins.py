@@ -2,10 +2,12 @@
 
 import json
 import re
+import shutil
 
 import jsonschema
 import lark
 import pytest
+from tokenizers import Tokenizer, decoders
 from transformers import GenerationConfig
 
 from checkpoints import EOS
@@ -55,6 +57,19 @@ def test_a_stale_eos_id_does_not_count_as_the_end(checkpoint):
     GenerationConfig(eos_token_id=EOS).save_pretrained(model)
     with engine(model) as llm:
         assert set(texts(llm, spec("choice", choices=["yes"]), n=16)) == {"yes"}
+
+
+def test_a_tokenizer_without_byte_fallback(padded, tmp_path):
+    saved = shutil.copytree(padded, tmp_path / "model") / "tokenizer.json"
+    tokenizer = Tokenizer.from_file(str(saved))
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.save(str(saved))
+    pattern = "(bada|é|日){2} [a-e]{3}"
+    with engine(str(saved.parent)) as llm:
+        found = texts(llm, spec("regex", pattern=pattern))
+    assert all(re.fullmatch(pattern, text) and "日" not in text for text in found), (
+        found
+    )
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)

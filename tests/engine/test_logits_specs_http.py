@@ -54,7 +54,7 @@ def test_bad_input_is_a_400(server, chat, stream):
     for processors, message in [
         ([spec("nope")], "Known names: regex"),
         ([spec("os:system", command="true")], "not allowed here"),
-        ([spec("regex", pattern="(")], "unclosed group"),
+        ([spec("regex", pattern="(")], "unterminated subpattern"),
         ([{"qualname": "a.b"}], "name"),
         ([{"name": "regex", "arguments": {}}], "arguments"),
         (["gASVCgAAAAAAAAA="], "logits_processors"),

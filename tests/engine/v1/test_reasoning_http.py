@@ -136,6 +136,12 @@ def test_a_constraint_holds_for_the_answer(server, route, stream):
     assert ask(server, "talk", YES, route=route, stream=stream) == Reply(THOUGHT, "yes")
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_so_does_a_guided_field(server, stream):
+    reply = chat(server, "talk", stream, {"guided_grammar": 'root ::= "yes"'}, None)
+    assert reply == Reply(THOUGHT, "yes")
+
+
 @everywhere
 def test_a_grammar_lets_the_model_call_a_tool(server, route, stream):
     grammar = spec("grammar", grammar=CALL_GRAMMAR)
@@ -147,7 +153,7 @@ def test_a_grammar_lets_the_model_call_a_tool(server, route, stream):
 def test_refusals_come_before_a_stream(server, route, stream):
     refusal = (openai.BadRequestError, anthropic.BadRequestError)
     way = {"route": route, "stream": stream}
-    with pytest.raises(refusal, match="unclosed group"):
+    with pytest.raises(refusal, match="unterminated subpattern"):
         ask(server, "talk", spec("regex", pattern="("), **way)
     for tool_choice in ("required", "named"):
         with pytest.raises(refusal, match=r"\[1\] \(choice\).*conflicts.*tool_choice"):

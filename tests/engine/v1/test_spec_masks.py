@@ -241,6 +241,15 @@ class TestSpeculation:
         "no rollback": [
             spec("grammar", grammar='start: zs "7"\nzs[max_tokens=9]: /z{9,}/')
         ],
+        "a set": [
+            spec(
+                "json_schema",
+                schema={"type": "array", "items": {"enum": ["z" * 12, "z" * 13]}}
+                | {"uniqueItems": True, "minItems": 2},
+                whitespace_pattern="",
+            )
+        ],
+        "GBNF": [spec("grammar", grammar='root ::= "z"{9,} "z7" | "(" root ")"')],
         "an end": [spec("regex", pattern="z{6}7z{2}")],
     }
 

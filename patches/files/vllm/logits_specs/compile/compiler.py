@@ -3,13 +3,13 @@
 """Compiles constraints with the library that will enforce them."""
 
 import json
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cachetools import LRUCache
 
 from ..spec import LogitsSpecError, shorten
-from . import dialects
 from .constraint import Constraint, Kind, Library
 from .language.dead_ends import Alphabet
 from .token_table import TokenTable
@@ -35,6 +35,8 @@ class Compiler:
     def prepare(self, library: Library) -> None:
         """Import `library` and build what its constraints share."""
         if library == "llguidance":
+            from . import dialects
+
             _ = self._guidance_tokenizer, self._alphabet
             dialects.prepare()
         elif library == "outlines":
@@ -60,7 +62,7 @@ class Compiler:
         except MemoryError:
             raise
         except Exception as e:
-            cause = dialects.locate_syntax_error(constraint) or str(e)
+            cause = _locate_syntax_error(constraint) or str(e)
             raise LogitsSpecError(
                 f"cannot compile the {constraint.kind}: "
                 + shorten(cause or type(e).__name__)
@@ -82,6 +84,8 @@ class Compiler:
 
     def _guidance_matcher(self, constraint: Constraint) -> "llguidance.LLMatcher":
         from llguidance import LLMatcher, LLParserLimits
+
+        from . import dialects  # Its libraries would slow every engine's start.
 
         grammar = dialects.to_llguidance(
             constraint, self.table.named_ids, self._alphabet
@@ -123,6 +127,27 @@ class Compiler:
         if kind == "json_schema":
             text = json_schema.build_regex_from_schema(text)
         return Index(text, self._outlines_vocabulary)
+
+
+def _locate_syntax_error(constraint: Constraint) -> str | None:
+    """A syntax error with its position, where the library's message lacks that."""
+    if constraint.library == "llguidance":
+        return None
+    if constraint.kind == "json_schema":
+        from jsonschema import Draft202012Validator, SchemaError
+        from jsonschema.validators import validator_for
+
+        schema = json.loads(constraint.text)
+        try:
+            validator_for(schema, default=Draft202012Validator).check_schema(schema)
+        except SchemaError as e:
+            return f"at {e.json_path}: {e.message}"
+    elif constraint.kind == "regex":
+        try:
+            re.compile(constraint.text)
+        except re.error as e:
+            return str(e)
+    return None
 
 
 def _enforcer_input(

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Writes each kind of constraint as a grammar for llguidance, and explains errors."""
 
+import functools
 import json
 import re
 from typing import Any
@@ -23,6 +24,7 @@ from .token_names import replace_names_with_ids
 _ANY_TOKENIZATION = '\n%llguidance {"no_forcing": true}\n'
 
 
+@functools.cache
 def prepare() -> None:
     """Build what the readers share, so that no constraint's budget pays for it."""
     read_lark(PlainLark(r"start: /\w\s\D/i"))
@@ -38,13 +40,13 @@ def to_llguidance(
         if isinstance(found, str):
             return found + _ANY_TOKENIZATION
         # JSON spells control characters with others.
-        is_spelled = alphabet.has_all_from(
-            " " if constraint.kind == "json_schema" else "\0"
-        )
-        rules = without_dead_ends(found if is_spelled else alphabet.restrict(found))
+        first = " " if constraint.kind == "json_schema" else "\0"
+        rules = found
+        if not alphabet.has_all_from(first):
+            rules = without_dead_ends(alphabet.restrict(found))
         if rules["start"] is not NOTHING:
             return write_grammar(rules) + _ANY_TOKENIZATION
-        if without_dead_ends(found)["start"] is NOTHING:
+        if found["start"] is NOTHING:
             raise ValueError("no text matches it")
     except RecursionError:
         raise ValueError("it is nested hundreds of levels deep. Flatten it") from None
@@ -52,7 +54,7 @@ def to_llguidance(
 
 
 def _read(constraint: Constraint, named_ids: dict[str, int]) -> Rules | str:
-    """The rules; or a grammar as text, if it asks for llguidance's own reading."""
+    """Rules without dead ends; or text, if it asks for llguidance's own reading."""
     source = constraint.text
     if constraint.kind == "regex":
         return {"start": lexeme(whole_match(source))}
@@ -66,12 +68,12 @@ def _read(constraint: Constraint, named_ids: dict[str, int]) -> Rules | str:
             )
         return _unread_schema(constraint)
     if gbnf_reader.is_gbnf(source):
-        return gbnf_reader.read_gbnf(source, named_ids)
+        return without_dead_ends(gbnf_reader.read_gbnf(source, named_ids))
     source = replace_names_with_ids(source, named_ids)
     plain = as_plain_lark(source)
     if plain is None or any(map(is_for_llguidance, plain.schemas.values())):
         return source
-    return read_lark(plain)
+    return without_dead_ends(read_lark(plain))
 
 
 def _unread_schema(constraint: Constraint) -> str:
@@ -104,24 +106,3 @@ def explain_llguidance_error(error: str, is_users_text: bool) -> str:
     if is_users_text:
         return re.sub(r"\n.*no_forcing.*", "", error)
     return re.sub(r"^at \d+\(\d+\): |\n +\d+ \|(?s:.*)", "", error)
-
-
-def locate_syntax_error(constraint: Constraint) -> str | None:
-    """A syntax error with its position, where the library's message lacks that."""
-    if constraint.library == "llguidance":
-        return None
-    if constraint.kind == "json_schema":
-        from jsonschema import Draft202012Validator, SchemaError
-        from jsonschema.validators import validator_for
-
-        schema = json.loads(constraint.text)
-        try:
-            validator_for(schema, default=Draft202012Validator).check_schema(schema)
-        except SchemaError as e:
-            return f"at {e.json_path}: {e.message}"
-    elif constraint.kind == "regex":
-        try:
-            re.compile(constraint.text)
-        except re.error as e:
-            return str(e)
-    return None

@@ -38,6 +38,7 @@ Paths = dict[object, dict[object, Node]]
 _MOST_EXACT_REPEATS = 32
 _MOST_PAIRS = 20_000
 _MOST_STATES_TO_REWRITE = 300
+_MOST_STATES_TO_SEARCH = 40
 
 
 class Letters:
@@ -190,6 +191,30 @@ def after_a_match(first: Automaton, second: Automaton) -> tuple[bool, int]:
         if len(seen) > _MOST_PAIRS:
             return True, -1
     return has_common_text, going_on
+
+
+def has_a_match(regex: Both) -> bool | None:
+    """Whether some text matches, or None if a short search cannot tell."""
+    parts = (*regex.items, *regex.without)
+    if any(isinstance(node, Both) for node in descendants(*parts)):
+        return None
+    letters = Letters(parts)
+    automata = [Automaton(part, letters, is_exact=True) for part in parts]
+    waiting = [tuple(automaton.start for automaton in automata)]
+    seen, num_wanted = set(waiting), len(regex.items)
+    while waiting and len(seen) < _MOST_STATES_TO_SEARCH:
+        states = waiting.pop()
+        if all((None in state) == (i < num_wanted) for i, state in enumerate(states)):
+            return True
+        ways: list[tuple[int, tuple[State, ...]]] = [(-1, ())]
+        for i, (automaton, state) in enumerate(zip(automata, states, strict=True)):
+            steps = automaton.steps(state)
+            if i >= num_wanted:  # The text may leave it for good.
+                steps = [*steps, (~automaton.next_bits(state), ())]
+            ways = [(a & b, (*way, to)) for a, way in ways for b, to in steps if a & b]
+        waiting += (new := [way for _, way in ways if way not in seen])
+        seen.update(new)
+    return None if waiting else False
 
 
 def as_re_match_reads(regex: Node) -> Node:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
+from .automata import has_a_match
 from .characters import ALL, Ranges, complement, intersection
 from .nodes import (
     NOTHING,
@@ -111,7 +112,10 @@ class Alphabet:
 
 
 def unless_empty(regex: Node) -> Node:
-    """The regex, or `NOTHING` if llguidance finds that no text matches it."""
+    """The regex, or `NOTHING` if no text matches it."""
+    # Asking llguidance takes milliseconds, and a schema may need it hundreds of times.
+    if isinstance(regex, Both) and (is_matched := has_a_match(regex)) is not None:
+        return regex if is_matched else NOTHING
     if not any(isinstance(node, Both) for node in descendants(regex)):
         return regex
     return NOTHING if _is_empty(write_grammar({"start": Lexeme(regex)})) else regex

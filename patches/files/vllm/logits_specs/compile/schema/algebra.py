@@ -82,6 +82,8 @@ class Algebra:
             if not schema.is_derived:
                 current = [first._replace(included=(*first.included, schema))]
             for name in names:
+                if name == "type" and first.kind != "number":
+                    continue
                 current = self._under_keyword(current, schema, name, is_wide)
             if _UNEVALUATED.get(first.kind) in keywords and not is_wide:
                 current = [_closed(shape, len(first.included)) for shape in current]
@@ -342,7 +344,8 @@ class Algebra:
 
 def simplified(goal: Goal) -> Goal:
     """The same goal, in one form however it was reached."""
-    return tuple(dict.fromkeys(s.target for s in goal if s.target.keywords))
+    targets = [schema.target for schema in goal]
+    return tuple(dict.fromkeys([schema for schema in targets if schema.keywords]))
 
 
 def _has_kind(keywords: dict[str, Any], kind: str) -> bool:

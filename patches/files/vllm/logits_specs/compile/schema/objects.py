@@ -91,10 +91,8 @@ class _Object:
     def _member(self, key: Node, goal: Goal) -> Node:
         if key is NOTHING:
             return NOTHING
-        name, colon = strings.quoted(key), self._lists.style.colon
-        if isinstance(name, Text) and isinstance(colon, Text):
-            return seq(lexeme(Text(name.text + colon.text)), self._writer.value(goal))
-        return seq(lexeme(seq(name, colon)), self._writer.value(goal))
+        name = strings.quoted(key, self._lists.style.colon)
+        return seq(lexeme(name), self._writer.value(goal))
 
     def _moves(self, state: _State) -> Iterator[tuple[Node, _State | None]]:
         shape = self._shape

@@ -82,6 +82,8 @@ class Shape(NamedTuple):
         return self.prefix[index] if index < len(self.prefix) else self.items
 
     def value_goal(self, key: str) -> Goal:
+        if not self.rules:
+            return self.properties.get(key, ())
         by_rule = [rule.value for rule in self.rules if rule.covers(key)]
         return (*self.properties.get(key, ()), *by_rule)
 

@@ -11,16 +11,20 @@ from ..language.dead_ends import unless_empty
 from ..language.nodes import (
     ANY_CHAR,
     ANY_TEXT,
+    EMPTY,
+    Both,
     Chars,
     Node,
     Text,
     alt,
     both,
     chars,
+    children,
     repeat,
     rewriter,
     seq,
     text,
+    with_children,
 )
 from ..regex_reader import containing_a_match, whole_match
 from .formats import FORMATS
@@ -64,12 +68,19 @@ def _format(name: str, is_wide: bool) -> Node:
     return whole_match(FORMATS[name].pattern(is_wide))
 
 
-def quoted(regex: Node) -> Node:
-    """The regex's texts as JSON strings. Each has one spelling, that of `json.dumps`,
-    so a text that is left out cannot come in by another."""
+def quoted(regex: Node, then: Node = EMPTY) -> Node:
+    """The regex's texts as JSON strings, each with `then` after it.
+
+    Each has one spelling, that of `json.dumps`, so a text that is left out cannot come
+    in by another.
+    """
+    if isinstance(regex, Text) and isinstance(then, Text):
+        return Text(encode_basestring(regex.text) + then.text)
     if isinstance(regex, Text):
-        return Text(encode_basestring(regex.text))
-    return _in_quotes(regex)
+        return seq(Text(encode_basestring(regex.text)), then)
+    if isinstance(regex, Both):  # llguidance's masks are quick only with it outermost.
+        return with_children(regex, tuple(quoted(r, then) for r in children(regex)))
+    return seq(_in_quotes(regex), then)
 
 
 @functools.lru_cache(256)
