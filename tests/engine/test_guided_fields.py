@@ -3,13 +3,12 @@
 import json
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import jsonschema
 import pytest
 
-from engines import PROMPT, V1
+from engines import PROMPT, SERVE, V1, engine
 from processors import FAULTY
 
 pytestmark = pytest.mark.once
@@ -65,6 +64,7 @@ def test_the_whitespace_pattern_and_a_schema_as_text(server):
             "guided_json": json.dumps(SCHEMA),
             "guided_whitespace_pattern": pattern,
         }
+        fields["response_format"] = {"type": "json_object"}
         assert text_of(post(server, **fields)) == expected
 
 
@@ -85,6 +85,7 @@ def test_several_sequences_streamed(server):
     "fields",
     [
         {"guided_json": SCHEMA, "response_format": {"type": "json_object"}},
+        {"guided_json": SCHEMA, "use_beam_search": False, "guided_choice": []},
         {"guided_regex": '{"a": 7}', "response_format": {"type": "json_object"}},
         {"guided_choice": ['{"a": 7}'], "structured_outputs": {"choice": ['{"a": 7}']}},
         {
@@ -110,6 +111,8 @@ def test_fields_without_a_constraint_change_nothing(server):
         ({"guided_regex": "a", "guided_grammar": 'start: "a"'}, "only one of"),
         ({"guided_regex": "a("}, "position 1"),
         ({"guided_json": {"type": "array", "uniqueItems": True}}, "$.uniqueItems"),
+        ({"guided_json": {"type": "text"}}, "$.type"),
+        ({"guided_json": "null"}, "must be an object"),
         ({"structural_tag": "{}"}, "structural_tag is not supported"),
         ({"logits_processors": ["os.system"]}, "not allowed here"),
     ],
@@ -166,14 +169,8 @@ def test_run_batch(padded, tmp_path):
         for field, (value, _) in (FIELDS | {"guided_regex": ("a(", "")}).items()
     ]
     (tmp_path / "in").write_text("\n".join(map(json.dumps, lines)))
-    command = [
-        Path(sys.executable).with_name("vllm"),
-        "run-batch",
-        "-i",
-        "in",
-        "-o",
-        "out",
-    ]
+    command = [SERVE[0], "run-batch", "-i", "in", "-o", "out", *SERVE[2:]]
+    command += ["--kernel-config", '{"enable_jit_warmup": false}']
     command += ["--model", padded, "--served-model-name=tiny", "--dtype=float32"]
     subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
     done = map(json.loads, (tmp_path / "out").read_text().splitlines())
@@ -202,8 +199,6 @@ def test_the_pages_http_examples(server):
 
 
 def test_the_pages_python_example(padded):
-    from engines import engine
-
     (block,) = examples("llm.")
     with engine(padded) as llm:
         exec(block, names := {"llm": llm})

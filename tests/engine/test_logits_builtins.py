@@ -67,9 +67,7 @@ def test_a_tokenizer_without_byte_fallback(padded, tmp_path):
     pattern = "(bada|é|日){2} [a-e]{3}"
     with engine(str(saved.parent)) as llm:
         found = texts(llm, spec("regex", pattern=pattern))
-    assert all(re.fullmatch(pattern, text) and "日" not in text for text in found), (
-        found
-    )
+    assert all(re.fullmatch(pattern.replace("|日", ""), text) for text in found), found
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)

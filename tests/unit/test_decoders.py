@@ -32,6 +32,10 @@ KINDS = {
         decoders.WordPiece(cleanup=False),
         ["ab", *LETTERS, *(f"##{each}" for each in LETTERS)],
     ),
+    "WordPiece with bytes": (
+        decoders.Sequence([decoders.ByteFallback(), decoders.WordPiece(cleanup=False)]),
+        [*LETTERS, *(f"##{each}" for each in LETTERS), *BYTES[0x80:]],
+    ),
     "BPEDecoder": (
         decoders.BPEDecoder(),
         ["ab</w>", *LETTERS, *(f"{each}</w>" for each in LETTERS)],
@@ -57,7 +61,7 @@ class Fast:
     def convert_ids_to_tokens(self, ids):
         return [self.pieces[i] for i in ids]
 
-    def decode(self, ids, skip_special_tokens):
+    def decode(self, ids):
         """As an engine does: the text that the ids add to a prompt's."""
         prompt = [self.pieces.index("a")]
         return self.backend_tokenizer.decode(prompt + [i for i in ids if i])[1:]
@@ -65,14 +69,18 @@ class Fast:
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_is_decoded_matches(kind):
-    tester = ProcessorTester(Fast(*KINDS[kind]))
+    tester = ProcessorTester(tokenizer := Fast(*KINDS[kind]))
+
+    def generate(processor, seed):
+        return tokenizer.decode(tester.generate([processor], seed=seed).token_ids)
+
     pattern = r"(ab|é|日){1,2} [a-c]{2} \d"
     schema = {"properties": {"k": {"enum": ["é", "日"]}, "n": {"type": "null"}}}
     schema |= {"type": "object", "required": ["k", "n"], "additionalProperties": False}
     texts, values = set(), set()
     for seed in range(12):
-        texts.add(tester.generate([spec("regex", pattern=pattern)], seed=seed).text)
-        found = tester.generate([spec("json_schema", schema=schema)], seed=seed).text
+        texts.add(generate(spec("regex", pattern=pattern), seed))
+        found = generate(spec("json_schema", schema=schema), seed)
         values.add(json.loads(found)["k"])
     assert all(re.fullmatch(pattern, text) for text in texts) and len(texts) > 6
     assert values == ({"é", "日"} if len(KINDS[kind][1]) > 256 else {"é"})

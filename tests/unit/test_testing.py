@@ -95,5 +95,8 @@ def test_allows_and_logits_after(tester):
         False,
         False,
     ]
+    assert tester.allows(choice, "ab") and tester.allows(
+        [spec("regex", pattern="kelo")], "kelo"
+    )
     assert tester.logits_after([Force(9, 1)], output=[9, 10]).argmax() == 11
     assert tester.logits_after([]).isfinite().sum() == len(PIECES)

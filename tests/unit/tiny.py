@@ -35,16 +35,19 @@ class Tokenizer:
     def convert_ids_to_tokens(self, ids):
         return [self.pieces.get(i, self.unk_token) for i in ids]
 
-    def decode(self, ids, skip_special_tokens):
-        return decode(ids, errors="replace")
+    def encode(self, text, add_special_tokens):
+        """With the space that SentencePiece puts first."""
+        if text.startswith("ke"):
+            return [PIECES.index("▁ke"), *(byte + 2 for byte in text[2:].encode())]
+        return [byte + 2 for byte in f" {text}".encode()]
 
 
-def decode(ids, errors="strict"):
+def decode(ids):
     return b"".join(
         bytes([i - 2]) if i < 258 else PIECES[i].replace("▁", " ").encode()
         for i in ids
         if i != EOS
-    ).decode(errors=errors)
+    ).decode()
 
 
 def spec(name, **args):

@@ -29,12 +29,15 @@ CONSTRAINT_FIELDS = (
 
 def constraint_fields_in(body: dict[str, Any]) -> list[str]:
     """The body's fields that ask for a constraint or a processor."""
-    return [
-        name
-        for name in CONSTRAINT_FIELDS
-        if (body.get(name) or (name == "guided_json" and body.get(name) == {}))
-        and body[name] != {"type": "text"}
-    ]
+    return [name for name in CONSTRAINT_FIELDS if _asks(name, body.get(name))]
+
+
+def _asks(name: str, value: object) -> bool:
+    if name in GUIDED_SPECS:  # Clients send an empty text or list for "none".
+        return value not in (None, "", [])
+    if name == "response_format" and isinstance(value, dict):
+        return value.get("type", "text") != "text"
+    return bool(value)
 
 
 def guided_spec(body: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
@@ -83,3 +86,10 @@ def schema_of(response_format: object) -> object:
         case {"type": "json_schema", "json_schema": {"schema": schema}}:
             return schema
     return None
+
+
+def is_implied(response_format: object, guided_json: object) -> bool:
+    """Whether it only asks for an object, which the schema does already."""
+    schema = as_schema(guided_json)
+    is_object = isinstance(schema, dict) and schema.get("type") == "object"
+    return is_object and schema_of(response_format) == {"type": "object"}

@@ -166,4 +166,5 @@ def _is_a_processor(listed: Factory) -> bool:
     parameters = inspect.signature(listed).parameters.values()
     needed = [p for p in parameters if p.default is p.empty and p.name != "tokenizer"]
     by_place = [p for p in needed if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return not isinstance(listed, type) and len(by_place) in (2, 3)
+    takes_any = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+    return not isinstance(listed, type) and (takes_any or len(by_place) in (2, 3))

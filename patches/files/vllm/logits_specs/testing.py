@@ -82,7 +82,7 @@ class ProcessorTester:
             job.output.append(int(self._step(job, scores).argmax()))
             if job.output[-1] == self._tokenizer.eos_token_id:
                 reason = "stop"
-        text = self._tokenizer.decode(job.output, skip_special_tokens=True)
+        text = self._spelled(job.output).decode(errors="replace")
         return Generated(job.output, text, reason)
 
     def logits_after(
@@ -118,7 +118,7 @@ class ProcessorTester:
 
     def _start(self, processors: Sequence[object], prompt: Tokens) -> Job:
         admitted = run_check(self._admission.check(processors, set(self._padding)))
-        return Job(0, Chain(self._registry, admitted), self._ids(prompt), [])
+        return Job(0, Chain(self._registry, admitted), self._encoded(prompt), [])
 
     def _step(self, job: Job, scores: torch.Tensor) -> torch.Tensor:
         logits = scores.to(self._device, torch.float32, copy=True)[None]
@@ -127,7 +127,26 @@ class ProcessorTester:
             raise failures[0]
         return logits[0]
 
-    def _ids(self, tokens: Tokens) -> list[int]:
+    def _spelled(self, ids: Sequence[int]) -> bytes:
+        return b"".join(self._registry.vocabulary.table.texts[i] for i in ids)
+
+    def _ids(self, output: Tokens) -> list[int]:
+        """An output goes on from a prompt, so it lacks the space that some tokenizers
+        put before a text. Its first token is spelled anew if it has that."""
+        ids = self._encoded(output)
+        if not isinstance(output, str) or self._spelled(ids) != f" {output}".encode():
+            return ids
+        texts, rest = self._registry.vocabulary.table.texts, self._spelled(ids[:1])[1:]
+        start = []
+        while rest:
+            fitting = (
+                i for i, text in enumerate(texts) if text and rest.startswith(text)
+            )
+            start.append(max(fitting, key=lambda i: (len(texts[i]), i)))
+            rest = rest[len(texts[start[-1]]) :]
+        return start + ids[1:]
+
+    def _encoded(self, tokens: Tokens) -> list[int]:
         if isinstance(tokens, str):
             return list(self._tokenizer.encode(tokens, add_special_tokens=False))
         return list(tokens)

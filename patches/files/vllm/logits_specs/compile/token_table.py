@@ -89,7 +89,8 @@ def _from_decoder(backend: Any) -> dict[int, bytes]:
         if "\ufffd" not in decoded or "\ufffd" in piece:
             return decoded.encode()
         if byte := _BYTE_PIECE.fullmatch(piece):
-            return bytes.fromhex(byte[1])
+            # WordPiece puts a space before a run of bytes, which no table can show.
+            return bytes.fromhex(byte[1]) if decoded == "\ufffd" else b""
         return (
             bytes(map(_BYTE_OF.__getitem__, piece))
             if _BYTE_OF.keys() >= set(piece)

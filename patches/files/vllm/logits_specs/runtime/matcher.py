@@ -78,6 +78,11 @@ class Matcher:
         return [i for i in self._accepted[start:] if i not in self._table.eos_ids]
 
     def _raise_if_failed(self) -> None:
+        if self._matcher.get_error().startswith("NoExtension"):
+            raise LogitsSpecError(
+                "no token of this model spells what must come next. Loosen the "
+                "constraint there, such as its spaces"
+            )
         if self._matcher.is_error():
             raise RuntimeError(self._matcher.get_error().replace("<non-verbose/>", ""))
 

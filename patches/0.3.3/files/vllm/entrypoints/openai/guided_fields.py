@@ -4,14 +4,19 @@
 
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from vllm.logits_specs.guided import (
     GUIDED_SPECS,
+    as_schema,
     constraint_fields_in,
     guided_spec,
+    is_implied,
     schema_of,
     with_spec,
 )
 
+_BOOLEAN = TypeAdapter(bool)
 _SERVED = (*GUIDED_SPECS, "logits_processors", "response_format")
 
 
@@ -32,8 +37,14 @@ def with_guided_fields_as_specs(body: Any) -> Any:
                 "logits_processors."
             )
     # Beam search takes no specs, so there upstream's own three fields stay with it.
-    if found and (found[0] == "guided_grammar" or not body.get("use_beam_search")):
+    is_beam_search = _BOOLEAN.validate_python(body.get("use_beam_search") or False)
+    if found and (found[0] == "guided_grammar" or not is_beam_search):
         body = with_spec(body, found[1])
-    if schema is not None:
-        body = with_spec(body, {"name": "json_schema", "args": {"schema": schema}})
-    return body
+    guided = as_schema(body.get("guided_json"))
+    if schema in (None, guided) or is_implied(body.get("response_format"), guided):
+        return body
+    args = {
+        "schema": schema,
+        "whitespace_pattern": body.get("guided_whitespace_pattern"),
+    }
+    return with_spec(body, {"name": "json_schema", "args": args})

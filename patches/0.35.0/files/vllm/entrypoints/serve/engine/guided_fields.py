@@ -16,6 +16,7 @@ from vllm.logits_specs.guided import (
     as_schema,
     constraint_fields_in,
     guided_spec,
+    is_implied,
     schema_of,
     with_spec,
 )
@@ -87,9 +88,7 @@ def _translated(body: dict[str, Any]) -> dict[str, Any]:
     rest = {k: v for k, v in body.items() if k not in (*GUIDED_SPECS, *GUIDED_OPTIONS)}
     if found is None or _is_also_in_a_newer_field(body, found[0]):
         return rest
-    schema = as_schema(body.get("guided_json"))
-    is_object = isinstance(schema, dict) and schema.get("type") == "object"
-    if is_object and body.get("response_format") == {"type": "json_object"}:
+    if is_implied(body.get("response_format"), body.get("guided_json")):
         del rest["response_format"]  # It adds nothing but a second mask.
     return with_spec(rest, found[1])
 
@@ -102,5 +101,7 @@ def _is_also_in_a_newer_field(body: dict[str, Any], field: str) -> bool:
     )
     if field != "guided_json":
         return bool(value == body[field])
-    schemas = (as_schema(value), schema_of(body.get("response_format")))
-    return as_schema(body[field]) in schemas and "guided_whitespace_pattern" not in body
+    schema = as_schema(body[field])
+    if schema is None or body.get("guided_whitespace_pattern") is not None:
+        return False
+    return schema in (as_schema(value), schema_of(body.get("response_format")))
