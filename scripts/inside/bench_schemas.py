@@ -57,11 +57,13 @@ def stock_compiler() -> Callable[[Any], Begin]:
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
     from vllm.v1.structured_output import StructuredOutputManager
     from vllm.v1.structured_output.request import get_structured_output_key
+    from vllm.v1.structured_output.utils import allocate_token_bitmask
 
     config = VllmConfig(model_config=ModelConfig(MODEL))
     manager = StructuredOutputManager(config)
-    bits = manager._get_backend("xgrammar").allocate_token_bitmask(1)
-    manager._get_backend("guidance")
+    bits = allocate_token_bitmask(1, config.model_config.get_vocab_size())
+    for name in ("xgrammar", "guidance"):
+        manager._get_backend(name)
 
     def compile_schema(schema: Any) -> Begin:
         params = SamplingParams(
