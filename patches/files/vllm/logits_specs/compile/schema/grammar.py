@@ -37,7 +37,7 @@ def read_schema(
     schema: dict[str, Any], declared_keys_only: bool, whitespace: str | None
 ) -> Rules:
     """The rules of the schema's JSON. Raises `ValueError` with the JSON path."""
-    style = Style.from_options(ONE_LINE | schema.get("x-guidance", {}), whitespace)
+    style = Style.from_options({**ONE_LINE, **schema.get("x-guidance", {})}, whitespace)
     rules: Rules = {}
     writer = Writer(Document(schema), rules, "json", style, declared_keys_only)
     rules["start"] = writer.write_document()
