@@ -37,7 +37,7 @@ def read_schema(
     schema: dict[str, Any], declared_keys_only: bool, whitespace: str | None
 ) -> Rules:
     """The rules of the schema's JSON. Raises `ValueError` with the JSON path."""
-    style = Style.from_options({**ONE_LINE, **schema.get("x-guidance", {})}, whitespace)
+    style = Style.from_options(ONE_LINE | schema.get("x-guidance", {}), whitespace)
     rules: Rules = {}
     writer = Writer(Document(schema), rules, "json", style, declared_keys_only)
     rules["start"] = writer.write_document()
@@ -48,7 +48,7 @@ def embedded_schema(schema: Any, name: str, rules: Rules) -> Opaque:
     """A grammar's `%json`, whose whitespace is free. Adds its rules to `rules`."""
     if not isinstance(schema, dict | bool):
         raise ValueError("it must be an object")
-    contents = schema if isinstance(schema, dict) else {"allOf": [schema]}
+    contents: Any = schema if isinstance(schema, dict) else {"allOf": [schema]}
     style = Style.from_options(contents.get("x-guidance", {}))
     document = Document(contents)
     writer = Writer(document, rules, name, style, False)
