@@ -4,6 +4,7 @@
 
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
@@ -27,6 +28,11 @@ class MaskBudget:
         self._seconds = self._left = seconds or MASK_SECONDS.value
         self._step: object = None
         self._is_spent = False
+
+    @cached_property
+    def optional(self) -> "MaskBudget":
+        """For the request's work that can be left out. It runs out before this one."""
+        return MaskBudget(self._seconds / 2)
 
     def add_token(self, step: object) -> None:
         """Note that a mask is due. The budget is full again whenever `step` changes."""

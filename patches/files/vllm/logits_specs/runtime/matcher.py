@@ -12,6 +12,8 @@ from .word_ends import without_unfinished_words
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
+MAX_FORCED_BYTES = 32 << 10
+
 
 class Matcher:
     """Its methods raise `RuntimeError` once llguidance has met one of its limits, and
@@ -30,6 +32,7 @@ class Matcher:
         self._accepted: list[int] = []
         self._checkpoint = (0, compiled)
         """A number of accepted tokens, and the state after them."""
+        self._can_look_ahead = True
 
     def next_token_bitmask(self) -> bytes:
         """The ids that may follow."""
@@ -56,6 +59,25 @@ class Matcher:
             return False
         self._accepted.append(token_id)
         return True
+
+    def forced_bytes(self) -> bytes:
+        """The text that must come next, up to a control token. It may be empty.
+
+        llguidance breaks on a forced `stop=`, and on a text of hundreds of kilobytes.
+        After either, the state is restored, and nothing is forced any more.
+        """
+        if not self._can_look_ahead or self._matcher.is_error():
+            return b""
+        forced = self._matcher.compute_ff_bytes()
+        if self._matcher.is_error() or len(forced) > MAX_FORCED_BYTES:
+            self._can_look_ahead = False
+            self._replay()
+            return b""
+        return forced.partition(b"\xff")[0]
+
+    def has_ended(self) -> bool:
+        """Whether only an EOS can follow."""
+        return self._matcher.is_stopped() and not self._matcher.is_error()
 
     def rollback(self, num_tokens: int) -> None:
         """Take back the last accepted tokens."""

@@ -44,9 +44,9 @@ class SpecGrammar(StructuredOutputGrammar):
         self._req_id = req_id
         self._params = params
         self._processors = params.logits_processors or []
-        self._matchers = matchers
+        self.matchers = matchers
         self._registry = registry
-        self._budget = budget
+        self.budget = budget
         self._core = core
         self._num_accepted = 0
         self._rejected: list[int] = []
@@ -66,7 +66,7 @@ class SpecGrammar(StructuredOutputGrammar):
 
     def rollback(self, num_tokens: int) -> None:
         self._num_accepted -= num_tokens
-        for position, matcher in self._matchers.items():
+        for position, matcher in self.matchers.items():
             try:
                 matcher.rollback(num_tokens)
             except BaseException as e:
@@ -80,10 +80,10 @@ class SpecGrammar(StructuredOutputGrammar):
         return False
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
-        self._budget.add_token(self._core.num_executed_steps)
+        self.budget.add_token(self._core.num_executed_steps)
         row = bitmask.numpy()[batch_index]
         row.fill(-1)
-        for position, matcher in self._matchers.items():
+        for position, matcher in self.matchers.items():
             if self._failure:
                 break
             try:
@@ -99,7 +99,7 @@ class SpecGrammar(StructuredOutputGrammar):
         try:
             failure = self._failure or self._find_cause()
         except BaseException as e:
-            failure = as_failure(self._label(min(self._matchers)), e)
+            failure = as_failure(self._label(min(self.matchers)), e)
         return report(self._req_id, failure)
 
     def _accept_prefix(self, tokens: list[int]) -> int:
@@ -113,7 +113,7 @@ class SpecGrammar(StructuredOutputGrammar):
     def _first_to_reject(self, token_id: int) -> int | None:
         """That constraint's position, or None if all have accepted the token."""
         moved: list[Matcher] = []
-        for position, matcher in self._matchers.items():
+        for position, matcher in self.matchers.items():
             try:
                 if matcher.try_accept(token_id):
                     moved.append(matcher)
@@ -133,14 +133,14 @@ class SpecGrammar(StructuredOutputGrammar):
         for position, bits in self._masks():
             if not (left := left & int.from_bytes(bits, "little")):
                 return no_token_left(self._label(position))
-        position = self._first_to_reject(token_id) or min(self._matchers)
+        position = self._first_to_reject(token_id) or min(self.matchers)
         return as_failure(self._label(position), forced_token_error(token_id))
 
     def _masks(self) -> Iterator[tuple[int, bytes]]:
         """The next token's masks from the constraints and the token lists, in order."""
         for position, entry in enumerate(self._processors):
-            if position in self._matchers:
-                yield position, self._matchers[position].next_token_bitmask()
+            if position in self.matchers:
+                yield position, self.matchers[position].next_token_bitmask()
             elif spec_name(entry) in TOKEN_LISTS:
                 listed = self._registry.build_for(entry)
                 assert isinstance(listed, TokenMask)

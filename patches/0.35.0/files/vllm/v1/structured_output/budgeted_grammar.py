@@ -40,14 +40,14 @@ class BudgetedGrammar(StructuredOutputGrammar):
         budget: MaskBudget | None,
         core: "EngineCore",
     ) -> None:
-        self._grammar = grammar
+        self.grammar = grammar
         self._request = weakref.ref(request)
-        self._budget = budget or MaskBudget(math.inf)
+        self.budget = budget or MaskBudget(math.inf)
         self._core = core
         self._has_failed = False
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        if self._run(self._grammar.accept_tokens, request_id, tokens):
+        if self._run(self.grammar.accept_tokens, request_id, tokens):
             return True
         if (request := self._request()) and request.explain_rejection is None:
             error = explain_rejected_token(request.sampling_params) or _DEAD_END
@@ -55,29 +55,29 @@ class BudgetedGrammar(StructuredOutputGrammar):
         return False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        return self._run(self._grammar.validate_tokens, tokens) or []
+        return self._run(self.grammar.validate_tokens, tokens) or []
 
     def rollback(self, num_tokens: int) -> None:
-        self._run(self._grammar.rollback, num_tokens)
+        self._run(self.grammar.rollback, num_tokens)
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
-        self._budget.add_token(self._core.num_executed_steps)
-        self._run(self._grammar.fill_bitmask, bitmask, batch_index)
+        self.budget.add_token(self._core.num_executed_steps)
+        self._run(self.grammar.fill_bitmask, bitmask, batch_index)
         if self._has_failed:
             bitmask[batch_index].fill_(-1)
 
     def is_terminated(self) -> bool:
-        return self._grammar.is_terminated()
+        return self.grammar.is_terminated()
 
     def reset(self) -> None:
-        self._run(self._grammar.reset)
+        self._run(self.grammar.reset)
 
     def _run(self, method: Callable[..., _Result], *arguments: Any) -> _Result | None:
         """What the method returns, or None if it or an earlier one has failed."""
         if self._has_failed:
             return None
         try:
-            return self._budget.run(method, *arguments)
+            return self.budget.run(method, *arguments)
         except LogitsSpecError as e:
             error = RequestError("validation_error", f"structured_outputs: {e}.")
         except KeyboardInterrupt:
