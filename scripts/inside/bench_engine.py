@@ -25,11 +25,9 @@ from vllm import LLM, SamplingParams
 MODEL, PROMPT, TOKENS = "EleutherAI/pythia-70m", "A person, as JSON: ", 20
 
 
-def engine_options() -> dict[str, Any]:
+def engine_options(name: str = MODEL) -> dict[str, Any]:
     """The model is given as a folder, so that the network's delays do not count."""
-    fetch = partial(
-        snapshot_download, MODEL, allow_patterns=["*.json", "*.safetensors"]
-    )
+    fetch = partial(snapshot_download, name, allow_patterns=["*.json", "*.safetensors"])
     try:
         model = fetch(local_files_only=True)
     except OSError:
@@ -129,6 +127,11 @@ def main() -> None:
         "refusal": partial(refusal, llm),
         "memory": memory,
     }
+    take_turns(works)
+
+
+def take_turns(works: dict[str, Callable[[], Iterator[float]]]) -> None:
+    """Answer on the socket that the first argument names, until it is closed."""
     work, figure = memory(), 1.0
     with socket.socket(fileno=int(sys.argv[1])).makefile("rw") as stream:
         while line := stream.readline():

@@ -145,7 +145,7 @@ def server(checkpoint, tmp_path_factory, pytestconfig):
 
 @pytest.fixture(scope="session")
 def full_server(padded, runner, tmp_path_factory):
-    """The same model with adapters, tools and embeddings, and a worker of its own.
+    """The same model with adapters, tools, embeddings, jumps and a worker of its own.
 
     Upstream's grammars get 4 s to compile, so that no test waits for 30.
     """
@@ -158,6 +158,8 @@ def full_server(padded, runner, tmp_path_factory):
     if runner == "gpu":  # The other has no way to take them.
         flags += ["--enable-prompt-embeds"]
     flags += [f"--allowed-logits-processors={FAULTY}", "--enable-scale-out"]
+    if has_module("vllm.v1.jump_forward"):
+        flags += ["--jump-forward"]
     with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
         patch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
         patch.setenv("VLLM_MAX_GRAMMAR_COMPILE_SECONDS", "4")

@@ -85,7 +85,11 @@ def test_several_sequences_streamed(server):
     "fields",
     [
         {"guided_json": SCHEMA, "response_format": {"type": "json_object"}},
-        {"guided_json": SCHEMA, "use_beam_search": False, "guided_choice": []},
+        {"guided_json": SCHEMA, "use_beam_search": False},
+        # 0.3.3 has always counted an empty list as a second constraint.
+        pytest.param(
+            {"guided_json": SCHEMA, "guided_choice": []}, marks=pytest.mark.v1
+        ),
         {"guided_regex": '{"a": 7}', "response_format": {"type": "json_object"}},
         {"guided_choice": ['{"a": 7}'], "structured_outputs": {"choice": ['{"a": 7}']}},
         {

@@ -14,6 +14,7 @@ from engines import (
     run_together,
     sampled_ids,
 )
+from jumps import check_drawn_requests
 from processors import FAULTY, RECORDER, Counter, faulty, spec
 from scenarios import PADDING, check_faults, check_guarantees, expected
 
@@ -41,6 +42,8 @@ def llm(request, checkpoint):
     )
     cluster = ray_cluster() if request.param == "ray" else contextlib.nullcontext()
     options = LAYOUTS[request.param] | {"allowed_logits_processors": [RECORDER, FAULTY]}
+    if V1:
+        options |= {"jump_forward": True, "disable_log_stats": False}
     with cluster, engine(model, **options) as llm:
         yield llm
 
@@ -69,6 +72,11 @@ def test_constraints_and_token_lists(llm):
     )
     assert alone.text == chained.text == "café" and list(listed.token_ids) == [77] * 6
     assert "[1] (choice): left no token" in empty.stop_reason
+
+
+@pytest.mark.v1
+def test_jumps(llm):
+    check_drawn_requests(llm, seed=0, count=3)
 
 
 @pytest.mark.v1

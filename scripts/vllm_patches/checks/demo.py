@@ -16,6 +16,8 @@ def demo(release: Release) -> None:
         sides[name] = engine_env.run_script(python, "demo_vocab.py")
         if release.engine == "v0":
             sides[name] |= engine_env.run_script(python, "demo_hang.py")
+        else:
+            sides[name]["jumps"] = engine_env.run_script(python, "demo_jumps.py")
     stock, patched = sides.values()
     say("Starting the patched server")
     served = engine_env.run_script(python, "demo_server.py", release.server)
@@ -49,6 +51,8 @@ def demo(release: Release) -> None:
         print("\n4. With best_of=5 and max_num_seqs=4")
         for name, side in sides.items():
             print(f"   {name:8} {side['answer']}")
+    else:
+        _show_jumps(stock["jumps"], patched["jumps"])
 
     if not all(answer["valid"] for answer in served["answers"] + served["reasoned"]):
         raise Failure("An answer breaks its constraint. Run `make test`.")
@@ -62,6 +66,16 @@ def demo(release: Release) -> None:
         raise Failure("Stock did not show every fault. A patch may be obsolete.")
     if not patched.get("text") or patched.get("padding") != 0 or patched.get("hung"):
         raise Failure("The patched wheel shows a fault. Run `make test`.")
+
+
+def _show_jumps(stock: dict[str, Any], patched: dict[str, Any]) -> None:
+    """Raises `Failure` unless jumps have saved steps."""
+    print(f"\n5. Without and with jump_forward: {stock['sentence']}")
+    for name, side in (("stock", stock), ("patched", patched)):
+        print(f"   {name:8} {side['steps']} steps, {side['seconds']:.2f} s")
+        print(f"   {'':8} {side['text']}")
+    if patched["steps"] >= stock["steps"]:
+        raise Failure("Jump-forward has saved no step. Run `make test`.")
 
 
 def _show(answer: dict[str, Any]) -> None:

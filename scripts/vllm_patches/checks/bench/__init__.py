@@ -9,10 +9,10 @@ from ...host import files, paths
 from ...host.errors import Failure, say
 from ...series.pin import Release
 from ...wheel import recipe
-from . import budget, build, chart, constraints, engines, schemas, steps, storm
+from . import budget, build, chart, constraints, engines, jumps, schemas, steps, storm
 from .figures import HEADER, Figure
 
-SUITES = ("engines", "constraints", "budget", "steps", "wheel", "storm")
+SUITES = ("engines", "constraints", "jumps", "budget", "steps", "wheel", "storm")
 
 
 def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None:
@@ -50,6 +50,8 @@ def _measure(
             yield from engines.measure(release)
     if "constraints" in suites and newest.engine == "v1":
         yield from constraints.measure(newest)
+    if "jumps" in suites and newest.engine == "v1":
+        yield from jumps.measure(newest)
     if "budget" in suites and newest.engine == "v1":
         yield from budget.measure(newest)
     if "steps" in suites:

@@ -6,6 +6,7 @@ import tempfile
 import zlib
 from collections import Counter
 from pathlib import Path
+from statistics import quantiles
 from typing import Any
 
 from ...host import files, paths
@@ -42,10 +43,18 @@ def measure(release: Release, corpus: str, hardware: str) -> None:
             results[side] = engine_env.run_script(
                 python, "bench_schemas.py", str(plain)
             )
+        say("Counting the tokens that jump-forward would append")
+        # Without those that hang or fail, as that script has no guard against them.
+        served = zip(entries, results["Patched"], strict=True)
+        kept = [each for each, own in served if own["outcome"] in ("passed", "blocked")]
+        plain.write_text(json.dumps(kept))
+        python = engine_env.install(release)
+        shares = engine_env.run_script(python, "bench_forced.py", str(plain))
 
     titles = ["", *_OUTCOMES.values(), "First mask, p50 and p99"]
     rows = [titles, ["---"] * len(titles), *(_row(*each) for each in results.items())]
     table = "\n".join([hardware, "", *(f"| {' | '.join(row)} |" for row in rows), ""])
+    table += _forced_shares(shares)
     print(table, flush=True)
     details = (
         json.dumps({"name": entry.get("name"), "patched": ours, "stock": theirs}) + "\n"
@@ -108,6 +117,23 @@ def _row(side: str, results: list[dict[str, Any]]) -> list[str]:
     cells[0] += f" ({counts['passed'] / len(results):.1%})"
     middle, high = (_percentile(results, rank) * 1000 for rank in (50, 99))
     return [side, *cells, f"{middle:,.0f} and {high:,.0f} ms"]
+
+
+def _forced_shares(instances: list[dict[str, int]]) -> str:
+    """A paragraph on what `bench_forced.py` has counted. Empty without instances."""
+    if len(instances) < 2:
+        return ""
+    tokens, jumped, jumps, others = (
+        sum(each[key] for each in instances)
+        for key in ("tokens", "jumped", "jumps", "other_tokenization")
+    )
+    deciles = quantiles((each["jumped"] / each["tokens"] for each in instances), n=10)
+    return (
+        f"\nJump-forward appends {jumped / tokens:.1%} of the {tokens:,} tokens of "
+        f"{len(instances):,} valid instances: {deciles[4]:.1%} of the median one, and "
+        f"{deciles[8]:.1%} at the ninth decile. Of {jumps:,} jumps, {others:,} differ "
+        "from the whole text's tokenization.\n"
+    )
 
 
 def _percentile(results: list[dict[str, Any]], rank: int) -> float:

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """One sequence's place in a constraint that llguidance has compiled."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..compile.token_table import TokenTable
@@ -32,7 +33,6 @@ class Matcher:
         self._accepted: list[int] = []
         self._checkpoint = (0, compiled)
         """A number of accepted tokens, and the state after them."""
-        self._can_look_ahead = True
 
     def next_token_bitmask(self) -> bytes:
         """The ids that may follow."""
@@ -63,8 +63,7 @@ class Matcher:
     def forced_bytes(self) -> bytes:
         """The text that must come next, up to a control token. It may be empty.
 
-        llguidance breaks on a forced `stop=`, and on a text of hundreds of kilobytes.
-        After either, the state is restored, and nothing is forced any more.
+        After one that is too long to look ahead in, it is always empty.
         """
         if not self._can_look_ahead or self._matcher.is_error():
             return b""
@@ -86,6 +85,13 @@ class Matcher:
         del self._accepted[keep:]
         if consumed and not self._matcher.rollback(len(consumed)):
             self._replay()
+
+    @cached_property
+    def _can_look_ahead(self) -> bool:
+        """llguidance panics at a forced `stop=`. Such a grammar cannot roll back."""
+        probe = self._compiled.deep_copy()
+        allowed = int.from_bytes(probe.compute_bitmask(), "little")
+        return probe.consume_token(allowed.bit_length() - 1) and probe.rollback(1)
 
     def _replay(self) -> None:
         """llguidance cannot roll back a grammar that has `stop=` or `max_tokens=`."""

@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Which requests may jump, and what their grammars force."""
+
+import weakref
+from typing import TYPE_CHECKING
+
+from vllm.config.logits_specs import make_vocabulary
+from vllm.logger import init_logger
+from vllm.logits_specs import LogitsSpecError
+from vllm.logits_specs.runtime.forced import ForcedTokens
+from vllm.sampling_params import SamplingParams
+from vllm.v1.logits_specs.grammar import SpecGrammar
+from vllm.v1.logits_specs.options import can_ban
+from vllm.v1.request import Request
+from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
+from vllm.v1.structured_output.budgeted_grammar import BudgetedGrammar
+
+if TYPE_CHECKING:
+    from vllm.v1.engine.core import EngineCore
+
+logger = init_logger(__name__)
+
+
+class ForcedByGrammars:
+    """Raises `LogitsSpecError` if the engine's tokenizer cannot be read."""
+
+    def __init__(self, core: "EngineCore") -> None:
+        self._core: EngineCore = weakref.proxy(core)
+        vocabulary = make_vocabulary(core.vllm_config)
+        self._masked_ids = frozenset(
+            core.vllm_config.model_config.masked_token_ids or ()
+        )
+        self._tokens = ForcedTokens(vocabulary, self._masked_ids)
+        self._may_jump = weakref.WeakKeyDictionary[Request, bool]()
+
+    def find(self, request: Request) -> list[int]:
+        """The ids that must follow the request's last one. It never raises."""
+        own = request.structured_output_request
+        if own is None or not own.reasoning_ended:
+            return []
+        if (may_jump := self._may_jump.get(request)) is None:
+            may_jump = self._may_jump[request] = _has_no_other_wishes(request)
+        grammar = own.grammar
+        if not may_jump or not isinstance(grammar, SpecGrammar | BudgetedGrammar):
+            return []
+        try:
+            grammar.budget.optional.add_token(self._core.num_executed_steps)
+            return grammar.budget.optional.run(self._ask, grammar, request)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as e:  # A panic in Rust is no `Exception`.
+            if not isinstance(e, LogitsSpecError):
+                logger.exception("Request %s jumps no more.", request.request_id)
+            self._may_jump[request] = False
+            return []
+
+    def _ask(
+        self, grammar: SpecGrammar | BudgetedGrammar, request: Request
+    ) -> list[int]:
+        if isinstance(grammar, SpecGrammar):
+            assert request.sampling_params is not None
+            eos_id = request.sampling_params.eos_token_id
+            last_id = request.all_token_ids[-1]
+            return self._tokens.find(grammar.matchers.values(), last_id, eos_id)
+        # Its masks allow only these anyway. xgrammar's look-ahead has no time limit.
+        if isinstance(grammar.grammar, GuidanceGrammar):
+            ids = grammar.grammar.ll_matcher.compute_ff_tokens()
+            return ids if self._masked_ids.isdisjoint(ids) else []
+        return []
+
+
+def _has_no_other_wishes(request: Request) -> bool:
+    """Whether nothing but its grammar could ban a token, or needs to see each one."""
+    params = request.sampling_params
+    assert params is not None
+    in_core = request.spec_placement.in_core if request.spec_placement else ()
+    return not (
+        len(in_core) < len(params.logits_processors or ())
+        or request.resumable
+        or _wants_logprobs(params)
+        or can_ban(params)
+        or params.logit_bias
+        or params.watermarking
+        or params.trace_decode_token_ids
+        or params.thinking_token_budget is not None
+    )
+
+
+def _wants_logprobs(params: SamplingParams) -> bool:
+    kinds = params.num_logprobs, params.prompt_logprobs, params.prompt_logprob_token_ids
+    return any(kind is not None for kind in kinds)

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Turns jumps on when an engine core starts, or says why this engine cannot jump."""
+
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any
+
+from vllm.config import VllmConfig
+from vllm.config.logits_specs import unsupported_feature
+from vllm.logger import init_logger
+from vllm.logits_specs import LogitsSpecError
+from vllm.v1.core.sched.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from vllm.v1.engine.core import EngineCore
+
+logger = init_logger(__name__)
+
+
+def start_jump_forward(core: "EngineCore") -> None:
+    """Call it once the core has its scheduler, and the workers their model."""
+    if not core.vllm_config.model_config.jump_forward:
+        return
+    from vllm.v1.jump_forward.requests import ForcedByGrammars  # Imports llguidance.
+
+    obstacle = _obstacle_in_config(core.vllm_config) or next(
+        filter(None, core.collective_rpc(_obstacle_in_worker)), None
+    )
+    if obstacle is None:
+        assert isinstance(core.scheduler, Scheduler)
+        try:
+            core.scheduler.jumps.find_forced = ForcedByGrammars(core).find
+            return
+        except LogitsSpecError as e:
+            obstacle = f"this tokenizer ({e})"
+    logger.warning(
+        "jump_forward does not work with %s, so every token is sampled.", obstacle
+    )
+
+
+def _obstacle_in_config(config: VllmConfig) -> str | None:
+    """The name of a setting that needs a step for each token, or None."""
+    model = config.model_config
+    has_processors = model.logits_processors or entry_points(
+        group="vllm.logits_processors"
+    )
+    obstacles = {
+        "a model that does not generate": model.runner_type != "generate",
+        "engine-wide logits processors": has_processors,
+        "return_sampling_mask": model.return_sampling_mask,
+        "outputs such as routed experts": config.aux_output_config.enabled,
+        "a KV connector": config.kv_transfer_config,
+        "a custom scheduler": config.scheduler_config.scheduler_cls,
+    }
+    return unsupported_feature(config) or next(filter(obstacles.get, obstacles), None)
+
+
+def _obstacle_in_worker(worker: Any) -> str | None:
+    """The same for what only a worker knows. Its runner may be any platform's."""
+    state = getattr(getattr(worker, "model_runner", None), "model_state", None)
+    if state is None or not type(worker.model_runner).__module__.startswith("vllm."):
+        return "this platform's model runner"
+    # The others keep more of a request than its tokens and its KV cache.
+    if type(state).__name__ != "DefaultModelState":
+        return f"this kind of model ({type(state).__name__})"
+    return "video pruning" if state.mm_pruner else None

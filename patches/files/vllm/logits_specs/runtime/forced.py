@@ -1,0 +1,119 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The tokens that a sequence's constraints leave no choice about."""
+
+from bisect import bisect_right
+from collections.abc import Collection
+from functools import lru_cache
+from itertools import takewhile
+
+import numpy as np
+import numpy.typing as npt
+
+from ..vocabulary import Vocabulary
+from .matcher import Matcher
+
+_OPEN_TOKENS = 4
+"""How many of a text's last tokens may change when more text follows."""
+
+
+class ForcedTokens:
+    """For one engine, and one thread. Raises `LogitsSpecError` without a tokenizer."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, masked_ids: Collection[int] = ()
+    ) -> None:
+        self._texts = vocabulary.table.texts
+        self._masked_ids = masked_ids
+        # The copy, as a fast tokenizer fails when two threads use it at once.
+        self._tokenizer = vocabulary.tokenizer
+        self._ids = {text: i for i, text in enumerate(self._texts) if text}
+        self._sorted_texts = sorted(self._ids)
+        self._merging_ids = lru_cache(4096)(self._find_merging_ids)
+
+    def find(
+        self, matchers: Collection[Matcher], last_id: int, eos_id: int | None
+    ) -> list[int]:
+        """The tokenizer's own ids for the text that must follow the token `last_id`.
+
+        They stop short of a token that could merge with what comes after the text.
+        They end with `eos_id` if nothing else can follow. The matchers do not move.
+        """
+        text = max([matcher.forced_bytes() for matcher in matchers], key=len)
+        ids = self._tokenize(text, last_id) if text else []
+        if not ids and (text or not any(each.has_ended() for each in matchers)):
+            return []
+        allowed = -1
+        for matcher in matchers:
+            allowed &= _allowed_after(matcher, ids)
+        if eos_id is not None and allowed == 1 << eos_id:
+            ids.append(eos_id)
+        elif allowed:
+            del ids[self._count_settled(ids, allowed) :]
+        else:
+            return []  # The constraints disagree, which the next step will report.
+        return list(takewhile(lambda i: i not in self._masked_ids, ids))
+
+    def _tokenize(self, text: bytes, last_id: int) -> list[int]:
+        """Ids that spell the text's whole characters exactly, or none.
+
+        Something must stand before it, as many tokenizers begin a text with a space.
+        A NUL does if the last token would merge with it.
+        """
+        characters = text.decode(errors="ignore")
+        if not text.startswith(whole := characters.encode()):
+            return []
+        for before in (self._texts[last_id].decode(errors="ignore"), "\0"):
+            ids = self._tokenizer.encode(before + characters, add_special_tokens=False)
+            start, size = len(ids), 0
+            while start and size < len(whole) and self._is_text(ids[start - 1]):
+                start -= 1
+                size += len(self._texts[ids[start]])
+            if b"".join(self._texts[i] for i in ids[start:]) == whole:
+                return list(ids[start:])
+        return []
+
+    def _is_text(self, token_id: int) -> bool:
+        return token_id < len(self._texts) and bool(self._texts[token_id])
+
+    def _count_settled(self, ids: list[int], allowed: int) -> int:
+        """How many of the ids are the same whichever of the `allowed` ones follows.
+
+        After `"name": "`, a value such as `(none)` would be tokenized as ` "(`, so the
+        model gets to choose from ` "` on.
+        """
+        size = len(self._texts) // 8 + 8  # With the padding of a bitmask.
+        bits = np.frombuffer(allowed.to_bytes(size, "little"), np.uint8)
+        for count in range(max(0, len(ids) - _OPEN_TOKENS), len(ids)):
+            tail = b"".join(self._texts[i] for i in ids[count:])
+            for start in range(len(self._texts[ids[count]])):
+                merging = self._merging_ids(tail[start:])
+                if len(merging) and (bits[merging >> 3] >> (merging & 7) & 1).any():
+                    return count
+        return len(ids)
+
+    def _find_merging_ids(self, end: bytes) -> npt.NDArray[np.int64]:
+        """The ids that would make a longer token with this end of a text.
+
+        Where the rest of that token is no token, its first byte stands for it.
+        """
+        first = bisect_right(self._sorted_texts, end)
+        last = bisect_right(self._sorted_texts, end + b"\xff")  # UTF-8 lacks that byte.
+        found = set()
+        for text in self._sorted_texts[first:last]:
+            rest = text[len(end) :]
+            found.add(self._ids.get(rest, self._ids.get(rest[:1])))
+        return np.array([i for i in found if i is not None], np.int64)
+
+
+def _allowed_after(matcher: Matcher, ids: list[int]) -> int:
+    """The ids that may follow these, as the bits of a number. 0 if it rejects one."""
+    count = 0
+    try:
+        for token_id in ids:
+            if not matcher.try_accept(token_id):
+                return 0
+            count += 1
+        return int.from_bytes(matcher.next_token_bitmask(), "little")
+    finally:
+        matcher.rollback(count)

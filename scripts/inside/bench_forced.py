@@ -1,0 +1,63 @@
+"""Counts the tokens of a corpus's valid instances that jump-forward would append."""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+from transformers import AutoTokenizer
+
+from bench_schemas import MODEL
+from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
+from vllm.logits_specs.runtime.forced import ForcedTokens
+from vllm.logits_specs.runtime.mask_budget import MaskBudget
+from vllm.logits_specs.runtime.matcher import Matcher
+
+
+def count(
+    forced: ForcedTokens, matcher: Matcher, ids: list[int]
+) -> dict[str, int] | None:
+    """For a model that samples these ids, which end with EOS. None if one is blocked.
+
+    A jump that tokenizes its text in another way counts as saving nothing.
+    """
+    counts = {"tokens": len(ids), "jumped": 0, "jumps": 0, "other_tokenization": 0}
+    next_sampled = 0
+    for position, token_id in enumerate(ids[:-1]):
+        if not matcher.try_accept(token_id):
+            return None
+        if position < next_sampled or not (
+            jump := forced.find([matcher], token_id, ids[-1])
+        ):
+            continue
+        counts["jumps"] += 1
+        if jump == ids[position + 1 : position + 1 + len(jump)]:
+            counts["jumped"] += len(jump)
+            next_sampled = position + 1 + len(jump)
+        else:
+            counts["other_tokenization"] += 1
+    return counts
+
+
+def main() -> None:
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    vocabulary = Vocabulary(len(tokenizer), lambda: tokenizer)
+    registry, forced, report = Registry(vocabulary), ForcedTokens(vocabulary), []
+    corpus = json.loads(Path(sys.argv[2]).read_text())
+    for entry in corpus:
+        spec = LogitsSpec("json_schema", {"schema": entry["schema"]})
+        compiled = vocabulary.compiler.compile(registry.build_for(spec).constraint)
+        for test in filter(lambda test: test["valid"], entry["tests"]):
+            text = json.dumps(test["data"], ensure_ascii=False)
+            ids = [
+                *tokenizer.encode(text, add_special_tokens=False),
+                tokenizer.eos_token_id,
+            ]
+            matcher = Matcher(compiled, vocabulary.table, MaskBudget(math.inf))
+            if counts := count(forced, matcher, ids):
+                report.append(counts)
+    Path(sys.argv[1]).write_text(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Steps and seconds of one extraction: with jumps, or on stock. Writes JSON."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from extraction import ORDER, SENTENCES, check_order, params, prompt, start_engine
+from installed import STOCK
+
+
+def main() -> None:
+    llm = start_engine(
+        "xgrammar" if STOCK else "on",
+        max_num_seqs=2,
+        max_num_batched_tokens=256,
+        kernel_config={"enable_jit_warmup": False},
+    )
+    core = llm.llm_engine.engine_core.engine_core
+    llm.generate("Warm up", params(ORDER, max_tokens=3))
+    first_step, start = core.num_executed_steps, time.perf_counter()
+    (result,) = llm.generate(prompt(f"As JSON: {SENTENCES[0]}"), params(ORDER))
+    report = {
+        "seconds": time.perf_counter() - start,
+        "steps": core.num_executed_steps - first_step,
+        "sentence": SENTENCES[0],
+        "text": result.outputs[0].text,
+    }
+    check_order(report["text"])
+    Path(sys.argv[1]).write_text(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""An extraction of six short fields, as the demo and the benchmarks ask for it."""
+
+import json
+from itertools import product
+from typing import Any
+
+import jsonschema
+
+from bench_engine import engine_options
+from bench_inputs import spec
+from installed import STOCK
+from vllm import LLM, SamplingParams
+from vllm.sampling_params import StructuredOutputsParams
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def object_of(**fields: dict[str, Any]) -> dict[str, Any]:
+    closed = {"required": list(fields), "additionalProperties": False}
+    return {"type": "object", "properties": fields} | closed
+
+
+ORDER = object_of(
+    customer_first_name={"type": "string", "maxLength": 12},
+    number_of_items={"type": "integer", "minimum": 1, "maximum": 9},
+    shipping_method={"enum": ["standard", "express"]},
+    payment_status={"enum": ["paid", "pending", "refunded"]},
+    is_gift_wrapped={"type": "boolean"},
+    needs_follow_up={"type": "boolean"},
+)
+SENTENCES = [
+    f"{name} paid for {count} books, sent by {method} mail as a gift."
+    for name, count, method in product(
+        ["Ada", "Omar", "Mei", "Ivan"], [3, 5], ["express", "standard"]
+    )
+]
+
+
+def start_engine(mode: str, **options: Any) -> LLM:
+    """`mode` is "on" or "off" for jump-forward, or on stock a backend's name."""
+    if STOCK:
+        config = {"backend": mode, "disable_any_whitespace": True}
+        options["structured_outputs_config"] = config
+    else:
+        options["jump_forward"] = mode == "on"
+    return LLM(**engine_options(MODEL) | options)
+
+
+def prompt(request: str) -> str:
+    return f"<|im_start|>user\n{request}<|im_end|>\n<|im_start|>assistant\n"
+
+
+def params(schema: dict[str, Any], max_tokens: int = 100) -> SamplingParams:
+    """Greedy, and with the white space of `json.dumps` on every backend."""
+    constraint: dict[str, Any] = {"logits_processors": [spec(schema)]}
+    if STOCK:
+        spaced = {"x-guidance": {"item_separator": ", ", "key_separator": ": "}}
+        constraint = {
+            "structured_outputs": StructuredOutputsParams(json=schema | spaced)
+        }
+    return SamplingParams(temperature=0, max_tokens=max_tokens, **constraint)
+
+
+def check_order(text: str) -> None:
+    """Raises unless the text is a valid order, with that white space."""
+    jsonschema.validate(order := json.loads(text), ORDER)
+    assert text == json.dumps(order, ensure_ascii=False), text

@@ -1,0 +1,198 @@
+"""The jump-forward patch. `test_ranks.py` has it on two ranks and on Ray."""
+
+import json
+
+import pytest
+
+from checkpoints import EOS
+from engines import NGRAM, PROMPT, engine, greedy, metric, run_together
+from jumps import NO_JUMPS, TOKENIZER, check_drawn_requests, jumped
+from processors import spec
+from scenarios import expected
+from vllm import SamplingParams
+from vllm.sampling_params import StructuredOutputsParams
+
+ON = {"jump_forward": True, "disable_log_stats": False}
+TEXT = "QRSTUVWXYZ" * 2
+PATTERN = f"[A-H]{TEXT}[A-H]{{3}}"
+FORCED = spec("regex", pattern=PATTERN)
+
+
+def steps_and_output(llm, *processors, prompt=PROMPT, **options):
+    """How many steps the model ran for one request, and the completion."""
+    core = llm.llm_engine.engine_core.engine_core
+    options = {"logits_processors": list(processors), "max_tokens": 40} | options
+    before = core.num_executed_steps
+    ((output,),) = run_together(llm, (prompt, options))
+    return core.num_executed_steps - before, output
+
+
+def test_forced_text_takes_no_steps(padded, runner):
+    with engine(padded, **ON) as llm:
+        steps, output = steps_and_output(llm, FORCED)
+        assert jumped(llm) == len(TEXT) + 1  # With the EOS.
+        all_steps, plain = steps_and_output(llm, FORCED, **NO_JUMPS)
+    assert output.token_ids == plain.token_ids and output.token_ids[-1] == EOS
+    # Under async scheduling, a step is in flight at the jump and at the end.
+    assert (steps, all_steps) == ((4, 25) if runner == "cpu" else (6, 26))
+
+
+class TestOneEngine:
+    MASKED = TOKENIZER.convert_tokens_to_ids("ke")
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def llm(cls, padded):
+        options = {"max_model_len": 96, "masked_token_ids": [cls.MASKED]}
+        config = {"backend": "guidance"}
+        with engine(padded, **ON, **options, structured_outputs_config=config) as llm:
+            yield llm
+
+    def test_drawn_requests(self, llm):
+        check_drawn_requests(llm, seed=1)
+
+    def test_the_tokenizers_own_ids(self, llm):
+        words = " bada milo süpo"
+        _, output = steps_and_output(llm, spec("regex", pattern=f"[A-H]{words}"))
+        assert list(output.token_ids)[1:] == [*TOKENIZER.encode(words), EOS]
+
+    def test_a_masked_id_is_not_forced(self, llm):
+        assert self.MASKED in TOKENIZER.encode("QQQkeQQQ")
+        _, output = steps_and_output(llm, spec("regex", pattern="[A-H]QQQkeQQQ"))
+        assert output.text[1:] == "QQQkeQQQ" and self.MASKED not in output.token_ids
+
+    def test_the_context_ends_within_a_jump(self, llm):
+        _, output = steps_and_output(llm, FORCED, prompt=[300] * 90)
+        assert (output.text[1:], output.finish_reason) == (TEXT[:5], "length")
+
+    def test_eos_is_not_the_end_if_it_is_ignored(self, llm):
+        ids = greedy(llm, count=27, logits_processors=[FORCED])
+        assert TOKENIZER.decode(ids[1:21]) == TEXT and ids[24:] == [EOS] * 3
+
+    def test_two_constraints(self, llm):
+        second = spec("regex", pattern="[A-Z]{21}AB[A-H]")
+        steps, output = steps_and_output(llm, FORCED, second)
+        assert output.text[1:-1] == f"{TEXT}AB" and steps < 10
+        _, output = steps_and_output(llm, FORCED, spec("regex", pattern=".QRSA.*"))
+        assert output.text[1:] == "QRS" and "left no token" in output.stop_reason
+
+    def test_structured_outputs_on_the_guidance_backend(self, llm):
+        asked = {"structured_outputs": StructuredOutputsParams(regex=PATTERN)}
+        steps, output = steps_and_output(llm, **asked)
+        _, plain = steps_and_output(llm, **asked, **NO_JUMPS)
+        assert output.token_ids == plain.token_ids and steps < 10
+
+    def test_a_request_with_other_wishes_does_not_jump(self, llm):
+        wishes = [
+            {"logprobs": 0},
+            {"prompt_logprobs": 0},
+            {"min_tokens": 2},
+            {"bad_words": ["X"]},
+            {"allowed_token_ids": list(range(259))},
+            {"logit_bias": {5: -100}},
+            {"logits_processors": [FORCED, spec("ban_tokens", ids=[5])]},
+            {"logits_processors": [lambda ids, logits: logits, FORCED]},
+        ]
+        before = jumped(llm)
+        asked = {"logits_processors": [FORCED], "max_tokens": 4}
+        results = run_together(llm, *((PROMPT, asked | wish) for wish in wishes))
+        assert [output.text[1:] for (output,) in results] == ["QRS"] * len(wishes)
+        assert len(results[0][0].logprobs) == 4 and jumped(llm) == before
+
+    def test_a_huge_forced_text_harms_no_other_request(self, llm):
+        huge, endless = (
+            (PROMPT, {"logits_processors": [spec("regex", pattern=f"Z{{{count}}}")]})
+            for count in (40_000, 10**8)
+        )
+        (sampled,), (failed,), (bystander,) = run_together(
+            llm, huge, endless, (PROMPT, {})
+        )
+        assert sampled.text == "Z" * 6 and "too many states" in failed.stop_reason
+        assert list(bystander.token_ids) == expected()
+
+    @pytest.mark.parametrize("what", ["preempt", "abort"])
+    def test_between_a_jump_and_its_step(self, llm, what):
+        _, plain = steps_and_output(llm, FORCED)
+        core, results = llm.llm_engine, []
+        params = SamplingParams(
+            temperature=0, max_tokens=40, logits_processors=[FORCED]
+        )
+        core.add_request("0", {"prompt_token_ids": PROMPT}, params)
+        while not results:
+            results += core.step()
+        assert len(results[0].outputs[0].token_ids) == 1 + len(TEXT)
+        if what == "preempt":
+            assert llm.reset_prefix_cache(reset_running_requests=True)
+        else:
+            core.abort_request(["0"])
+            core.add_request("0", {"prompt_token_ids": PROMPT}, params)
+        while core.has_unfinished_requests():
+            results += core.step()
+        assert results[-1].outputs[0].token_ids == plain.token_ids
+
+
+def test_chunks_preemption_and_the_prefix_cache(padded):
+    options = {"num_gpu_blocks_override": 6, "block_size": 32, "max_model_len": 96}
+    with engine(padded, **ON, **options, max_num_batched_tokens=8) as llm:
+        check_drawn_requests(llm, seed=2, count=4, longest_prompt=30)
+        assert metric(llm, "num_preemptions") > 0
+        # The next turn of a chat finds the jumped tokens' keys and values.
+        prompt = list(range(400, 420))
+        _, output = steps_and_output(llm, FORCED, prompt=prompt)
+        prompt += output.token_ids
+        params = SamplingParams(temperature=0, max_tokens=4)
+        (result,) = llm.generate([prompt], params, use_tqdm=False)
+    assert result.num_cached_tokens == 32
+    assert list(result.outputs[0].token_ids) == expected(prompt, 4)
+
+
+@pytest.mark.gpu_runner
+@pytest.mark.parametrize("is_async", [True, False])
+def test_speculation(padded, is_async):
+    """A model that drafts for itself is always right, if it has followed the jump."""
+    drafter = {"method": "draft_model", "model": padded, "num_speculative_tokens": 2}
+    options = {"speculative_config": drafter if is_async else dict(NGRAM)}
+    with engine(padded, **ON, **options, async_scheduling=is_async) as llm:
+        check_drawn_requests(llm, seed=3, count=3)
+        if is_async:
+            before = metric(llm, "spec_decode_num_accepted_tokens")
+            free = spec("regex", pattern=f"(?s)[A-H]{TEXT}.*")
+            steps_and_output(llm, free, max_tokens=len(TEXT) + 8)
+            assert metric(llm, "spec_decode_num_accepted_tokens") - before == 4
+
+
+def test_reasoning_stays_free(thinker):
+    from test_reasoning import chat, text
+    from thinking import THOUGHT, prompt
+
+    with engine(thinker, **ON, reasoning_parser="deepseek_r1") as llm:
+        answer = spec("choice", choices=["YES INDEED"])
+        output = chat(llm, prompt("talk"), answer)
+        assert text(output) == f"<think>{THOUGHT}</think>YES INDEED"
+        assert jumped(llm) == len("YES INDEED") + 1
+
+
+def test_streams_and_usage_over_http(full_server):
+    def stream(**body):
+        body |= {"guided_regex": PATTERN, "temperature": 0, "stream": True}
+        body |= {"max_tokens": 40, "stream_options": {"include_usage": True}}
+        lines = full_server.complete(**body).text.split("\n\n")[:-2]
+        *parts, last = (json.loads(line.removeprefix("data: ")) for line in lines)
+        texts = [part["choices"][0]["text"] for part in parts]
+        return "".join(texts), last["usage"]["completion_tokens"], max(map(len, texts))
+
+    before = full_server.metric("jump_forward_tokens_total")
+    text, num_tokens, longest_part = stream()
+    assert (text, num_tokens) == stream(**NO_JUMPS)[:2] and longest_part > len(TEXT)
+    assert full_server.metric("jump_forward_tokens_total") - before == len(TEXT) + 1
+    assert stream(stop="UV")[:2] == (f"{text[0]}QRST", 7)
+
+
+@pytest.mark.once
+def test_a_set_up_that_cannot_jump_says_so_and_serves(padded, log):
+    scheduler = "vllm.v1.core.sched.scheduler.Scheduler"
+    with engine(padded, **ON, scheduler_cls=scheduler) as llm:
+        steps, output = steps_and_output(llm, FORCED)
+    assert output.text[1:-3] == TEXT and steps == 25
+    (line,) = log("jump_forward does not work")
+    assert "with a custom scheduler" in line
