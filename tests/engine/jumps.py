@@ -58,14 +58,14 @@ def draw_options(rng, is_greedy):
     return options | rng.choice([{}, {}, {}, *ends])
 
 
-def check_drawn_requests(llm, seed, count=6, longest_prompt=20):
+def check_drawn_requests(llm, seed, count=6, prompt_sizes=(2, 20)):
     """Outputs are valid, and differ from those without jumps only by tokenization."""
     rng, requests, checks = random.Random(seed), [], []
     # Drafts change which random number a token gets.
     is_greedy = llm.llm_engine.vllm_config.speculative_config is not None
     for number in range(count):
         constraint, is_valid = draw_constraint(rng, is_schema=number % 3 == 2)
-        prompt = list(range(300, 300 + rng.randint(2, longest_prompt)))
+        prompt = list(range(300, 300 + rng.randint(*prompt_sizes)))
         options = draw_options(rng, is_greedy) | {"logits_processors": [constraint]}
         requests += [(prompt, options), (prompt, options | NO_JUMPS)]
         checks.append((options, is_valid))

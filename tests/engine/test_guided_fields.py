@@ -94,7 +94,7 @@ def test_several_sequences_streamed(server):
         {"guided_choice": ['{"a": 7}'], "structured_outputs": {"choice": ['{"a": 7}']}},
         {
             "guided_choice": ['{"a": 7}', "b"],
-            "logits_processors": [{"name": "regex", "args": {"pattern": ".{2,}"}}],
+            "logits_processors": [{"name": "regex", "args": {"pattern": "[^b]+"}}],
         },
     ],
 )

@@ -3,7 +3,9 @@ import sys
 
 import pytest
 
-from toy import REPO
+from vllm_patches.checks.junit import outcomes
+from vllm_patches.checks.upstream_tests import SIDES, regressions
+from vllm_patches.host.errors import Failure
 
 TESTS = """
 import os, pytest
@@ -22,11 +24,7 @@ if not PATCHED:
 """
 
 
-def test_what_counts_as_a_regression(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(REPO / "scripts")
-    from vllm_patches.checks.junit import outcomes
-    from vllm_patches.checks.upstream_tests import SIDES, regressions
-    from vllm_patches.host.errors import Failure
+def test_what_counts_as_a_regression(tmp_path):
 
     (tmp_path / "test_x.py").write_text(TESTS)
     results = []

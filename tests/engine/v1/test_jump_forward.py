@@ -3,12 +3,14 @@
 import json
 
 import pytest
+from PIL import Image
 
 from checkpoints import EOS
 from engines import NGRAM, PROMPT, engine, greedy, metric, run_together
 from jumps import NO_JUMPS, TOKENIZER, check_drawn_requests, jumped
 from processors import spec
 from scenarios import expected
+from vision import save_vision_model
 from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
@@ -132,9 +134,9 @@ class TestOneEngine:
 
 
 def test_chunks_preemption_and_the_prefix_cache(padded):
-    options = {"num_gpu_blocks_override": 6, "block_size": 32, "max_model_len": 96}
+    options = {"num_gpu_blocks_override": 4, "block_size": 32, "max_model_len": 96}
     with engine(padded, **ON, **options, max_num_batched_tokens=8) as llm:
-        check_drawn_requests(llm, seed=2, count=4, longest_prompt=30)
+        check_drawn_requests(llm, seed=2, count=3, prompt_sizes=(24, 30))
         assert metric(llm, "num_preemptions") > 0
         # The next turn of a chat finds the jumped tokens' keys and values.
         prompt = list(range(400, 420))
@@ -148,17 +150,34 @@ def test_chunks_preemption_and_the_prefix_cache(padded):
 
 @pytest.mark.gpu_runner
 @pytest.mark.parametrize("is_async", [True, False])
-def test_speculation(padded, is_async):
+def test_speculation(padded, checkpoint, is_async):
     """A model that drafts for itself is always right, if it has followed the jump."""
-    drafter = {"method": "draft_model", "model": padded, "num_speculative_tokens": 2}
+    same = checkpoint(1000, 1000, 1000)
+    drafter = {"method": "draft_model", "model": same, "num_speculative_tokens": 2}
     options = {"speculative_config": drafter if is_async else dict(NGRAM)}
     with engine(padded, **ON, **options, async_scheduling=is_async) as llm:
         check_drawn_requests(llm, seed=3, count=3)
         if is_async:
             before = metric(llm, "spec_decode_num_accepted_tokens")
-            free = spec("regex", pattern=f"(?s)[A-H]{TEXT}.*")
-            steps_and_output(llm, free, max_tokens=len(TEXT) + 8)
+            steps_and_output(llm, spec("regex", pattern="(?s)BQRSTUV.*"), max_tokens=14)
             assert metric(llm, "spec_decode_num_accepted_tokens") - before == 4
+
+
+def test_positions_after_an_image(tmp_path):
+    """With M-RoPE, an image takes fewer positions than tokens."""
+    save_vision_model(tmp_path)
+    prompt = {
+        "prompt": "ba<|vision_start|><|image_pad|><|vision_end|>da",
+        "multi_modal_data": {"image": Image.new("RGB", (112, 112), "red")},
+    }
+    asked = {"logits_processors": [spec("regex", pattern=f"[A-H]{TEXT}[A-Z]{{8}}")]}
+    limits = {"limit_mm_per_prompt": {"image": 1, "video": 0}}
+    with engine(str(tmp_path), **ON, **limits) as llm:
+        asked["max_tokens"] = 40
+        (output,), (plain,) = run_together(
+            llm, (prompt, asked), (prompt, asked | NO_JUMPS)
+        )
+        assert output.token_ids == plain.token_ids and jumped(llm) == len(TEXT) + 1
 
 
 def test_reasoning_stays_free(thinker):
