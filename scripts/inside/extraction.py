@@ -7,7 +7,6 @@ from typing import Any
 import jsonschema
 
 from bench_engine import engine_options
-from bench_inputs import spec
 from installed import STOCK
 from vllm import LLM, SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
@@ -51,17 +50,17 @@ def prompt(request: str) -> str:
 
 
 def params(schema: dict[str, Any], max_tokens: int = 100) -> SamplingParams:
-    """Greedy, and with the white space of `json.dumps` on every backend."""
-    constraint: dict[str, Any] = {"logits_processors": [spec(schema)]}
+    """Greedy. The JSON is compact, as that is what stock's backends both offer."""
+    args = {"schema": schema, "whitespace_pattern": ""}
+    constraint: dict[str, Any] = {
+        "logits_processors": [{"name": "json_schema", "args": args}]
+    }
     if STOCK:
-        spaced = {"x-guidance": {"item_separator": ", ", "key_separator": ": "}}
-        constraint = {
-            "structured_outputs": StructuredOutputsParams(json=schema | spaced)
-        }
+        constraint = {"structured_outputs": StructuredOutputsParams(json=schema)}
     return SamplingParams(temperature=0, max_tokens=max_tokens, **constraint)
 
 
 def check_order(text: str) -> None:
-    """Raises unless the text is a valid order, with that white space."""
+    """Raises unless the text is a valid order, without white space."""
     jsonschema.validate(order := json.loads(text), ORDER)
-    assert text == json.dumps(order, ensure_ascii=False), text
+    assert text == json.dumps(order, ensure_ascii=False, separators=(",", ":")), text
