@@ -27,7 +27,7 @@ def count(
         if not matcher.try_accept(token_id):
             return None
         if position < next_sampled or not (
-            jump := forced.find([matcher], token_id, ids[-1])
+            jump := forced.find([matcher], token_id, ids[-1], len(ids))
         ):
             continue
         counts["jumps"] += 1

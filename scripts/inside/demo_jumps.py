@@ -11,7 +11,9 @@ from installed import STOCK
 
 def main() -> None:
     llm = start_engine(
-        "xgrammar" if STOCK else "on",
+        "guidance"
+        if STOCK
+        else "on",  # Of stock's backends, it takes the fewest steps.
         max_num_seqs=2,
         max_num_batched_tokens=256,
         kernel_config={"enable_jit_warmup": False},

@@ -80,13 +80,16 @@ def allowed_ids(matcher):
 def test_pieces(vocabulary, forced, pattern, pieces):
     matcher, texts = new_matcher(vocabulary, "regex", pattern), vocabulary.table.texts
     assert matcher.try_accept(first := texts.index(b"X"))
-    assert [texts[i].decode() for i in forced.find([matcher], first, EOS)] == pieces
+    assert [texts[i].decode() for i in forced.find([matcher], first, EOS, 99)] == pieces
 
 
 def test_a_last_token_that_would_merge_with_the_text(vocabulary, forced):
     matcher, texts = new_matcher(vocabulary, "regex", '": true'), vocabulary.table.texts
     assert matcher.try_accept(quote := texts.index(b'"'))
-    assert [texts[i] for i in forced.find([matcher], quote, None)] == [b":", b" true"]
+    assert [texts[i] for i in forced.find([matcher], quote, None, 99)] == [
+        b":",
+        b" true",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +99,7 @@ def test_a_last_token_that_would_merge_with_the_text(vocabulary, forced):
 def test_what_llguidance_cannot_look_ahead_in(vocabulary, forced, kind, text):
     matcher, z = new_matcher(vocabulary, kind, text), vocabulary.table.texts.index(b"z")
     for _ in range(3):
-        assert matcher.try_accept(z) and forced.find([matcher], z, EOS) == []
+        assert matcher.try_accept(z) and forced.find([matcher], z, EOS, 99) == []
         assert allowed_ids(matcher) == [z]
 
 
@@ -128,6 +131,6 @@ def test_drawn_constraints_leave_no_choice_and_keep_their_masks(
             if token_id == EOS:
                 break
             if not ahead:
-                ahead = forced.find([asked], token_id, EOS)
+                ahead = forced.find([asked], token_id, EOS, rng.randint(1, 9))
                 num_jumps += len(ahead) > 1
     assert num_jumps > 10

@@ -111,6 +111,8 @@ class TestOneEngine:
         )
         assert sampled.text == "Z" * 6 and "too many states" in failed.stop_reason
         assert list(bystander.token_ids) == expected()
+        ((again,),) = run_together(llm, (PROMPT, endless[1] | NO_JUMPS))
+        assert again.text == "Z" * 6
 
     @pytest.mark.parametrize("what", ["preempt", "abort"])
     def test_between_a_jump_and_its_step(self, llm, what):

@@ -32,9 +32,9 @@ class ForcedTokens:
         self._merging_ids = lru_cache(4096)(self._find_merging_ids)
 
     def find(
-        self, matchers: Collection[Matcher], last_id: int, eos_id: int | None
+        self, matchers: Collection[Matcher], last_id: int, eos_id: int | None, room: int
     ) -> list[int]:
-        """The tokenizer's own ids for the text that must follow the token `last_id`.
+        """Up to `room` of the tokenizer's own ids for the text that follows `last_id`.
 
         They stop short of a token that could merge with what comes after the text.
         They end with `eos_id` if nothing else can follow. The matchers do not move.
@@ -43,6 +43,7 @@ class ForcedTokens:
         ids = self._tokenize(text, last_id) if text else []
         if not ids and (text or not any(each.has_ended() for each in matchers)):
             return []
+        del ids[room + _OPEN_TOKENS :]
         allowed = -1
         for matcher in matchers:
             allowed &= _allowed_after(matcher, ids)
@@ -52,7 +53,7 @@ class ForcedTokens:
             del ids[self._count_settled(ids, allowed) :]
         else:
             return []  # The constraints disagree, which the next step will report.
-        return list(takewhile(lambda i: i not in self._masked_ids, ids))
+        return list(takewhile(lambda i: i not in self._masked_ids, ids[:room]))
 
     def _tokenize(self, text: bytes, last_id: int) -> list[int]:
         """Ids that spell the text's whole characters exactly, or none.

@@ -34,8 +34,8 @@ class ForcedByGrammars:
         self._tokens = ForcedTokens(vocabulary, self._masked_ids)
         self._may_jump = weakref.WeakKeyDictionary[Request, bool]()
 
-    def find(self, request: Request) -> list[int]:
-        """The ids that must follow the request's last one. It never raises."""
+    def find(self, request: Request, room: int) -> list[int]:
+        """Up to `room` ids that must follow the request's last one. It never raises."""
         own = request.structured_output_request
         if own is None or not own.reasoning_ended:
             return []
@@ -46,7 +46,7 @@ class ForcedByGrammars:
             return []
         try:
             grammar.budget.optional.add_token(self._core.num_executed_steps)
-            return grammar.budget.optional.run(self._ask, grammar, request)
+            return grammar.budget.optional.run(self._ask, grammar, request, room)
         except KeyboardInterrupt:
             raise
         except BaseException as e:  # A panic in Rust is no `Exception`.
@@ -56,18 +56,17 @@ class ForcedByGrammars:
             return []
 
     def _ask(
-        self, grammar: SpecGrammar | BudgetedGrammar, request: Request
+        self, grammar: SpecGrammar | BudgetedGrammar, request: Request, room: int
     ) -> list[int]:
         if isinstance(grammar, SpecGrammar):
             assert request.sampling_params is not None
             eos_id = request.sampling_params.eos_token_id
             last_id = request.all_token_ids[-1]
-            return self._tokens.find(grammar.matchers.values(), last_id, eos_id)
-        # Its masks allow only these anyway. xgrammar's look-ahead has no time limit.
-        if isinstance(grammar.grammar, GuidanceGrammar):
-            ids = grammar.grammar.ll_matcher.compute_ff_tokens()
-            return ids if self._masked_ids.isdisjoint(ids) else []
-        return []
+            return self._tokens.find(grammar.matchers.values(), last_id, eos_id, room)
+        if not isinstance(grammar.grammar, GuidanceGrammar):
+            return []  # xgrammar can look ahead too, but nothing bounds how long.
+        ids = grammar.grammar.ll_matcher.compute_ff_tokens()[:room]
+        return ids if self._masked_ids.isdisjoint(ids) else []
 
 
 def _has_no_other_wishes(request: Request) -> bool:
@@ -75,8 +74,9 @@ def _has_no_other_wishes(request: Request) -> bool:
     params = request.sampling_params
     assert params is not None
     in_core = request.spec_placement.in_core if request.spec_placement else ()
+    has_processor_in_worker = len(in_core) < len(params.logits_processors or ())
     return not (
-        len(in_core) < len(params.logits_processors or ())
+        has_processor_in_worker
         or request.resumable
         or _wants_logprobs(params)
         or can_ban(params)

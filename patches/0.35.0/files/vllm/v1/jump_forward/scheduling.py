@@ -17,8 +17,8 @@ class Jumps:
     """Does nothing until the engine core sets `find_forced`."""
 
     def __init__(self) -> None:
-        self.find_forced: Callable[[Request], list[int]] | None = None
-        """The ids that must follow a request's last token. Its grammar stays put."""
+        self.find_forced: Callable[[Request, int], list[int]] | None = None
+        """Up to so many ids that must follow in a request. Its grammar stays put."""
         self._unsent: dict[str, tuple[int, list[int]]] = {}
         self._num_tokens = 0
 
@@ -31,8 +31,17 @@ class Jumps:
         """
         if self.find_forced is None or request.status != RequestStatus.RUNNING:
             return False
-        forced = self.find_forced(request)
-        if not forced or not _is_worth_a_step(scheduler, request, forced):
+        room = min(
+            request.max_tokens - request.num_output_tokens,
+            scheduler.max_model_len - request.num_tokens,
+        )
+        if not (forced := self.find_forced(request, room)):
+            return False
+        assert request.sampling_params is not None
+        is_end = (
+            len(forced) == room or forced[-1] == request.sampling_params.eos_token_id
+        )
+        if not is_end and len(forced) <= _num_tokens_given_up(scheduler):
             return False
         if not scheduler.structured_output_manager.accept_tokens(request, forced):
             return False  # The grammar has failed, and will reject the next token too.
@@ -63,19 +72,12 @@ class Jumps:
         return count
 
 
-def _is_worth_a_step(
-    scheduler: "Scheduler", request: Request, forced: list[int]
-) -> bool:
-    """Whether it ends the request, or has more tokens than the guesses that it drops.
-
-    Those are the drafts, and under async scheduling the token of the step in flight.
-    """
-    assert request.sampling_params is not None
-    is_async = bool(scheduler.scheduler_config.async_scheduling)
-    return (
-        forced[-1] == request.sampling_params.eos_token_id
-        or len(forced) > scheduler.num_spec_tokens + is_async
-    )
+def _num_tokens_given_up(scheduler: "Scheduler") -> int:
+    """What a jump may cost: drafts, a step in flight, and a wait for prefills' turn."""
+    config = scheduler.scheduler_config
+    num_in_flight = 1 if config.async_scheduling else 0
+    num_waiting_steps = config.prefill_schedule_interval - 1
+    return scheduler.num_spec_tokens + num_in_flight + num_waiting_steps
 
 
 def _drop_guesses(request: Request, start: int, has_drafts: bool) -> None:
@@ -83,7 +85,8 @@ def _drop_guesses(request: Request, start: int, has_drafts: bool) -> None:
 
     A step in flight computes the last sampled token. That work is kept, and what it
     samples is dropped. A drafter will have read the dropped token, so with one, the
-    last sampled token is computed again.
+    last sampled token is computed again. `Scheduler._handle_stopped_request` drops a
+    step for streaming input in the same way: keep the two alike.
     """
     num_kept = start - 1 if has_drafts else start
     request.num_computed_tokens = min(request.num_computed_tokens, num_kept)

@@ -10,6 +10,7 @@ from vllm.config.logits_specs import unsupported_feature
 from vllm.logger import init_logger
 from vllm.logits_specs import LogitsSpecError
 from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.core.single_type_kv_cache_manager import CircularBufferManager
 
 if TYPE_CHECKING:
     from vllm.v1.engine.core import EngineCore
@@ -23,10 +24,7 @@ def start_jump_forward(core: "EngineCore") -> None:
         return
     from vllm.v1.jump_forward.requests import ForcedByGrammars  # Imports llguidance.
 
-    obstacle = _obstacle_in_config(core.vllm_config) or next(
-        filter(None, core.collective_rpc(_obstacle_in_worker)), None
-    )
-    if obstacle is None:
+    if (obstacle := _find_obstacle(core)) is None:
         assert isinstance(core.scheduler, Scheduler)
         try:
             core.scheduler.jumps.find_forced = ForcedByGrammars(core).find
@@ -38,8 +36,20 @@ def start_jump_forward(core: "EngineCore") -> None:
     )
 
 
+def _find_obstacle(core: "EngineCore") -> str | None:
+    """The name of what needs a step for each token in this engine, or None."""
+    if obstacle := _obstacle_in_config(core.vllm_config):
+        return obstacle
+    assert isinstance(core.scheduler, Scheduler)
+    caches = core.scheduler.kv_cache_manager.coordinator.single_type_managers
+    # A ring has room to take back the drafts, and a jump takes back one token more.
+    has_ring = any(isinstance(cache, CircularBufferManager) for cache in caches)
+    if has_ring and core.scheduler.num_spec_tokens:
+        return "speculation on this model"
+    return next(filter(None, core.collective_rpc(_obstacle_in_worker)), None)
+
+
 def _obstacle_in_config(config: VllmConfig) -> str | None:
-    """The name of a setting that needs a step for each token, or None."""
     model = config.model_config
     has_processors = model.logits_processors or entry_points(
         group="vllm.logits_processors"
@@ -56,7 +66,7 @@ def _obstacle_in_config(config: VllmConfig) -> str | None:
 
 
 def _obstacle_in_worker(worker: Any) -> str | None:
-    """The same for what only a worker knows. Its runner may be any platform's."""
+    """Runs in each worker, whose model runner may be any platform's."""
     state = getattr(getattr(worker, "model_runner", None), "model_state", None)
     if state is None or not type(worker.model_runner).__module__.startswith("vllm."):
         return "this platform's model runner"

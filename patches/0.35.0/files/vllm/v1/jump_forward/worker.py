@@ -52,11 +52,11 @@ def _count_for_penalties(
     states = runner.req_states
     counts = runner.sampler.penalties_state.output_bin_counts[slot]
     # Only the device knows how many it sampled. Past them lie any ids.
-    last = start + 1 + states.num_speculative_steps
-    maybe = states.all_token_ids.gpu[slot, start:last].clamp(0, len(counts) - 1)
-    places = torch.arange(start, start + len(maybe), device=counts.device)
+    end = start + 1 + states.num_speculative_steps
+    maybe_sampled = states.all_token_ids.gpu[slot, start:end].clamp(0, len(counts) - 1)
+    places = torch.arange(start, start + len(maybe_sampled), device=counts.device)
     is_sampled = places < states.total_len.gpu[slot]
-    counts.index_add_(0, maybe, is_sampled.to(counts.dtype), alpha=-1)
+    counts.index_add_(0, maybe_sampled, is_sampled.to(counts.dtype), alpha=-1)
     forced = async_tensor_h2d(ids, dtype=counts.dtype, device=counts.device)
     counts.index_add_(0, forced, torch.ones_like(forced))
 

@@ -59,6 +59,8 @@ class CoreConstraints:
         self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
         self._tables_lock = threading.Lock()
         self._compiled: LRUCache[tuple[bytes, ...], _Compiling] = LRUCache(MAX_COMPILED)
+        # A compiled constraint's copies share its lexer, so one can use it up for all.
+        self._exhausted: weakref.WeakSet[_Compiling] = weakref.WeakSet()
 
     def place(self, request: Request, given: EngineCoreRequest) -> None:
         """Set the request's `spec_placement`, and its grammar if the core takes a part.
@@ -146,9 +148,16 @@ class CoreConstraints:
                 compiled = zip(constraints, compiling.result(), strict=True)
                 table = self._registry.vocabulary.table
                 matchers = {at: Matcher(each, table, budget) for at, each in compiled}
+                forget = partial(self._exhausted.add, compiling)
                 grammar.set_result(
                     SpecGrammar(
-                        req_id, params, matchers, budget, self._registry, self._core
+                        req_id,
+                        params,
+                        matchers,
+                        budget,
+                        self._registry,
+                        self._core,
+                        forget,
                     )
                 )
             except Exception as e:
@@ -163,7 +172,11 @@ class CoreConstraints:
         """The one compilation that all sequences with these constraints share."""
         key = tuple(constraint.key for constraint in constraints.values())
         known = self._compiled.get(key)
-        if known is None or (known.done() and known.exception()):
+        if (
+            known is None
+            or known in self._exhausted
+            or (known.done() and known.exception())
+        ):
             self._compiled[key] = self._threads.submit(self._compile, constraints)
         return self._compiled[key]
 
