@@ -86,6 +86,8 @@ def own_cost(llm: LLM, context: int) -> Iterator[float]:
 
 def main() -> None:
     llm = start_engine(sys.argv[2], max_model_len=2304)
+    for schema in (ORDER, STORY):  # Compiles them, and warms up.
+        llm.generate("Warm up", params(schema, max_tokens=3))
     plain = SamplingParams(temperature=0, max_tokens=TOKENS, ignore_eos=True)
     take_turns(
         {

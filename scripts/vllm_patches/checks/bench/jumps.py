@@ -1,5 +1,6 @@
 """Jump-forward on a small real model, against stock's faster backend."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -8,18 +9,24 @@ from statistics import median
 from ...host.errors import say
 from ...series.pin import Release
 from .. import engine_env
-from .figures import Figure, in_turn
+from .figures import Figure, Pairs, in_turn
 from .turns import Engine, side_by_side
 
-STARTS, ROUNDS = 3, 3
+STARTS = 3
 BACKENDS = ("xgrammar", "guidance")
 _STOCK = "Stock `structured_outputs`"
+_WORKS = {  # The engines that do it, and the rounds for each start.
+    "extraction 1": (("on", *BACKENDS), 2),
+    "extraction 16": (("on", *BACKENDS), 1),
+    "free text": (("on", "off", *BACKENDS), 2),
+    "plain": (("on", "guidance"), 2),
+}
 _ROWS = [  # Our engine, its work, the row's title, the unit and the goal.
     ("on", "extraction 1", "Jump-forward: six short fields, batch 1", "s", 3),
     ("on", "extraction 16", "Jump-forward: six short fields, batch 16", "s", 2),
     ("on", "free text", "Jump-forward: mostly free text", "tokens/s", 0.98),
+    ("off", "free text", "Jump-forward off: the same", "tokens/s", 0.99),
     ("on", "plain", "Jump-forward: no constraints", "tokens/s", 0.99),
-    ("off", "extraction 1", "Jump-forward off: six short fields", "s", 0.99),
 ]
 
 
@@ -27,8 +34,8 @@ def measure(release: Release) -> Iterator[Figure]:
     """The figures for time on the CPU model runner, and for steps on the GPU one."""
     ours, stock = (engine_env.install(release, stock=side) for side in (False, True))
     say("Extracting fields with and without jump-forward in turn")
-    rounds: list[list[list[float]]] = [[] for _ in _ROWS]
-    contexts = []
+    found: dict[tuple[str, str], list[float]] = defaultdict(list)
+    contexts: Pairs = []
     for _ in range(STARTS):
         with ExitStack() as stack:
             engines = {
@@ -37,20 +44,22 @@ def measure(release: Release) -> Iterator[Figure]:
                 )
                 for mode in ("on", *BACKENDS, "off")
             }
-            for (mode, work, *_), found in zip(_ROWS, rounds, strict=True):
-                sides = [(engines[each], work) for each in (mode, *BACKENDS)]
-                found += [side_by_side(sides) for _ in range(ROUNDS + 1)][1:]
+            for work, (modes, rounds) in _WORKS.items():
+                for _ in range(rounds):
+                    figures = side_by_side([(engines[mode], work) for mode in modes])
+                    for mode, figure in zip(modes, figures, strict=True):
+                        found[mode, work].append(figure)
             long, short = (
                 partial(engines["on"].ask, f"context {n}") for n in (2000, 200)
             )
-            contexts += in_turn(long, short, ROUNDS + 1)[1:]
+            contexts += in_turn(long, short, 4)[1:]  # The first fills the prefix cache.
 
-    for (_, work, title, unit, goal), found in zip(_ROWS, rounds, strict=True):
-        own, *backends = zip(*found, strict=True)
-        faster = (min if unit == "s" else max)(backends, key=median)
-        against = "Stock" if work == "plain" else _STOCK
+    for mode, work, title, unit, goal in _ROWS:
+        backends = [found[each, work] for each in BACKENDS if (each, work) in found]
+        faster = min(backends, key=median) if unit == "s" else max(backends, key=median)
+        pairs = list(zip(found[mode, work], faster, strict=True))
         yield Figure(
-            title, against, list(zip(own, faster, strict=True)), unit, speed=goal
+            title, "Stock" if work == "plain" else _STOCK, pairs, unit, speed=goal
         )
     work = "A jump's own cost after 2,000 tokens"
     yield Figure(work, "200 tokens", contexts, "µs", at_most=1.2)
