@@ -1,15 +1,19 @@
 """The jump-forward patch. `test_ranks.py` has it on two ranks and on Ray."""
 
 import json
+import random
 
 import pytest
 from PIL import Image
 
+from adapters import LORA, save_adapter
 from checkpoints import EOS
 from engines import NGRAM, PROMPT, engine, greedy, metric, run_together
-from jumps import NO_JUMPS, TOKENIZER, check_drawn_requests, jumped
+from jumps import NO_JUMPS, TOKENIZER, check_drawn_requests, draw_constraint, jumped
 from processors import spec
 from scenarios import expected
+from test_reasoning import chat, text
+from thinking import THOUGHT, prompt
 from vision import save_vision_model
 from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
@@ -183,19 +187,35 @@ def test_positions_after_an_image(tmp_path):
 
 
 def test_reasoning_stays_free(thinker):
-    from test_reasoning import chat, text
-    from thinking import THOUGHT, prompt
-
     with engine(thinker, **ON, reasoning_parser="deepseek_r1") as llm:
         answer = spec("choice", choices=["YES INDEED"])
         output = chat(llm, prompt("talk"), answer)
         assert text(output) == f"<think>{THOUGHT}</think>YES INDEED"
         assert jumped(llm) == len("YES INDEED") + 1
+        rng = random.Random(4)
+        for is_schema in (False, True):
+            constraint, is_valid = draw_constraint(rng, is_schema)
+            output = chat(llm, prompt("talk"), constraint, max_tokens=60)
+            thought, answer = text(output).split("</think>")
+            assert thought == f"<think>{THOUGHT}" and is_valid(answer)
+
+
+def test_beside_an_adapter(padded, tmp_path):
+    """Its head chooses the letter after the jump."""
+    letters = TOKENIZER.convert_tokens_to_ids(["<0x59>", "<0x5A>"])
+    adapter = save_adapter(tmp_path, padded, favours=letters)
+    asked = spec("regex", pattern=f"[A-H]{TEXT}[A-Z]")
+    params = SamplingParams(temperature=0, max_tokens=40, logits_processors=[asked])
+    with engine(padded, **ON, **LORA) as llm:
+        results = llm.generate([PROMPT] * 2, params, lora_request=[adapter, None])
+        assert jumped(llm) == 2 * (len(TEXT) + 1)
+    tuned, base = (result.outputs[0].token_ids[-2] for result in results)
+    assert tuned in letters and base not in letters
 
 
 def test_streams_and_usage_over_http(full_server):
     def stream(**body):
-        body |= {"guided_regex": PATTERN, "temperature": 0, "stream": True}
+        body = {"guided_regex": PATTERN, "temperature": 0, "stream": True} | body
         body |= {"max_tokens": 40, "stream_options": {"include_usage": True}}
         lines = full_server.complete(**body).text.split("\n\n")[:-2]
         *parts, last = (json.loads(line.removeprefix("data: ")) for line in lines)
@@ -203,10 +223,12 @@ def test_streams_and_usage_over_http(full_server):
         return "".join(texts), last["usage"]["completion_tokens"], max(map(len, texts))
 
     before = full_server.metric("jump_forward_tokens_total")
-    text, num_tokens, longest_part = stream()
-    assert (text, num_tokens) == stream(**NO_JUMPS)[:2] and longest_part > len(TEXT)
+    whole, num_tokens, longest_part = stream()
+    assert (whole, num_tokens) == stream(**NO_JUMPS)[:2] and longest_part > len(TEXT)
     assert full_server.metric("jump_forward_tokens_total") - before == len(TEXT) + 1
-    assert stream(stop="UV")[:2] == (f"{text[0]}QRST", 7)
+    assert stream(stop="UV")[:2] == (f"{whole[0]}QRST", 7)
+    constraint, is_valid = draw_constraint(random.Random(5), is_schema=True)
+    assert is_valid(stream(guided_regex=None, logits_processors=[constraint])[0])
 
 
 @pytest.mark.once
