@@ -11,9 +11,8 @@ from installed import STOCK
 
 def main() -> None:
     llm = start_engine(
-        "guidance"
-        if STOCK
-        else "on",  # Of stock's backends, it takes the fewest steps.
+        # Of stock's backends, guidance takes the fewest steps.
+        "guidance" if STOCK else "on",
         max_num_seqs=2,
         max_num_batched_tokens=256,
         kernel_config={"enable_jit_warmup": False},

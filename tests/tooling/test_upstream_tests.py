@@ -25,7 +25,6 @@ if not PATCHED:
 
 
 def test_what_counts_as_a_regression(tmp_path):
-
     (tmp_path / "test_x.py").write_text(TESTS)
     results = []
     for side in SIDES:
