@@ -1,12 +1,17 @@
 """Which patches of a series build on which."""
 
-from . import python_files
+from collections.abc import Iterable
+
+from . import python_files, subset
 from .apply import Applied
 from .patch import Patch
 
 
 def of_series(applied: Applied) -> dict[Patch, set[Patch]]:
-    """For each patch, those whose added files it imports or that `Needs:` names."""
+    """For each patch, those that it cannot go without.
+
+    It imports their added files, builds on their lines, or names them in `Needs:`.
+    """
     patches = [patch for patch, _ in applied.steps]
     adder = {
         python_files.module_name(path): patch
@@ -18,7 +23,7 @@ def of_series(applied: Applied) -> dict[Patch, set[Patch]]:
         path: set(python_files.imports(path, file))
         for path, file in applied.originals.items()
     }
-    needs = {}
+    needs = subset.builds_on(applied)
     for patch, changes in applied.steps:
         needed = {other for other in patches if other.name in patch.field("Needs")}
         for path, file in changes.items():
@@ -26,5 +31,17 @@ def of_series(applied: Applied) -> dict[Patch, set[Patch]]:
             known[path] = set(python_files.imports(path, file))
             modules = {m for new in known[path] - before for m in new.modules}
             needed.update(adder[module] for module in modules & adder.keys())
-        needs[patch] = needed - {patch}
+        needs[patch] |= needed - {patch}
     return needs
+
+
+def with_all_needed(
+    wanted: Iterable[Patch], needs: dict[Patch, set[Patch]]
+) -> list[Patch]:
+    """These patches and all that they need, however indirectly, in series order."""
+    found, unread = set(), list(wanted)
+    while unread:
+        if (patch := unread.pop()) not in found:
+            found.add(patch)
+            unread += needs[patch]
+    return [patch for patch in needs if patch in found]
