@@ -42,7 +42,7 @@ def check_missing_weights(
     heads = [
         n for n, layer in model.named_modules() if isinstance(layer, ParallelLMHead)
     ]
-    # Some model classes ignore the setting, and upstream unties when it sees a head.
+    # Some model classes ignore the setting, and a stored head unties the config.
     tied = model_config.word_embeddings_untied_by_checkpoint or any(
         getattr(config, "tie_word_embeddings", False)
         for config in (model_config.hf_config, model_config.hf_text_config)

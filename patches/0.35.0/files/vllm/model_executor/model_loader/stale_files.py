@@ -11,7 +11,6 @@ import torch
 from safetensors import safe_open
 
 from vllm.logger import init_logger
-from vllm.vocab.shapes import load_without_data
 
 logger = init_logger(__name__)
 
@@ -68,7 +67,8 @@ def _open(file: str) -> tuple[set[str], _Reader]:
     if file.endswith(".safetensors"):
         opened = safe_open(file, "pt")
         return set(opened.keys()), opened.get_tensor
-    names = set(load_without_data(file))
+    with torch.serialization.skip_data():
+        names = set(torch.load(file, "meta", weights_only=True))
     return names, lambda name: torch.load(file, "cpu", weights_only=True)[name]
 
 

@@ -3,7 +3,6 @@
 """Requests that cannot make the trip from the front end to the engine core."""
 
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -13,16 +12,11 @@ import msgspec
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.outputs import RequestError
 from vllm.v1.engine import EngineCoreRequest, FinishReason
+from vllm.v1.engine.error_causes import describe
 
 if TYPE_CHECKING:
     from vllm.v1.engine.core import EngineCoreProc
     from vllm.v1.engine.output_processor import OutputProcessor
-
-
-def describe(cause: BaseException | None) -> str:
-    """The exception's type and message, as text that any transport takes."""
-    text = "".join(traceback.format_exception_only(cause)).strip()
-    return text[:2000].encode(errors="replace").decode()
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from vllm.logits_specs import LogitsSpecError
 from vllm.logits_specs.runtime.mask_budget import MaskBudget
 from vllm.outputs import RequestError
 from vllm.sampler_limits import explain_rejected_token
-from vllm.v1.engine.transport_errors import describe
+from vllm.v1.engine.error_causes import describe
 from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 

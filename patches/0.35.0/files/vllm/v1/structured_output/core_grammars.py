@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from vllm.logits_specs.runtime.mask_budget import budget_for
-from vllm.v1.engine.transport_errors import describe
+from vllm.v1.engine.error_causes import describe
 from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
 from vllm.v1.structured_output.backend_types import (

@@ -12,7 +12,7 @@ from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.outputs import RequestError
 from vllm.v1.core.sched.output import SchedulerOutput
-from vllm.v1.engine.transport_errors import describe
+from vllm.v1.engine.error_causes import describe
 
 if TYPE_CHECKING:
     from vllm.lora.worker_manager import WorkerLoRAManager

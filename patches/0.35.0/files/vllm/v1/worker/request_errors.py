@@ -3,9 +3,9 @@
 """Lets a worker fail one request instead of the engine."""
 
 import dataclasses
+import functools
 from collections import deque
 from collections.abc import Callable
-from typing import TypeVar, cast
 
 import msgspec
 import torch
@@ -15,11 +15,12 @@ from vllm.logger import init_logger
 from vllm.outputs import RequestError
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import NewRequestData
-from vllm.v1.engine.transport_errors import describe
+from vllm.v1.engine.error_causes import describe
 
 logger = init_logger(__name__)
 
-Request = TypeVar("Request", bound=SamplingParams | NewRequestData)
+_Add = Callable[..., object]
+"""Takes a request in. Its last argument is a `SamplingParams` or `NewRequestData`."""
 
 _TAG = 0xE44
 """Keeps these messages apart from the others between pipeline stages."""
@@ -75,21 +76,22 @@ class RequestErrors:
         while len(self._sends) > 8 * group.world_size:
             self._sends.popleft().wait()
 
-    def add_or_fail(
-        self, req_id: str, add: Callable[[Request], object], request: Request
-    ) -> None:
-        """Call `add(request)`, and fail only that request if it raises.
+    def guard_for(self, req_id: str) -> Callable[[_Add], _Add]:
+        """A decorator under which an `add_request` that raises fails only this request.
 
-        The request is already in this step's batch on every rank. If `add` raises,
-        a harmless stand-in runs in its place, and the scheduler drops the result.
+        The request is already in this step's batch on every rank. So a harmless
+        stand-in runs in its place, and the scheduler drops the result.
         """
+        return lambda add: functools.partial(self._add_or_fail, req_id, add)
+
+    def _add_or_fail(self, req_id: str, add: _Add, *args: object) -> None:
         try:
-            add(request)
+            add(*args)
         except Exception as e:
             logger.exception("Cannot start request %s.", req_id)
             message = f"The worker cannot start this request: {describe(e)}"
             self.fail(req_id, RequestError("stand_in", message))
-            add(cast(Request, _stand_in(request)))
+            add(*args[:-1], _stand_in(args[-1]))
 
 
 def _stand_in(request: object) -> SamplingParams | NewRequestData:
