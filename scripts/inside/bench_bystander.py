@@ -14,6 +14,7 @@ from vllm import SamplingParams
 from vllm.config.logits_specs import make_registry
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.logits_specs import LogitsSpec, Registry
+from vllm.logits_specs.constrained import compiler_for
 from vllm.v1.engine.async_llm import AsyncLLM
 
 ROUNDS = 7
@@ -29,10 +30,10 @@ def new_schema(fields: int) -> dict[str, Any]:
 
 
 def seconds_to_compile(registry: Registry, schema: dict[str, Any]) -> float:
-    constraint = registry.check(LogitsSpec.from_value(spec(schema)))
-    registry.vocabulary.compiler.prepare("llguidance")
+    constraint = registry.build(LogitsSpec.from_value(spec(schema))).constraint
+    compiler_for(registry.vocabulary).prepare("llguidance")
     start = time.perf_counter()
-    registry.vocabulary.compiler.compile_anew(constraint)
+    compiler_for(registry.vocabulary).compile_anew(constraint)
     return time.perf_counter() - start
 
 

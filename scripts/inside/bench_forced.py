@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 
 from bench_schemas import MODEL
 from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
+from vllm.logits_specs.constrained import compiler_for
 from vllm.logits_specs.runtime.forced import ForcedTokens
 from vllm.logits_specs.runtime.mask_budget import MaskBudget
 from vllm.logits_specs.runtime.matcher import Matcher
@@ -46,7 +47,7 @@ def main() -> None:
     corpus = json.loads(Path(sys.argv[2]).read_text())
     for entry in corpus:
         spec = LogitsSpec("json_schema", {"schema": entry["schema"]})
-        compiled = vocabulary.compiler.compile(registry.build_for(spec).constraint)
+        compiled = compiler_for(vocabulary).compile(registry.build_for(spec).constraint)
         for test in filter(lambda test: test["valid"], entry["tests"]):
             text = json.dumps(test["data"], ensure_ascii=False)
             ids = [

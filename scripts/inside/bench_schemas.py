@@ -24,10 +24,11 @@ Begin = Callable[[], TryToken]
 
 def our_compiler() -> Callable[[Any], Begin]:
     from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
+    from vllm.logits_specs.constrained import compiler_for
     from vllm.request_limits import SPEC_SECONDS
 
     registry = Registry(Vocabulary(len(TOKENIZER), lambda: TOKENIZER))
-    registry.vocabulary.compiler.prepare("llguidance")
+    compiler_for(registry.vocabulary).prepare("llguidance")
 
     def compile_schema(schema: Any) -> Begin:
         spec, start = LogitsSpec("json_schema", {"schema": schema}), time.process_time()

@@ -55,8 +55,10 @@ def texts(llm, *processors, **options):
 def test_a_stale_eos_id_does_not_count_as_the_end(checkpoint):
     model = checkpoint(1032, 1032, 1000, eos_token_id=500)
     GenerationConfig(eos_token_id=EOS).save_pretrained(model)
-    with engine(model) as llm:
+    with engine(model, allowed_logits_processors=LIBRARIES) as llm:
         assert set(texts(llm, spec("choice", choices=["yes"]), n=16)) == {"yes"}
+        for name in LIBRARIES:
+            assert set(texts(llm, spec(name, regex="yes"))) == {"yes"}
 
 
 def test_a_tokenizer_without_byte_fallback(padded, tmp_path):

@@ -5,8 +5,9 @@ from processors import spec
 
 
 def test_plain_data_constrains_each_sequence(checkpoint):
-    choice = spec("choice", choices=["café", "bada"])
+    allow = spec("allow_tokens", ids=[77, 78])
     with engine(checkpoint(1000, 1000, 1000)) as llm:
-        outputs = generate(llm, n=4, ignore_eos=False, logits_processors=[choice])
+        outputs = generate(llm, n=4, max_tokens=16, logits_processors=[allow])
     assert len(outputs) == 4
-    assert {output.text for output in outputs} <= {"café", "bada"}
+    for output in outputs:
+        assert len(output.token_ids) == 16 and {*output.token_ids} <= {77, 78}

@@ -4,7 +4,7 @@ import random
 
 from vllm.logits_specs.compile.compiler import Compiler
 from vllm.logits_specs.compile.constraint import Constraint
-from vllm.logits_specs.compile.token_table import TokenTable
+from vllm.logits_specs.token_table import TokenTable
 
 EOS, THINK = 256, 257
 _TEXTS = [*(bytes([byte]) for byte in range(256)), b"", b""]

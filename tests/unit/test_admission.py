@@ -12,12 +12,11 @@ import psutil
 import pytest
 
 from tiny import spec
-from vllm.logits_specs import Registry, metrics
+from vllm.logits_specs import Registry
 from vllm.logits_specs.admission import Admission
-from vllm.logits_specs.compile import trial
-from vllm.logits_specs.compile.trial_process import Overloaded
+from vllm.logits_specs.compile import metrics, trial
 from vllm.logits_specs.runtime.chain import Chain
-from vllm.logits_specs.waiting import run_check, run_check_async
+from vllm.logits_specs.waiting import Overloaded, run_check, run_check_async
 
 
 def endless(variant=0):

@@ -9,6 +9,7 @@ from tiny import SIZE, Tokenizer, sample, spec
 from vllm.logits_specs import Vocabulary
 from vllm.logits_specs.compile.compiler import MAX_COMPILED
 from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.constrained import compiler_for
 
 
 @pytest.mark.parametrize("pattern", [r"\d{3}-\d{4}", "(café|日本語|🙂) [a-z/]{2,5}"])
@@ -44,7 +45,7 @@ def test_two_constraints_both_hold(registry, device):
 
 
 def test_compiled_constraints_are_cached_with_a_bound():
-    compiler = Vocabulary(SIZE, Tokenizer).compiler
+    compiler = compiler_for(Vocabulary(SIZE, Tokenizer))
     first = compiler.compile(Constraint("llguidance", "regex", "0"))
     assert compiler.compile(Constraint("llguidance", "regex", "0")) is first
     for number in range(1, MAX_COMPILED + 1):

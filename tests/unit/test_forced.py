@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from drawn import draw_lark, draw_pattern, draw_schema
 from vllm.logits_specs import LogitsSpecError, Vocabulary
 from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.constrained import compiler_for
 from vllm.logits_specs.runtime.forced import ForcedTokens
 from vllm.logits_specs.runtime.mask_budget import MaskBudget
 from vllm.logits_specs.runtime.matcher import Matcher
@@ -52,7 +53,7 @@ def forced(vocabulary):
 
 
 def new_matcher(vocabulary, kind, text):
-    compiled = vocabulary.compiler.compile(Constraint("llguidance", kind, text))
+    compiled = compiler_for(vocabulary).compile(Constraint("llguidance", kind, text))
     return Matcher(compiled, vocabulary.table, MaskBudget(math.inf))
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tiny import EOS, SIZE
 from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.constrained import compiler_for
 from vllm.logits_specs.runtime.mask_budget import MaskBudget
 from vllm.logits_specs.runtime.matcher import Matcher
 
@@ -31,7 +32,9 @@ def allowed_ids(matcher):
 def after(request, registry):
     """Makes a matcher that has accepted some ids, and never rolled back."""
     vocabulary = registry.vocabulary
-    compiled = vocabulary.compiler.compile(Constraint("llguidance", *request.param))
+    compiled = compiler_for(vocabulary).compile(
+        Constraint("llguidance", *request.param)
+    )
 
     def make(ids):
         matcher = Matcher(compiled, vocabulary.table, MaskBudget(math.inf))

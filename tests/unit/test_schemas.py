@@ -288,7 +288,7 @@ class Home(pydantic.BaseModel):
 
 
 def test_a_pydantic_model(registry):
-    constraint = registry.check(LogitsSpec("json_schema", {"schema": Home}))
+    constraint = registry.build(LogitsSpec("json_schema", {"schema": Home})).constraint
     found = Language(
         "json_schema", constraint.text, declared_keys_only=constraint.declared_keys_only
     )
@@ -303,4 +303,4 @@ def test_a_pydantic_model(registry):
     ):
         assert json.dumps(home | wrong) not in found
     own = LogitsSpec("json_schema", {"schema": Home, "declared_keys_only": False})
-    assert not registry.check(own).declared_keys_only
+    assert not registry.build(own).constraint.declared_keys_only

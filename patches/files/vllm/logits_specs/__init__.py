@@ -3,7 +3,7 @@
 """Per-request logits processors as plain data.
 
 ```python
-SamplingParams(logits_processors=[LogitsSpec("regex", {"pattern": "[0-9]+"})])
+SamplingParams(logits_processors=[LogitsSpec("no_repeat_ngram", {"size": 3})])
 ```
 
 A spec names a processor and gives its arguments. It travels to the worker, where

@@ -8,14 +8,9 @@ from collections.abc import Sequence
 
 from cachetools import LRUCache
 
-from ..request_limits import SPEC_SECONDS
 from . import metrics
 from .admitted import Admitted, CheckedSpec, checked_spec, fingerprint
-from .builtins.constrained import Constrained
 from .builtins.token_filters import NO_TOKEN_LEFT
-from .compile.compiler import Compiler
-from .compile.trial import Trials
-from .compile.trial_process import Overloaded
 from .registry import BUILTINS, TOKEN_LISTS, Registry
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor, name_of
@@ -30,7 +25,7 @@ from .spec import (
     spec_name,
     to_json,
 )
-from .waiting import Check
+from .waiting import Check, Overloaded
 
 _TOO_LARGE = f"a request's args may total {MAX_BYTES >> 20} MiB as JSON"
 
@@ -68,9 +63,11 @@ class Admission:
         self.crosses_processes = crosses_processes
         self._model_name = model_name
         self._allow_pickle = allow_pickle
-        self._trials = Trials(
-            lambda: Compiler(registry.vocabulary.table), model_name, "logits_processors"
-        )
+        self._checkers = {
+            new: new(registry.vocabulary, model_name)
+            for new in {builtin.new_checker for builtin in BUILTINS.values()}
+            if new is not None
+        }
         # With the size of its args. Small ones count as 16 KiB, to bound their number.
         self._checked: LRUCache[bytes, tuple[CheckedSpec, int]] = LRUCache(
             4 * MAX_BYTES, getsizeof=lambda entry: max(entry[1], 16 << 10)
@@ -112,7 +109,7 @@ class Admission:
 
     def _check_each(self, processors: Sequence[object]) -> Check[Admitted]:
         admitted = Admitted(model_name=self._model_name)
-        bytes_left, seconds_left = MAX_BYTES, SPEC_SECONDS.value
+        bytes_left, seconds = MAX_BYTES, 0.0
         for position, entry in enumerate(processors):
             name = name_of(entry) if callable(entry) else spec_name(entry)
             try:
@@ -123,16 +120,12 @@ class Admission:
                 if (bytes_left := bytes_left - size) < 0:
                     raise LogitsSpecError(_TOO_LARGE)
                 admitted.append(spec)
-                if name not in BUILTINS:
+                if name is None or name not in BUILTINS:
                     self.registry.check(LogitsSpec.from_value(spec))
-                elif isinstance(built := self.registry.build_for(spec), Constrained):
-                    job = built.constraint
-                    answer = yield from self._trials.answer_to(job, SPEC_SECONDS)
-                    if answer.error is not None:
-                        raise LogitsSpecError(answer.error)
-                    # A known one is charged too, as the engine may compile it again.
-                    if (seconds_left := seconds_left - answer.seconds) < 0:
-                        raise self._trials.too_slow(job, SPEC_SECONDS)
+                    continue
+                built = self.registry.build_for(spec)
+                if new := BUILTINS[name].new_checker:
+                    seconds = yield from self._checkers[new].check(built, seconds)
             except (LogitsSpecError, Overloaded) as e:
                 kind = Overloaded if isinstance(e, Overloaded) else LogitsSpecError
                 raise kind(f"{processor_label(position, name)}: {e}") from e.__cause__

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The `guided_*` fields of older releases' request bodies, as specs."""
+"""The `guided_*` fields that request bodies used to have, as specs."""
 
 import json
 from typing import Any
@@ -24,7 +24,7 @@ CONSTRAINT_FIELDS = (
     "structural_tag",
     "structured_outputs",
 )
-"""All that some release or route takes. None may be ignored where text is generated."""
+"""All that a route takes, or once took. None may be ignored where text is generated."""
 
 
 def constraint_fields_in(body: dict[str, Any]) -> list[str]:

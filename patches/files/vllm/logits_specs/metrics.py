@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Prometheus metrics of processors and constraints, kept by the front end."""
+"""Prometheus metrics of processors, kept by the front end."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 
-from prometheus_client import REGISTRY, Counter, Histogram
+from prometheus_client import REGISTRY, Counter
+from prometheus_client.registry import Collector
 
 from .admitted import Admitted
 from .spec import position_in
@@ -25,30 +26,13 @@ FAILURES = Counter(
     ["model_name", "name", "outcome"],
     registry=None,
 )
-COMPILE_SECONDS = Histogram(
-    "vllm:constraint_compile_seconds",
-    "Processor time of a new constraint's trial.",
-    ["model_name", "source"],
-    buckets=(0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30),
-    registry=None,
-)
-CACHE_QUERIES = Counter(
-    "vllm:constraint_cache_queries",
-    "Constraints that requests brought.",
-    ["model_name", "source"],
-    registry=None,
-)
-CACHE_HITS = Counter(
-    "vllm:constraint_cache_hits",
-    "Constraints that needed no trial of their own.",
-    ["model_name", "source"],
-    registry=None,
-)
+PUBLISHED: list[Collector] = [REQUESTS, FAILURES]
+"""A built-in's module may add its own, when it is imported."""
 
 
 def register_metrics() -> None:
     """Publish them. An engine's own logger first removes all of vLLM's metrics."""
-    for metric in (REQUESTS, FAILURES, COMPILE_SECONDS, CACHE_QUERIES, CACHE_HITS):
+    for metric in PUBLISHED:
         with suppress(ValueError):  # It is there already.
             REGISTRY.register(metric)
 

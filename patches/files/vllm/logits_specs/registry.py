@@ -12,11 +12,7 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 
 from .admitted import CheckedSpec
-from .builtins import guidance, token_filters
-from .builtins.constrained import Constrained
-from .builtins.lm_format_enforcer import LMFormatEnforcer
-from .builtins.outlines import Outlines
-from .compile.constraint import Constraint
+from .builtins import find_builtins
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor
 from .spec import POSITIONAL, LogitsSpec, LogitsSpecError
@@ -26,25 +22,9 @@ ENTRY_POINT_GROUP = "vllm.logits_specs"
 
 Factory = Callable[..., Processor]
 
-_ALWAYS: dict[str, Factory] = {
-    "regex": guidance.regex,
-    "json_schema": guidance.json_schema,
-    "grammar": guidance.grammar,
-    "choice": guidance.choice,
-    "allow_tokens": token_filters.AllowTokens,
-    "ban_tokens": token_filters.BanTokens,
-    "no_repeat_ngram": token_filters.NoRepeatNgram,
-}
-# With the module and the distribution that each needs.
-_IF_LISTED: dict[str, tuple[Factory, str, str]] = {
-    "lm_format_enforcer": (LMFormatEnforcer, "lmformatenforcer", "lm-format-enforcer"),
-    "outlines": (Outlines, "outlines_core", "outlines-core"),
-}
-
-CONSTRAINTS = frozenset({"regex", "json_schema", "grammar", "choice", *_IF_LISTED})
-TOKEN_LISTS = frozenset({"allow_tokens", "ban_tokens"})
-BUILTINS = frozenset({*_ALWAYS, *_IF_LISTED})
-"""All of them only ban ids, so their order among each other changes no score."""
+BUILTINS = find_builtins()
+CONSTRAINTS = frozenset(n for n, each in BUILTINS.items() if each.kind == "constraint")
+TOKEN_LISTS = frozenset(n for n, each in BUILTINS.items() if each.kind == "token_list")
 
 
 class Registry:
@@ -56,7 +36,9 @@ class Registry:
     def __init__(self, vocabulary: Vocabulary, allowed: Iterable[str] = ()) -> None:
         self.vocabulary = vocabulary
         self.factories: dict[str, Factory] = {
-            name: partial(factory, vocabulary) for name, factory in _ALWAYS.items()
+            name: partial(builtin.factory, vocabulary)
+            for name, builtin in BUILTINS.items()
+            if builtin.library is None
         }
         for name in allowed:
             if name not in self.factories:
@@ -72,17 +54,14 @@ class Registry:
         """The names that a request may use."""
         return list(self.factories)
 
-    def check(self, spec: LogitsSpec) -> Constraint | None:
-        """The constraint that the spec would have to compile, if it has one.
+    def check(self, spec: LogitsSpec) -> None:
+        """Raise `LogitsSpecError` for a wrong name or wrong arguments.
 
-        Raises `LogitsSpecError` for a wrong name or wrong arguments. A user's factory
-        is not called: it runs once per sequence, in the worker.
+        A user's factory is not called: it runs once per sequence, in the worker.
         """
         make = self._bind(spec)
-        if spec.name not in BUILTINS:
-            return None
-        builtin = make()
-        return builtin.constraint if isinstance(builtin, Constrained) else None
+        if spec.name in BUILTINS:
+            make()
 
     def build(self, spec: LogitsSpec) -> Processor:
         """A new processor, for one sequence."""
@@ -105,11 +84,11 @@ class Registry:
 
     def _load(self, name: str) -> Factory:
         try:
-            if name in _IF_LISTED:
-                builtin, module, distribution = _IF_LISTED[name]
+            if (builtin := BUILTINS.get(name)) and builtin.library:
+                module, distribution = builtin.library
                 if find_spec(module) is None:
                     raise ImportError(f"run `pip install {distribution}`")
-                return partial(builtin, self.vocabulary)
+                return partial(builtin.factory, self.vocabulary)
             if ":" in name:
                 factory = pkgutil.resolve_name(name)
             elif found := entry_points(group=ENTRY_POINT_GROUP, name=name):
@@ -131,7 +110,7 @@ class Registry:
     def _bind(self, spec: LogitsSpec) -> Callable[[], Processor]:
         """The spec's factory with its arguments, which fit its signature."""
         if (name := self.listed_name(spec.name)) is None:
-            listable = ":" in spec.name or "." in spec.name or spec.name in _IF_LISTED
+            listable = ":" in spec.name or "." in spec.name or spec.name in BUILTINS
             raise LogitsSpecError(
                 ("not allowed here" if listable else "unknown name")
                 + f". Known names: {', '.join(self.names)}. The engine's "

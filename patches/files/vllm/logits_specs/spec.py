@@ -15,7 +15,7 @@ MAX_SPECS = 16
 MAX_BYTES = 4 << 20
 """Of all specs of a request together, as compact JSON."""
 
-EXAMPLE = '{"name": "regex", "args": {"pattern": "[0-9]+"}}'
+EXAMPLE = '{"name": "ban_tokens", "args": {"ids": [0]}}'
 _QUALNAME_KEYS = {"qualname", "args", "kwargs"}
 POSITIONAL = "*"
 """The key in `args` of the old `qualname` form's positional arguments. With None, the
@@ -149,7 +149,7 @@ def shorten(text: str, most: int = 800) -> str:
 
 
 def processor_label(position: int, name: str | None) -> str:
-    """How messages name a processor, such as `logits_processors[0] (regex)`."""
+    """How messages name one, such as `logits_processors[0] (ban_tokens)`."""
     return f"logits_processors[{position}]" + (f" ({name:.100})" if name else "")
 
 

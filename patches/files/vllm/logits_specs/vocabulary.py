@@ -7,9 +7,8 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .compile.compiler import Compiler
-from .compile.token_table import TokenTable
 from .spec import LogitsSpecError
+from .token_table import TokenTable
 
 if TYPE_CHECKING:
     from vllm.vocab.token_ids import Tokenizer
@@ -58,8 +57,3 @@ class Vocabulary:
             raise LogitsSpecError(
                 f"this model's tokenizer is not supported: {e}"
             ) from e
-
-    @cached_property
-    def compiler(self) -> Compiler:
-        """The compiler for this tokenizer, with the engine's cache of constraints."""
-        return Compiler(self.table)

@@ -16,6 +16,10 @@ _Result = TypeVar("_Result")
 Check = Generator[Future[Any], None, _Result]
 
 
+class Overloaded(RuntimeError):
+    """The server is busy or short of resources. The request may be sent again."""
+
+
 def run_check(check: Check[_Result]) -> _Result:
     """The check's result, after waiting for it."""
     with closing(check):

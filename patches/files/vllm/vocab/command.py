@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The options and the output of `vllm vocab`. Each release reads the model its way."""
+"""The options and the output of `vllm vocab`."""
 
 import argparse
 import dataclasses

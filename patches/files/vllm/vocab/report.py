@@ -33,7 +33,7 @@ class Checkpoint:
     tokenizer: Tokenizer | None
     eos_ids: Collection[int]
     fault: str | None = None
-    """Why this release's engine would refuse it, whatever its sizes."""
+    """Why the engine would refuse it, whatever its sizes."""
 
 
 @dataclass

@@ -18,12 +18,17 @@ from vllm.core.request_errors import BusyError
 from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary
 from vllm.logits_specs.admission import Admission
 from vllm.logits_specs.admitted import Admitted
-from vllm.logits_specs.compile.trial_process import Overloaded
 from vllm.logits_specs.metrics import count_failure
-from vllm.logits_specs.runtime.callables import Processor, Step
+from vllm.logits_specs.runtime.callables import (
+    BatchOfOne,
+    Processor,
+    Step,
+    as_step_on_lists,
+    has_batch_base,
+)
 from vllm.logits_specs.runtime.chain import Chain, Job, ProcessorFailure, run_chains
-from vllm.logits_specs.runtime.live import LiveProcessor, SharedProcessor
-from vllm.logits_specs.waiting import Check, run_check, run_check_async
+from vllm.logits_specs.runtime.live import LiveProcessor
+from vllm.logits_specs.waiting import Check, Overloaded, run_check, run_check_async
 from vllm.request_limits import check_limits
 
 if TYPE_CHECKING:
@@ -32,6 +37,22 @@ if TYPE_CHECKING:
     from vllm.sampling_params import SamplingParams
     from vllm.sequence import SequenceData
     from vllm.transformers_utils.tokenizer import TokenizerGroup
+
+
+class SharedProcessor(LiveProcessor):
+    """A callable as stock takes it: one object for all sequences, which gets a list of
+    ids however it is annotated. Only the libraries' own code gets tensors."""
+
+    def __init__(self, processor: Processor) -> None:
+        super().__init__(processor, crosses_processes=False)
+        self._shared = processor
+
+    def new_step(self) -> Step:
+        processor = self._shared
+        author = getattr(type(processor).__call__, "__module__", "").split(".")[0]
+        if has_batch_base(processor) and author in ("transformers", "outlines"):
+            return BatchOfOne(processor)
+        return as_step_on_lists(processor)
 
 
 class LogitsSpecAdmission(Admission):

@@ -27,7 +27,7 @@ _THREADS = ThreadPoolExecutor(16, thread_name_prefix="constraint_checks")
 async def check_constraint(request: Any, renderer: "OnlineRenderer") -> None:
     """Refuse one that beam search would ignore, and ask xgrammar's parser in a trial.
 
-    Upstream asks it whether a structural tag is valid, and whether a format can be
+    Rendering asks it whether a structural tag is valid, and whether a format can be
     offered beside tools. Raises `VLLMValidationError` or `RetryableRequestError`.
     """
     xgrammar_verdict.set(None)

@@ -1,3 +1,49 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The processors that come with vLLM: a module for each family or library."""
+"""The processors that come with vLLM: a module for each family or library.
+
+Each module here names its processors in `BUILTINS`, a dict of `Builtin`.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from ..runtime.callables import Processor
+from ..vocabulary import Vocabulary
+from ..waiting import Check
+
+
+class Checker(Protocol):
+    """Checks in the front end what would take a factory too long. For any thread."""
+
+    def check(self, processor: Processor, seconds_spent: float) -> Check[float]:
+        """Gives the processor time that the request has spent, with this check.
+
+        Raises `LogitsSpecError` or `Overloaded`.
+        """
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """A processor that only bans ids, so its order among its like changes no score."""
+
+    factory: Callable[..., Processor]
+    """Takes the `Vocabulary` and the spec's arguments. Raises `LogitsSpecError`."""
+    kind: Literal["token_list", "constraint"] | None = None
+    """A token list has one mask for all steps, and a constraint keeps the output in a
+    language. Either is built once for a request, and its sequences get copies."""
+    new_checker: Callable[[Vocabulary, str], Checker] | None = None
+    """Called once for each engine, with its vocabulary and its model's name."""
+    library: tuple[str, str] | None = None
+    """The module and the distribution that it needs. The operator must then list it."""
+
+
+def find_builtins() -> dict[str, Builtin]:
+    """The built-ins of all modules here, by name."""
+    found: dict[str, Builtin] = {}
+    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
+        found |= importlib.import_module(module.name).BUILTINS
+    return found

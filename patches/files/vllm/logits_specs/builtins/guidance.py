@@ -7,22 +7,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..runtime.bitmask import TokenMask
-from ..runtime.mask_budget import MaskBudget
+from ..constrained import Constrained, ConstraintChecker
+from ..runtime.mask_budget import BudgetedMask, MaskBudget
 from ..runtime.matcher import Matcher, forced_token_error
 from ..spec import LogitsSpecError
 from ..vocabulary import Vocabulary
-from .constrained import Constrained
+from . import Builtin
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
 
-class Guidance(Constrained["LLMatcher"], TokenMask):
+class Guidance(Constrained["LLMatcher"], BudgetedMask):
     """The form that runs in a worker. An engine core uses `Matcher` itself."""
-
-    budget: MaskBudget | None = None
-    """Its request's, if a `Chain` runs it. Otherwise no step is known, nor timed."""
 
     def start(self, compiled: "LLMatcher") -> None:
         budget = self.budget or MaskBudget(math.inf)
@@ -83,3 +80,9 @@ def choice(
 ) -> Guidance:
     """A processor under which the output is one of the strings."""
     return Guidance(vocabulary, "llguidance", "choice", choices, enable_in_reasoning)
+
+
+BUILTINS = {
+    factory.__name__: Builtin(factory, "constraint", ConstraintChecker)
+    for factory in (regex, json_schema, grammar, choice)
+}

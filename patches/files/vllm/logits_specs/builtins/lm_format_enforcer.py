@@ -10,9 +10,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ..constrained import ConstraintChecker
+from ..regex_or_schema import RegexOrSchema
 from ..runtime.bitmask import TokenMask, pack_bitmask
 from ..vocabulary import Vocabulary
-from .constrained import RegexOrSchema
+from . import Builtin
 
 if TYPE_CHECKING:
     from lmformatenforcer import CharacterLevelParser, RegexParser
@@ -95,3 +97,13 @@ class LMFormatEnforcer(RegexOrSchema["RegexParser | dict[str, Any]"], TokenMask)
         if self.constraint.kind == "json_schema":
             banned[self._tokens.control_ids] = True  # It would allow them in strings.
         return pack_bitmask(~banned)
+
+
+BUILTINS = {
+    "lm_format_enforcer": Builtin(
+        LMFormatEnforcer,
+        "constraint",
+        ConstraintChecker,
+        library=("lmformatenforcer", "lm-format-enforcer"),
+    )
+}

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from ..constrained import ConstraintChecker
+from ..regex_or_schema import RegexOrSchema
 from ..runtime.bitmask import apply_mask, cdiv
-from .constrained import RegexOrSchema
+from . import Builtin
 
 if TYPE_CHECKING:
     from outlines_core import Index
@@ -28,7 +30,7 @@ class Outlines(RegexOrSchema["Index"]):
         self._guide = self._processor = None
         self._last_id = self.vocabulary.table.eos_ids[0]
         if _has_outlines_1():
-            # Old releases have neither this outlines nor the PyTorch that it needs.
+            # Optional, and so the type checker may know neither it nor `set_stance`.
             from outlines.backends import outlines_core as backend  # type: ignore[import-not-found, unused-ignore]
 
             self._processor = backend.OutlinesCoreLogitsProcessor(compiled, "torch")
@@ -58,3 +60,13 @@ class Outlines(RegexOrSchema["Index"]):
 def _has_outlines_1() -> bool:
     found = importlib.metadata.distributions(name="outlines")
     return any(not outlines.version.startswith("0.") for outlines in found)
+
+
+BUILTINS = {
+    "outlines": Builtin(
+        Outlines,
+        "constraint",
+        ConstraintChecker,
+        library=("outlines_core", "outlines-core"),
+    )
+}

@@ -10,6 +10,7 @@ import numpy as np
 from ..runtime.bitmask import TokenMask, bitmask_without, pack_bitmask
 from ..spec import LogitsSpecError
 from ..vocabulary import Vocabulary
+from . import Builtin
 
 NO_TOKEN_LEFT = "ids leave no token to sample (ids that vocab_limit masks do not count)"
 
@@ -85,3 +86,10 @@ class NoRepeatNgram(TokenMask):
         while seen and self._window and seen[0][0] < count - self._window:
             seen.popleft()
         return bitmask_without({follower for _, follower in seen})
+
+
+BUILTINS = {
+    "allow_tokens": Builtin(AllowTokens, "token_list"),
+    "ban_tokens": Builtin(BanTokens, "token_list"),
+    "no_repeat_ngram": Builtin(NoRepeatNgram),
+}

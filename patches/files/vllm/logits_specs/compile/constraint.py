@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-Library = Literal["llguidance", "lm_format_enforcer", "outlines"]
 Kind = Literal["regex", "json_schema", "grammar", "choice"]
 
 
 @dataclass(frozen=True)
 class Constraint:
-    library: Library
+    library: str
+    """The module of `libraries` that compiles it."""
     kind: Kind
     text: str
     """The pattern or the grammar; for a schema or a choice, its JSON."""

@@ -19,11 +19,11 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache, TTLCache
 
 from ...request_limits import COMPILE_MIB, Limit
-from .. import metrics
 from ..spec import LogitsSpecError
-from ..waiting import Check
+from ..waiting import Check, Overloaded
+from . import metrics
 from .trial_main import Answer, Job, JobCompiler
-from .trial_process import Child, Overloaded, TrialProcess
+from .trial_process import Child, TrialProcess
 
 QUICK_SECONDS = 0.1
 MAX_SLOW_WAITING = 64

@@ -17,14 +17,11 @@ from pathlib import Path
 import psutil
 
 from ...request_limits import COMPILE_MIB
+from ..waiting import Overloaded
 from .trial_main import Answer, Job, JobCompiler
 
 _MAX_START_SECONDS = 60.0
 _MAX_IDLE = 2
-
-
-class Overloaded(RuntimeError):
-    """The server is busy or short of resources. The request may be sent again."""
 
 
 class Child:

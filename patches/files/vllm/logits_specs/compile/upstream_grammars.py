@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Compiles upstream's `structured_outputs` in the trial process, only to see the cost.
+"""Compiles `structured_outputs` in the trial process, only to see the cost.
 
 A compiled grammar takes far longer to send than to make, so the engine core compiles
 it again. To keep that cheap, xgrammar's trial uses a sample of the vocabulary, and the

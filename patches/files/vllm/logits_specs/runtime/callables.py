@@ -23,44 +23,56 @@ _BATCH_BASES = {
 }
 
 
-def as_step(processor: object, *, prefer_lists: bool = False) -> Step:
+def as_step(processor: object) -> Step:
     """The processor as a `Step`. Raises `LogitsSpecError` if it has no known form.
 
-    Each processor gets lists of its own, so none can change another's history. With
-    `prefer_lists`, only the libraries' own code is called with tensors.
+    Each processor gets lists of its own, so none can change another's history.
     """
     if not callable(processor):
         raise LogitsSpecError(f"a processor must be callable, got {type(processor)}")
-    function = (
-        processor.forward if isinstance(processor, torch.nn.Module) else processor
-    )
-    positional = [
-        parameter
-        for parameter in inspect.signature(function).parameters.values()
-        if parameter.kind <= parameter.VAR_POSITIONAL
-    ]
-    required = [
-        p for p in positional if p.default is p.empty and p.kind != p.VAR_POSITIONAL
-    ]
-    bases = {(c.__module__.split(".")[0], c.__name__) for c in type(processor).__mro__}
-    takes_tensor = bool(bases & _BATCH_BASES)
-    if prefer_lists:
-        author = getattr(type(processor).__call__, "__module__", "").split(".")[0]
-        takes_tensor &= author in ("transformers", "outlines")
-    elif len(required) == 2:
-        takes_tensor |= _is_tensor(required[0])
-    if takes_tensor:
-        return _BatchOfOne(processor)
+    required = _required(_signature(processor))
+    if has_batch_base(processor) or (len(required) == 2 and _is_tensor(required[0])):
+        return BatchOfOne(processor)
+    return as_step_on_lists(processor)
+
+
+def as_step_on_lists(processor: Processor) -> Step:
+    """Like `as_step`, for a processor that takes its ids as lists."""
+    signature = _signature(processor)
+    required = _required(signature)
     if len(required) == 3:
         return _WithPrompt(processor)
+    positional = [
+        p for p in signature.parameters.values() if p.kind <= p.VAR_POSITIONAL
+    ]
     if len(required) < 3 and (
         len(positional) >= 2 or any(p.kind == p.VAR_POSITIONAL for p in positional)
     ):
         return lambda prompt, output, logits: processor(list(output), logits)
     raise LogitsSpecError(
         "a processor must take (output_ids, logits) or (prompt_ids, output_ids, "
-        f"logits), but this one takes {inspect.signature(function)}"
+        f"logits), but this one takes {signature}"
     )
+
+
+def has_batch_base(processor: Processor) -> bool:
+    """Whether it derives from a library's class whose ids are a batch's tensor."""
+    bases = {(c.__module__.split(".")[0], c.__name__) for c in type(processor).__mro__}
+    return bool(bases & _BATCH_BASES)
+
+
+def _signature(processor: Processor) -> inspect.Signature:
+    if isinstance(processor, torch.nn.Module):
+        return inspect.signature(processor.forward)
+    return inspect.signature(processor)
+
+
+def _required(signature: inspect.Signature) -> list[inspect.Parameter]:
+    return [
+        p
+        for p in signature.parameters.values()
+        if p.kind < p.VAR_POSITIONAL and p.default is p.empty
+    ]
 
 
 def _is_tensor(parameter: inspect.Parameter) -> bool:
@@ -83,7 +95,7 @@ class _WithPrompt:
         return self._processor(self._prompt, list(output), logits)
 
 
-class _BatchOfOne:
+class BatchOfOne:
     """transformers' form: tensors with a batch dimension, the prompt included."""
 
     def __init__(self, processor: Processor) -> None:

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import torch
 
-from ..builtins.guidance import Guidance
 from ..registry import Registry
 from ..spec import LogitsSpecError, processor_label, shorten, spec_name
 from .bitmask import MAX_SCORE, TokenMask, apply_masks
 from .callables import Step, as_step
 from .live import LiveProcessor
-from .mask_budget import budget_for
+from .mask_budget import BudgetedMask, budget_for
 
 
 class ProcessorFailure(Exception):
@@ -60,7 +59,7 @@ class Chain:
         if isinstance(entry, LiveProcessor):
             return entry.new_step()
         processor = registry.build_for(entry)
-        if isinstance(processor, Guidance):
+        if isinstance(processor, BudgetedMask):
             processor.budget = self.budget
         return processor if isinstance(processor, TokenMask) else as_step(processor)
 

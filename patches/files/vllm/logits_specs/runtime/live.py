@@ -44,17 +44,6 @@ class LiveProcessor:
             raise LogitsSpecError(f"it cannot be copied: {e}. Give it a clone()") from e
 
 
-class SharedProcessor(LiveProcessor):
-    """For releases that take callables already: one object for all sequences, which
-    gets a list of ids however it is annotated."""
-
-    def __init__(self, processor: Processor) -> None:
-        super().__init__(processor, crosses_processes=False)
-
-    def new_step(self) -> Step:
-        return as_step(self._template, prefer_lists=True)
-
-
 def name_of(processor: Processor) -> str:
     """A function's name, or that of an object's class."""
     return getattr(processor, "__name__", type(processor).__name__)

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from ...request_limits import MASK_SECONDS
 from ..spec import LogitsSpecError
+from .bitmask import TokenMask
 
 _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
@@ -55,6 +56,13 @@ class MaskBudget:
             f"the request's masks took over {self._seconds:g} s of one step. Make the "
             f"constraint less ambiguous, ask for fewer sequences, {MASK_SECONDS.remedy}"
         )
+
+
+class BudgetedMask(TokenMask):
+    """A mask that may be slow to compute, and so does that within a budget."""
+
+    budget: MaskBudget | None = None
+    """Its request's, if a `Chain` runs it. Otherwise no step is known, nor timed."""
 
 
 _budgets: WeakValueDictionary[bytes, MaskBudget] = WeakValueDictionary()

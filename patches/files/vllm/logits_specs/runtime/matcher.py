@@ -5,8 +5,8 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..compile.token_table import TokenTable
 from ..spec import LogitsSpecError
+from ..token_table import TokenTable
 from .mask_budget import MaskBudget
 from .word_ends import without_unfinished_words
 

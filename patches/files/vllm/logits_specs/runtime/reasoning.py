@@ -13,7 +13,7 @@ from .callables import Step
 
 
 class Reasoning(Protocol):
-    """One sequence's reasoning, as a release's reasoning parser sees it."""
+    """One sequence's reasoning, as the engine's reasoning parser sees it."""
 
     @property
     def opening_ids(self) -> Collection[int]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..compile.token_table import TokenTable
+from ..token_table import TokenTable
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Validates `structured_outputs` once, after a trial has shown that it ends.
 
-Upstream validates in native code, on the event loop, for every prompt.
+`SamplingParams.verify` would do so in native code, on the event loop, for every prompt.
 """
 
 import copy
@@ -20,10 +20,9 @@ from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.logits_specs.admitted import fingerprint
 from vllm.logits_specs.compile.trial import QUICK_SECONDS, TooCostly, Trials
 from vllm.logits_specs.compile.trial_main import Answer
-from vllm.logits_specs.compile.trial_process import Overloaded
 from vllm.logits_specs.compile.upstream_grammars import GrammarCompiler
 from vllm.logits_specs.spec import shorten
-from vllm.logits_specs.waiting import Check, run_check, run_check_async
+from vllm.logits_specs.waiting import Check, Overloaded, run_check, run_check_async
 from vllm.request_limits import GRAMMAR_SECONDS, Limit
 from vllm.sampling_params import (
     SamplingParams,
@@ -65,7 +64,7 @@ class GrammarChecks:
         self._lock = threading.Lock()
 
     def check(self, given: StructuredOutputsParams) -> StructuredOutputsParams:
-        """A validated copy that names its backend, or `given` if upstream refuses it
+        """A validated copy that names its backend, or `given` if `verify` refuses it
         whatever it says."""
         return self._look_up(given) or run_check(self._check(given))
 
@@ -150,7 +149,7 @@ class GrammarChecks:
 
 
 def check_schema_nesting(given: StructuredOutputsParams) -> None:
-    """Upstream's own check, which must come before anything walks a schema."""
+    """The check of nesting, which must come before anything walks a schema."""
     check_json_nesting(given.json)
     check_json_nesting(given.structural_tag, structural_tag=True)
 

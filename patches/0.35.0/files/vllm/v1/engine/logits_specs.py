@@ -15,8 +15,7 @@ from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.logits_specs import LogitsSpecError, Registry
 from vllm.logits_specs.admission import Admission
 from vllm.logits_specs.admitted import Admitted
-from vllm.logits_specs.compile.trial_process import Overloaded
-from vllm.logits_specs.waiting import Check, run_check, run_check_async
+from vllm.logits_specs.waiting import Check, Overloaded, run_check, run_check_async
 from vllm.pooling_params import PoolingParams
 from vllm.request_limits import check_limits
 from vllm.sampling_params import BeamSearchParams, SamplingParams

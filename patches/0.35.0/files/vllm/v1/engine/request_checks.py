@@ -118,7 +118,7 @@ def check_in_core(request: EngineCoreRequest, vllm_config: VllmConfig) -> None:
 
 @contextmanager
 def as_validation_errors() -> Iterator[None]:
-    """Some of upstream's checks raise a plain `ValueError`, which would be a 500."""
+    """Some of the checks raise a plain `ValueError`, which would be a 500."""
     try:
         yield
     except ValueError as e:

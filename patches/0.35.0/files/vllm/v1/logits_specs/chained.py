@@ -7,16 +7,12 @@ so the first one runs the processors and sends its rows to the others.
 """
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-import msgspec
 import torch
 
 from vllm.distributed import GroupCoordinator, get_tp_group
-from vllm.logits_specs import Registry
-from vllm.logits_specs.placement import Placement
-from vllm.logits_specs.runtime.bitmask import TokenMask
 from vllm.logits_specs.runtime.chain import (
     Chain,
     Job,
@@ -24,28 +20,15 @@ from vllm.logits_specs.runtime.chain import (
     as_failure,
     run_chains,
 )
-from vllm.logits_specs.runtime.reasoning import for_the_answer
 from vllm.sampling_params import SamplingParams
 from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 from vllm.v1.core.sched.utils import check_sequence_repetition
-from vllm.v1.logits_specs.masked import Bitmask
-from vllm.v1.logits_specs.reasoning import Reasoners, SequenceReasoning
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 
 Fail = Callable[[str, ProcessorFailure], None]
 
 _BELOW_THE_BUDGET = 1e8
 """`thinking_token_budget` forces its tokens with a score of 1e9."""
-
-
-class _CoreMask(TokenMask):
-    """Stands in the chain for the constraints that the core computes."""
-
-    padding_byte = b"\xff"
-    bits = b""
-
-    def next_token_bitmask(self, output_ids: Sequence[int]) -> bytes:
-        return self.bits
 
 
 @dataclass
@@ -60,7 +43,6 @@ class ChainedSequence:
     output: list[int] = field(default_factory=list)
     chain: Chain | None = None
     """None on the ranks that only receive the result, and after a failure."""
-    core_mask: _CoreMask = field(default_factory=_CoreMask)
     visited: bool = False
 
     # The scheduler can drop a step's token and ask again, as when it resets the prefix
@@ -71,21 +53,6 @@ class ChainedSequence:
     """On the host, and only with `keeps_scores`."""
     last_token: torch.Tensor | None = None
     awaits_token: bool = False
-
-    def build(
-        self, registry: Registry, placement: Placement, reasoners: Reasoners
-    ) -> None:
-        """Make the chain. Raises `ProcessorFailure` if a processor cannot be built."""
-        stand_ins = dict.fromkeys(placement.in_core, self.core_mask)
-        chain = Chain(registry, self.params.logits_processors or (), stand_ins)
-        if for_answer := placement.after_reasoning - stand_ins.keys():
-            reasoner = reasoners.new(msgspec.msgpack.decode(placement.parser_kwargs))
-            reasoning = SequenceReasoning(reasoner, self.prompt)
-            size = registry.vocabulary.size
-            for position in for_answer:
-                label, step = chain.steps[position]
-                chain.steps[position] = label, for_the_answer(step, reasoning, size)
-        self.chain = chain
 
     def has_ended(self) -> bool:
         """Whether the last token ended it. Async scheduling runs a step more."""
@@ -106,7 +73,6 @@ class ChainedSequence:
 
 def process_sequences(
     sequences: Mapping[int, ChainedSequence],
-    from_core: Mapping[str, Bitmask],
     logits: torch.Tensor,
     ctx: LogitsContext,
     fail: Fail,
@@ -119,7 +85,7 @@ def process_sequences(
         if group.is_first_rank:
             by_row = dict(zip(rows, sequences.values(), strict=True))
             try:
-                _process_rows(by_row, from_core, logits, ctx, fail)
+                _process_rows(by_row, logits, ctx, fail)
             except Exception as e:  # The other ranks are waiting for the rows.
                 for row, sequence in by_row.items():
                     fail(sequence.req_id, as_failure("logits_processors", e))
@@ -157,7 +123,6 @@ def _broadcast_rows(
 
 def _process_rows(
     sequences: Mapping[int, ChainedSequence],
-    from_core: Mapping[str, Bitmask],
     logits: torch.Tensor,
     ctx: LogitsContext,
     fail: Fail,
@@ -167,8 +132,6 @@ def _process_rows(
     jobs = []
     for row, sequence in sequences.items():
         position, token_id = inputs[row]
-        core = from_core.get(sequence.req_id)
-        sequence.core_mask.bits = b"" if core is None else core[0].tobytes()
         try:
             if sequence.chain and _needs_processing(
                 sequence, position, token_id, logits[row]

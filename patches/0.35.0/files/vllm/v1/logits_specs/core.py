@@ -5,7 +5,7 @@
 import math
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
@@ -17,24 +17,21 @@ from vllm.config.logits_specs import make_vocabulary, unsupported_feature
 from vllm.logits_specs import LogitsSpecError, Registry
 from vllm.logits_specs.compile.compiler import MAX_COMPILED
 from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.constrained import compiler_for
 from vllm.logits_specs.placement import (
     Placement,
     choose_for_core,
     find_constraints,
     held_after_reasoning,
 )
-from vllm.logits_specs.registry import BUILTINS, TOKEN_LISTS
-from vllm.logits_specs.runtime.chain import no_token_left
+from vllm.logits_specs.registry import BUILTINS
 from vllm.logits_specs.runtime.mask_budget import MaskBudget, budget_for
 from vllm.logits_specs.runtime.matcher import Matcher
-from vllm.logits_specs.spec import processor_label, spec_name
 from vllm.reasoning import ReasoningParser
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.engine import EngineCoreRequest
-from vllm.v1.logits_specs.failures import report
 from vllm.v1.logits_specs.grammar import SpecGrammar
 from vllm.v1.logits_specs.reasoning import Reasoners, will_reason
-from vllm.v1.logits_specs.transport import SpecReceiver
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import StructuredOutputRequest
@@ -54,8 +51,7 @@ class CoreConstraints:
         self._core: EngineCore = weakref.proxy(core)
         self._vllm_config = core.vllm_config
         self._reasoners = Reasoners(core.vllm_config)
-        self._receiver = SpecReceiver()
-        # Upstream's pool may have one thread, which a slow grammar keeps for minutes.
+        # The manager's pool may have one thread, and a slow grammar keeps it for long.
         self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
         self._tables_lock = threading.Lock()
         self._compiled: LRUCache[tuple[bytes, ...], _Compiling] = LRUCache(MAX_COMPILED)
@@ -69,14 +65,11 @@ class CoreConstraints:
         """
         params = request.sampling_params
         assert params is not None and params.logits_processors
-        processors = self._receiver.unpack(params.logits_processors, given.client_index)
-        params.logits_processors = processors
+        processors = params.logits_processors
         try:
             found = find_constraints(self._registry, processors)
         except LogitsSpecError:
             return  # It has bypassed admission. The worker names what is wrong.
-        if request.use_structured_output:
-            _blame_token_list(request, processors)
         if not found or unsupported_feature(self._vllm_config):
             return
 
@@ -110,7 +103,7 @@ class CoreConstraints:
     def _registry(self) -> Registry:
         """Without users' factories, which only the front end and the workers import."""
         allowed = self._vllm_config.model_config.allowed_logits_processors or ()
-        return Registry(make_vocabulary(self._vllm_config), BUILTINS & set(allowed))
+        return Registry(make_vocabulary(self._vllm_config), BUILTINS.keys() & allowed)
 
     @cached_property
     def _in_lockstep(self) -> bool:
@@ -184,17 +177,9 @@ class CoreConstraints:
         """Raises `LogitsSpecError`, also for a panic in Rust."""
         try:
             with self._tables_lock:
-                compiler = self._registry.vocabulary.compiler
+                compiler = compiler_for(self._registry.vocabulary)
                 compiler.prepare("llguidance")
             compiled = map(compiler.compile_anew, constraints.values())
             return cast(list["LLMatcher"], list(compiled))
         except BaseException as e:
             raise LogitsSpecError(f"logits_processors: {e}") from None
-
-
-def _blame_token_list(request: Request, processors: Sequence[object]) -> None:
-    """Upstream's grammar rejects a token where a token list has left none to sample."""
-    for position, entry in enumerate(processors):
-        if (name := spec_name(entry)) in TOKEN_LISTS:
-            failure = no_token_left(processor_label(position, name))
-            request.explain_rejection = partial(report, request.request_id, failure)

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A sequence's constraints, as a grammar of upstream's structured outputs."""
+"""A sequence's constraints, as a grammar of `StructuredOutputManager`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING

@@ -2,12 +2,12 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The worker's part for requests whose processors are all masks that it already has.
 
-Those are token lists, and the constraints that the core computes. No step waits for the
-device, each rank masks for itself, and drafts are verified under the masks.
+Those are token lists, and what the core's grammar allows. No step waits for the device,
+each rank masks for itself, and drafts are verified under the masks.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,6 @@ import torch
 
 from vllm.config import ModelConfig
 from vllm.logits_specs import LogitsSpecError, Registry
-from vllm.logits_specs.placement import Placement
 from vllm.logits_specs.registry import TOKEN_LISTS
 from vllm.logits_specs.runtime.bitmask import (
     TokenMask,
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
     from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
 Bitmask = npt.NDArray[np.int32]
-"""Upstream's form: 32 ids to a word. A request has a row per draft, and one more."""
+"""As in `GrammarOutput`: 32 ids to a word, and a row per draft and one more."""
 
 
 @dataclass
@@ -50,40 +49,24 @@ class MaskedSequence:
     visited: bool = False
 
 
-def suits_early_mask(params: SamplingParams, placement: Placement | None) -> bool:
-    """Whether the core's mask is all that the request needs, and the result is the same
-    if it comes before the sampler, where upstream applies it."""
-    return (
-        placement is not None
-        and len(placement.in_core) == len(params.logits_processors or ())
-        and params.num_logprobs is None
-        and not (params.logit_bias or can_ban(params))
-    )
-
-
 def as_masked(
     req_id: str,
     params: SamplingParams,
-    placement: Placement,
+    entries: Sequence[object],
     registry: Registry,
     config: ModelConfig,
 ) -> MaskedSequence | None:
-    """The request as a `MaskedSequence`, or None if it needs a chain.
+    """A `MaskedSequence` for these of its processors, or None if it needs a chain.
 
     It does if it has another kind of processor, or if its token lists could leave no
     token: without a mask of its own, the core would not notice that.
     """
-    others = [
-        entry
-        for position, entry in enumerate(params.logits_processors or ())
-        if position not in placement.in_core
-    ]
-    if not others:
+    if not entries:
         return MaskedSequence(req_id, None, can_run_out=can_ban(params))
-    if not TOKEN_LISTS.issuperset(map(spec_name, others)):
+    if not TOKEN_LISTS.issuperset(map(spec_name, entries)):
         return None
     allowed = -1
-    for entry in others:
+    for entry in entries:
         try:
             listed = registry.build_for(entry)
         except LogitsSpecError:

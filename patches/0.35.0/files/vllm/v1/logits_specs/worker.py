@@ -2,9 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Runs per-request logits processors, as the last stage of either runner's sampler."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 
@@ -13,8 +13,7 @@ from vllm.config.logits_specs import make_vocabulary, unsupported_feature
 from vllm.config.model import PROCESSED_LOGPROBS_MODES
 from vllm.distributed import get_tp_group
 from vllm.logits_specs import Registry
-from vllm.logits_specs.placement import Placement
-from vllm.logits_specs.runtime.chain import ProcessorFailure, as_failure
+from vllm.logits_specs.runtime.chain import Chain, ProcessorFailure, as_failure
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput, NewRequestData
 from vllm.v1.logits_specs.chained import ChainedSequence, process_sequences
@@ -25,9 +24,7 @@ from vllm.v1.logits_specs.masked import (
     MaskedSequence,
     as_masked,
     mask_sequences,
-    suits_early_mask,
 )
-from vllm.v1.logits_specs.reasoning import Reasoners
 from vllm.v1.worker.gpu.sample.logits_processor.interface import (
     LogitsContext,
     LogitsProcessor,
@@ -41,22 +38,20 @@ if TYPE_CHECKING:
 _Sequence = MaskedSequence | ChainedSequence
 
 
-class RequestLogitsProcessors(LogitsProcessor):
-    """In each step the runner calls `take_masks`, then samples, then `end_step`."""
+class _Batch(Protocol):
+    """Either runner's input batch."""
 
-    def __init__(
-        self,
-        vllm_config: VllmConfig,
-        errors: RequestErrors,
-        has_grammar_kernel: bool = False,
-    ) -> None:
+    req_ids: list[str]
+
+
+class RequestLogitsProcessors(LogitsProcessor):
+    """In each step the runner calls `begin_step`, then samples, then `end_step`."""
+
+    def __init__(self, vllm_config: VllmConfig, errors: RequestErrors) -> None:
         self._vllm_config = vllm_config
-        self._has_grammar_kernel = has_grammar_kernel
         self._errors = errors
-        self._reasoners = Reasoners(vllm_config)
         self._sequences: dict[str, _Sequence] = {}
         self._slots: dict[int, _Sequence] = {}
-        self._masked_by_core: set[str] = set()
         # For this step only.
         self._from_core: dict[str, Bitmask] = {}
         self._kernel: GrammarKernel | None = None
@@ -82,61 +77,45 @@ class RequestLogitsProcessors(LogitsProcessor):
             message = f"logits_processors is not supported with {feature}."
             self._fail(req_id, ProcessorFailure(message))
             return
-        if self._has_grammar_kernel and suits_early_mask(
-            params, request.spec_placement
-        ):
-            return  # The runner masks it, at no more cost than `structured_outputs`.
         if req_id not in self._sequences:
             self._sequences[req_id] = self._new_sequence(request, params)
         self._slots[slot] = sequence = self._sequences[req_id]
         if isinstance(sequence, ChainedSequence):
             sequence.output = list(request.prefill_token_ids[request.prompt_len :])
 
-    def finish(self, req_ids: Iterable[str]) -> None:
+    def finish(self, req_ids: Collection[str]) -> None:
         """Release these requests' processors."""
         if self._sequences and req_ids:
             for req_id in req_ids:
                 self._sequences.pop(req_id, None)
-                self._masked_by_core.discard(req_id)
             self._slots = {
                 slot: sequence
                 for slot, sequence in self._slots.items()
                 if sequence.req_id in self._sequences
             }
 
-    def take_masks(
+    def begin_step(
         self,
         output: GrammarOutput | None,
         gpu_worker: "StructuredOutputsWorker | None" = None,
         batch: "InputBatch | None" = None,
-    ) -> GrammarOutput | None:
-        """The core's masks without this stage's, or None if that leaves none.
-
-        Applied here, a spec's mask has its place in the list, and raw logprobs do not
-        show it. The GPU runner lends its kernel for that.
-        """
+    ) -> None:
+        """Note the core's masks. The GPU runner also lends its kernel for masks."""
         if self._slots and gpu_worker and batch:
             self._kernel = GrammarKernel(gpu_worker, batch)
         if output is None or not self._sequences:
-            return output
+            return
         req_ids, bitmask = output.structured_output_request_ids, output.grammar_bitmask
         blocks = bitmask.reshape(len(req_ids), -1, bitmask.shape[1])
-        others = []
         for index, req_id in enumerate(req_ids):
             if req_id in self._sequences:
                 self._from_core[req_id] = blocks[index]
-            if req_id not in self._masked_by_core:
-                others.append(index)
-        if len(others) in (0, len(req_ids)):
-            return output if others else None
-        rest = blocks[others].reshape(-1, bitmask.shape[1])
-        return GrammarOutput([req_ids[index] for index in others], rest)
 
-    def end_step(self, req_ids: list[str], sampled_token_ids: torch.Tensor) -> None:
+    def end_step(self, batch: _Batch, sampled_token_ids: torch.Tensor) -> None:
         """Note the tokens, and fail the requests that a model's own sampler skipped."""
         self._from_core, self._kernel = {}, None
         tokens = None
-        for place, req_id in enumerate(req_ids if self._sequences else ()):
+        for place, req_id in enumerate(batch.req_ids if self._sequences else ()):
             sequence = self._sequences.get(req_id)
             if sequence and not sequence.visited:
                 message = "This model's sampler ignores logits_processors."
@@ -171,7 +150,7 @@ class RequestLogitsProcessors(LogitsProcessor):
                 for each in masked.values():
                     self._fail(each.req_id, as_failure("logits_processors", e))
         if chained:
-            process_sequences(chained, self._from_core, logits, ctx, self._fail)
+            process_sequences(chained, logits, ctx, self._fail)
             self._share_errors([each.req_id for each in chained.values()])
         return logits
 
@@ -179,13 +158,8 @@ class RequestLogitsProcessors(LogitsProcessor):
         self, request: NewRequestData, params: SamplingParams
     ) -> _Sequence:
         """The request's state. If its chain cannot be built, the request fails."""
-        placement = request.spec_placement or Placement()
-        if placement.in_core:
-            self._masked_by_core.add(request.req_id)
-        config = self._vllm_config.model_config
-        if masked := as_masked(
-            request.req_id, params, placement, self._builtins, config
-        ):
+        config, entries = self._vllm_config.model_config, self._to_build(request)
+        if masked := as_masked(request.req_id, params, entries, self._builtins, config):
             return masked
         reports_scores = config.logprobs_mode in PROCESSED_LOGPROBS_MODES
         chained = ChainedSequence(
@@ -196,12 +170,21 @@ class RequestLogitsProcessors(LogitsProcessor):
         )
         try:
             if get_tp_group().is_first_rank:
-                chained.build(self._registry, placement, self._reasoners)
+                chained.chain = self._new_chain(request, chained)
         except ProcessorFailure as e:
             self._fail(request.req_id, e)
         except Exception as e:
             self._fail(request.req_id, as_failure("logits_processors", e))
         return chained
+
+    def _to_build(self, request: NewRequestData) -> Sequence[object]:
+        """The request's processors that the worker must build."""
+        assert request.sampling_params is not None
+        return request.sampling_params.logits_processors or ()
+
+    def _new_chain(self, request: NewRequestData, sequence: ChainedSequence) -> Chain:
+        """The sequence's chain. Raises `ProcessorFailure` if it cannot be built."""
+        return Chain(self._registry, self._to_build(request))
 
     def _share_errors(self, req_ids: list[str]) -> None:
         """Under an external launcher, each rank has a scheduler that must agree.

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""One of upstream's grammars, under its request's budget for masks."""
+"""A backend's grammar, under its request's budget for masks."""
 
 import math
 import weakref

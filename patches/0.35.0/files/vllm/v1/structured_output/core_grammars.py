@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Compiles upstream's grammars so that a slow one holds up only its request."""
+"""Compiles the backends' grammars so that a slow one holds up only its request."""
 
 import copy
 import dataclasses
@@ -29,7 +29,7 @@ _Waiting = deque[tuple[Request, Future[StructuredOutputGrammar]]]
 class CoreGrammars:
     """All sequences with the same grammar take one thread, however many there are.
 
-    Upstream gives each a place in a small pool, where they all wait for one compile.
+    In the manager's small pool, each would take a place to wait for one compile.
     """
 
     def __init__(self, core: "EngineCore") -> None:

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What upstream's validation and its backends would compile for a request."""
+"""What validation and the backends would compile for a request."""
 
 import json
 from typing import Any, Literal
@@ -50,7 +50,7 @@ def backends_to_try(
 
 
 def has_only_xgrammars_keywords(given: StructuredOutputsParams) -> bool:
-    """Whether upstream would hand it to xgrammar's parser."""
+    """Whether validation would hand it to xgrammar's parser."""
     try:
         return not has_xgrammar_unsupported_json_features(_schema_of(given))
     except Exception:  # Such as a `format` that is no string.

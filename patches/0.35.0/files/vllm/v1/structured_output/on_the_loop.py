@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Keeps xgrammar's parser off the event loop, where parts of upstream call it.
+"""Keeps xgrammar's parser off the event loop, where request parsing calls it.
 
 A few bytes of schema can keep it busy for minutes, or crash it. So the renderer awaits
 a trial instead: see `renderers/constraint_checks.py`.

@@ -18,7 +18,7 @@ _Params = TypeVar("_Params", bound=SamplingParams | BeamSearchParams)
 class AdmissionMixin:
     """Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy.
 
-    An engine client without upstream's input processor is left to its own checks.
+    An engine client without an `InputProcessor` is left to its own checks.
     """
 
     engine_client: "EngineClient"

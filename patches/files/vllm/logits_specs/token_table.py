@@ -1,14 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The bytes of each token, which is all that a constraint needs of a tokenizer."""
+"""The bytes of each token, whatever kind of tokenizer spells it."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-
-from .language.characters import ALL, Ranges, intersection, ranges_of, union
 
 if TYPE_CHECKING:
     from vllm.vocab.token_ids import Tokenizer
@@ -63,15 +61,6 @@ class TokenTable:
             return False
         return any(text.endswith(b" ") for text in self.texts)
 
-    def characters(self) -> Ranges:
-        """Those that some token has, and those that single bytes can spell."""
-        singles = {text[0] for text in self.texts if len(text) == 1}
-        if singles.issuperset(range(0x80, 0xC0)):
-            # Then only the first byte can be missing, and few tokens have that alone.
-            ascii_only = [(byte, byte) for byte in singles if byte < 0x80]
-            return intersection(union(ascii_only, [(0x80, 0x10FFFF)]), ALL)
-        return ranges_of(b"\xff".join(self.texts).decode(errors="ignore"))
-
 
 def _from_decoder(backend: Any) -> dict[int, bytes]:
     """For fast tokenizers. Each piece is decoded between two others, since decoders
@@ -101,7 +90,7 @@ def _from_decoder(backend: Any) -> dict[int, bytes]:
 
 
 def _from_tekken(mistral: Any) -> dict[int, bytes]:
-    """For vLLM's `MistralTokenizer`, which only some releases have."""
+    """For `MistralTokenizer`."""
     tekken = mistral.tokenizer
     ordinary = range(tekken.num_special_tokens, mistral.vocab_size)
     return {i: tekken.id_to_byte_piece(i) for i in ordinary}

@@ -5,14 +5,29 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
+from weakref import WeakKeyDictionary
 
-from ..compile.constraint import Constraint, Kind, Library
-from ..spec import LogitsSpecError, to_json
-from ..vocabulary import Vocabulary
+from ..request_limits import SPEC_SECONDS
+from .compile.compiler import Compiler
+from .compile.constraint import Constraint, Kind
+from .compile.trial import Trials
+from .runtime.callables import Processor
+from .spec import LogitsSpecError, to_json
+from .vocabulary import Vocabulary
+from .waiting import Check
 
 Compiled = TypeVar("Compiled")
 """What `Compiler.compile` gives for the processor's library."""
+
+_compilers: WeakKeyDictionary[Vocabulary, Compiler] = WeakKeyDictionary()
+
+
+def compiler_for(vocabulary: Vocabulary) -> Compiler:
+    """The compiler for this tokenizer, with the engine's cache of constraints."""
+    if vocabulary not in _compilers:
+        _compilers[vocabulary] = Compiler(vocabulary.table)
+    return _compilers[vocabulary]
 
 
 class Constrained(ABC, Generic[Compiled]):
@@ -21,7 +36,7 @@ class Constrained(ABC, Generic[Compiled]):
     def __init__(
         self,
         vocabulary: Vocabulary,
-        library: Library,
+        library: str,
         kind: Kind,
         value: object,
         enable_in_reasoning: bool | None,
@@ -39,7 +54,7 @@ class Constrained(ABC, Generic[Compiled]):
     def accept_new_tokens(self, output_ids: Sequence[int]) -> None:
         """Bring the library's state up to the end of the sequence's whole output."""
         if self._num_accepted is None:
-            compiled = self.vocabulary.compiler.compile(self.constraint)
+            compiled = compiler_for(self.vocabulary).compile(self.constraint)
             self.start(cast(Compiled, compiled))
         for token_id in output_ids[self._num_accepted or 0 :]:
             # Under ignore_eos, generation goes on after an EOS.
@@ -56,24 +71,25 @@ class Constrained(ABC, Generic[Compiled]):
         """Advance the state by one token that it allowed. It is never an EOS."""
 
 
-class RegexOrSchema(Constrained[Compiled]):
-    """A library's processor, whose spec gives either `regex` or `json_schema`."""
+class ConstraintChecker:
+    """Admits a constraint once it has compiled in a trial process."""
 
-    library: Library
+    def __init__(self, vocabulary: Vocabulary, model_name: str) -> None:
+        self._trials = Trials(
+            lambda: Compiler(vocabulary.table), model_name, "logits_processors"
+        )
 
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        /,
-        regex: str | None = None,
-        json_schema: dict[str, Any] | str | None = None,
-        enable_in_reasoning: bool | None = None,
-    ) -> None:
-        if (regex is None) == (json_schema is None):
-            raise LogitsSpecError("give exactly one of regex and json_schema")
-        kind: Kind = "json_schema" if regex is None else "regex"
-        value = json_schema if regex is None else regex
-        super().__init__(vocabulary, self.library, kind, value, enable_in_reasoning)
+    def check(self, processor: Processor, seconds_spent: float) -> Check[float]:
+        """Gives `seconds_spent` and the time that the constraint takes to compile."""
+        assert isinstance(processor, Constrained)
+        job = processor.constraint
+        answer = yield from self._trials.answer_to(job, SPEC_SECONDS)
+        if answer.error is not None:
+            raise LogitsSpecError(answer.error)
+        # A known one is charged too, as the engine may compile it again.
+        if (seconds_spent := seconds_spent + answer.seconds) > SPEC_SECONDS.value:
+            raise self._trials.too_slow(job, SPEC_SECONDS)
+        return seconds_spent
 
 
 def _constraint_text(kind: Kind, value: object) -> str:

@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What the processors of third-party libraries share."""
+
+from typing import Any
+
+from .compile.constraint import Kind
+from .constrained import Compiled, Constrained
+from .spec import LogitsSpecError
+from .vocabulary import Vocabulary
+
+
+class RegexOrSchema(Constrained[Compiled]):
+    """A library's processor, whose spec gives either `regex` or `json_schema`."""
+
+    library: str
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        /,
+        regex: str | None = None,
+        json_schema: dict[str, Any] | str | None = None,
+        enable_in_reasoning: bool | None = None,
+    ) -> None:
+        if (regex is None) == (json_schema is None):
+            raise LogitsSpecError("give exactly one of regex and json_schema")
+        kind: Kind = "json_schema" if regex is None else "regex"
+        value = json_schema if regex is None else regex
+        super().__init__(vocabulary, self.library, kind, value, enable_in_reasoning)
