@@ -6,40 +6,44 @@ import pytest
 
 from toy import NUMBERED, edit, line_hunk, mail
 
-TEST = """import os
-
-from helper import WANTED
-from vllm.sampler import MASK
+EXTRAS = "patches/0.35.0/for-upstream"
+TEST = """from vllm.sampler import MASK
 
 
 def test_masks():
-    assert MASK == WANTED
-
-
-def test_a_later_patch():
-    assert not os.name
+    assert MASK
 """
-NAMED = "Test: tests/engine/test_mask.py::test_masks"
+HOW = "```python\nimport vllm\n\n\n## Result: a mask\n```"
+TEXT = f"""## Problem
+
+Padding is sampled.
+
+## Change
+
+It is masked.
+
+## How to try it
+
+{HOW}
+"""
 
 
 @pytest.fixture
-def checkout(checkout, monkeypatch):
-    checkout.write("tests/engine/test_mask.py", TEST)
-    checkout.write("tests/engine/helper.py", "WANTED = True\n")
-    checkout.write("tests/engine/unrelated.py", "")
-    checkout.replace("patches/0.35.0/mask.patch", "Test: Makefile", NAMED)
+def checkout(checkout):
+    checkout.write(f"{EXTRAS}/mask/tests/test_mask.py", TEST)
+    checkout.write(f"{EXTRAS}/mask/docs/mask.md", "# Mask\n")
+    checkout.write(f"{EXTRAS}/mask/pull-request.md", TEXT)
     # ruff comes from the real checkout's environment: the toy index has none.
     checkout.replace(
         "scripts/vllm_patches/staging/upstream_style.py",
         "venvs.dev()",
         f"Path({sys.executable!r})",
     )
-    checkout.make("tree")
     return checkout
 
 
 def add(checkout, name, diff, more=""):
-    text = mail(name.title(), diff).replace("Test: Makefile", NAMED + more)
+    text = mail(name.title(), diff).replace("Test: Makefile", f"Test: Makefile{more}")
     checkout.add_patch(f"{name}.patch", text)
 
 
@@ -47,22 +51,49 @@ def subjects(checkout, name):
     return checkout.git("log", "--format=%s", f"upstream..stage/{name}").splitlines()
 
 
+def changed(checkout, commit):
+    return checkout.git("show", "--name-only", "--format=", commit).split()
+
+
+def lint(checkout):
+    return checkout.python(
+        "from vllm_patches.checks import for_upstream_rules\n"
+        "print(*for_upstream_rules.problems(), sep='\\n')"
+    ).splitlines()
+
+
 def test_a_branch_whose_test_runs(checkout):
-    checkout.move("patches/files/vllm/mask.py", "patches/0.35.0/files/vllm/mask.py")
+    bug = "Bug: https://example.org/1\nTest:"
+    checkout.replace("patches/0.35.0/mask.patch", "Test:", bug)
+    checkout.write(f"{EXTRAS}/mask/pull-request.md", TEXT.replace("\n", "\r\n"))
     output = checkout.make("stage", "PATCH=mask")
     assert "sign off" in output and "disclose any AI help" in output
+    assert "will not merge" not in output
     assert checkout.git("branch", "--show-current") == "patched\n"
     assert subjects(checkout, "mask") == ["[Bugfix] Mask the padding, naïvely"]
     assert checkout.git("log", "-1", "--format=%b", "stage/mask").strip() == "Why."
-    assert checkout.git("diff", "--name-only", "upstream", "stage/mask").split() == [
-        "tests/mask/helper.py",
-        "tests/mask/test_mask.py",
+    assert changed(checkout, "stage/mask") == [
+        "docs/mask.md",
+        "tests/test_mask.py",
         "vllm/engine.py",
         "vllm/mask.py",
         "vllm/sampler.py",
     ]
-    text = (checkout.root / "dist/mask.pull-request.md").read_text()
-    assert "### Motivation\n\nWhy.\n" in text and "- [ ] AI assistance" in text
+    # The toy's template has no heading for the change.
+    assert (checkout.root / "dist/mask.pull-request.md").read_text().split("\n\n") == [
+        "Title: [Bugfix] Mask the padding, naïvely",
+        "### Motivation",
+        "Padding is sampled.",
+        "Reports:",
+        "- https://example.org/1",
+        "It is masked.",
+        "### Result",
+        *HOW.split("\n\n"),
+        "Its tests:",
+        "```sh\npytest tests/test_mask.py\n```",
+        "TODO: run this, and paste pytest's summary and the commit.",
+        "- [ ] AI assistance was used\n",
+    ]
 
     checkout.git("checkout", "-q", "stage/mask")
     command = output.partition("Test    ")[2].splitlines()[0].split()
@@ -77,25 +108,49 @@ def test_a_branch_whose_test_runs(checkout):
 
 def test_the_patches_that_it_needs_come_along(checkout):
     again = edit("vllm/sampler.py", "@@ -1 +1 @@\n-MASK = True\n+MASK = 2\n")
-    add(checkout, "context", again)
+    add(checkout, "rewrites", again)
     add(
         checkout, "stated", edit("vllm/engine.py", line_hunk(37)), "\nNeeds: late.patch"
     )
     uses = "@@ -1 +1,3 @@\n+from vllm import mask  # noqa: F401\n+\n line_1 = 1\n"
     add(checkout, "imports", edit("vllm/engine.py", uses))
     for name, needed in [
-        ("context", "Mask the"),
+        ("rewrites", "Mask the"),
         ("imports", "Mask the"),
         ("stated", "late line"),
     ]:
         checkout.make("stage", f"PATCH={name}")
         last, first = subjects(checkout, name)
         assert last == name.title() and needed in first
+        text = (checkout.root / f"dist/{name}.pull-request.md").read_text()
+        assert f"\n- {first}\n" in text
+    assert "tests/test_mask.py" in changed(checkout, "stage/rewrites~")
+    assert changed(checkout, "stage/rewrites") == ["vllm/sampler.py"]
+
+
+def test_a_neighbour_stays_out_and_what_is_missing_is_named(checkout):
+    hunk = line_hunk(11).replace(" line_10 = 10", " line_10 = 'patched'")
+    text = mail("[Feature] Next door", edit("vllm/engine.py", hunk))
+    checkout.add_patch("next.patch", text)
+    output = checkout.make("stage", "PATCH=next")
+    assert subjects(checkout, "next") == ["[Feature] Next door"]
+    assert checkout.git("show", "stage/next:vllm/engine.py") == NUMBERED.replace(
+        "line_11 = 11", "line_11 = 'patched'"
+    )
+    for place in ("tests/", "docs/", "pull-request.md"):
+        assert f"{EXTRAS}/next/{place}" in output
+    text = (checkout.root / "dist/next.pull-request.md").read_text()
+    assert "### Motivation\n\nWhy.\n\nTODO" in text and "TODO: add tests" in text
 
 
 def test_onto_another_ref(checkout):
+    add(
+        checkout, "stated", edit("vllm/engine.py", line_hunk(37)), "\nNeeds: late.patch"
+    )
+    checkout.make("tree")
+    merged = NUMBERED.replace("line_30 = 30", "line_30 = 'patched'")
     for branch, changes in [
-        ("newer", {"vllm/engine.py": "print('a finding of its own')\n" + NUMBERED}),
+        ("newer", {"vllm/engine.py": "print('a finding of its own')\n" + merged}),
         ("clash", {"vllm/sampler.py": "MASK = None\n"}),
     ]:
         checkout.git("checkout", "-qb", branch, "upstream")
@@ -104,8 +159,8 @@ def test_onto_another_ref(checkout):
     assert "vllm/sampler.py" in checkout.refuses("stage", "PATCH=mask", "ONTO=clash")
     assert "already has" in checkout.refuses("stage", "PATCH=mask", "ONTO=patched")
     assert "no commit 'nope'" in checkout.refuses("stage", "PATCH=mask", "ONTO=nope")
-    checkout.make("stage", "PATCH=mask", "ONTO=newer")
-    assert subjects(checkout, "mask")[1:] == ["newer"]
+    assert "no other patch" in checkout.make("stage", "PATCH=stated", "ONTO=newer")
+    assert subjects(checkout, "stated") == ["Stated", "newer"]
 
 
 def test_the_users_edits_stay(checkout):
@@ -121,13 +176,38 @@ def test_the_users_edits_stay(checkout):
 
 
 def test_refusals(checkout):
+    add(checkout, "top", edit("vllm/engine.py", line_hunk(37)), "\nNeeds: mask.patch")
     assert "cpu-build, mask, late" in checkout.refuses("stage")
     checkout.replace("patches/0.35.0/late.patch", "Pending", "Inappropriate ours")
     assert "not for upstream" in checkout.refuses("stage", "PATCH=late")
-    checkout.write("tests/engine/test_mask.py", "")
-    assert "it has no test_masks" in checkout.fails("stage", "PATCH=mask")
-    checkout.write("tests/engine/test_mask.py", TEST)
-    checkout.write("patches/files/vllm/mask.py", "print(1)\n")
-    assert "T201" in checkout.fails("stage", "PATCH=mask")
+    checkout.write(f"{EXTRAS}/top/tests/test_mask.py", TEST)
+    assert "already has tests/test_mask.py" in checkout.fails("stage", "PATCH=top")
+    # An earlier commit is checked too, with its tests.
+    checkout.write(f"{EXTRAS}/mask/tests/test_mask.py", "print(1)\n")
+    output = checkout.fails("stage", "PATCH=top")
+    assert "reject mask.patch" in output and "test_mask.py:1:1: T201" in output
     assert not checkout.git("branch", "--list", "stage/*")
     assert not os.path.exists(checkout.root / "dist")
+
+
+def test_lint_names_what_is_malformed(checkout):
+    for name in ("cpu-build", "late"):
+        checkout.replace(f"patches/0.35.0/{name}.patch", "Pending", "Backport 1")
+    assert lint(checkout) == []
+    checkout.write(f"{EXTRAS}/gone/pull-request.md", TEXT)
+    checkout.write(f"{EXTRAS}/cpu-build/vllm/more.py", "")
+    checkout.write(f"{EXTRAS}/late/tests/test_mask.py", TEST)
+    gone, stray, taken = lint(checkout)
+    assert gone.startswith(f"{EXTRAS}/gone: not the folder of a patch")
+    assert stray.startswith(f"{EXTRAS}/cpu-build/vllm/more.py: only tests/")
+    assert taken.startswith(f"{EXTRAS}/late/tests/test_mask.py: mask.patch already")
+
+    for text, cause in [
+        ("", "It has: none"),
+        (f"# Title\n{TEXT}", "nothing above them"),
+        (TEXT.replace("## Change", "## Fix"), "It has: Problem, Fix, How to try it"),
+        (TEXT.replace("It is masked.", ""), "`## Change` is empty"),
+    ]:
+        checkout.write(f"{EXTRAS}/mask/pull-request.md", text)
+        last = lint(checkout)[-1]
+        assert last.startswith(f"{EXTRAS}/mask/pull-request.md: ") and cause in last

@@ -8,7 +8,7 @@ from ..host.errors import Failure, say
 from ..series import released, series
 from ..series.apply import apply
 from ..series.pin import Release
-from . import series_rules, type_check
+from . import for_upstream_rules, series_rules, type_check
 
 _TOOLS = {
     "ruff check": ["ruff", "check"],
@@ -29,6 +29,9 @@ def lint(releases: list[Release]) -> None:
     if problems := [*series_rules.series_problems(), *series_rules.checkout_problems()]:
         say("\n".join(problems))
         failed.append("the series checks")
+    if problems := list(for_upstream_rules.problems()):
+        say("\n".join(problems))
+        failed.append("the checks of for-upstream/")
     for release in releases:
         say(f"Checking the types of the files that {release.version} adds")
         applied = apply(release, series.load(release))

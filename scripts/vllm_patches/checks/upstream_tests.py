@@ -1,8 +1,10 @@
 """`make test-upstream`: upstream's tests of the patched files, on stock and patched.
 
 Many need a GPU or a model, and fail on both. None may fail only on patched.
+The tests that go upstream with the patches run on patched alone, and must all pass.
 """
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -12,32 +14,47 @@ from pathlib import Path
 
 from ..host import paths, process
 from ..host.errors import Failure, say
-from ..series import sdist
+from ..series import for_upstream, sdist, series
 from ..series.pin import Release
-from . import engine_env, junit
+from . import engine_env, junit, testing
 from .junit import Outcome
 
 SIDES = ("stock", "patched")
 
 
 def test_upstream(releases: list[Release], keyword: str) -> None:
-    """Print both sides' counts. Raises `Failure` if a test passes only on stock."""
-    lost = []
+    """Print the counts. Raises `Failure` for a test that must pass and does not."""
+    lost, failed = [], []
     for release in releases:
         stock, patched = _run(release, keyword)
         for side, results in zip(SIDES, (stock, patched), strict=True):
-            counts = Counter(results.values())
-            counts["failed"] += counts["error"]
-            shown = (f"{counts[k]:,} {k}" for k in ("passed", "failed", "skipped"))
-            print(f"{release.version:8}{side:9}{', '.join(shown)}", flush=True)
-        lost += [f"{release.version} {name}" for name in regressions(stock, patched)]
-    if lost:
-        raise Failure(
-            f"{len(lost)} of upstream's tests pass on stock and not on patched:\n"
-            + "".join(f"  {name}\n" for name in lost[:20])
-            + f"See {paths.shown(paths.CACHE / 'logs')}/upstream-*-patched.log."
-        )
+            _print_counts(release, side, results)
+        if own := run_for_upstream(release, engine_env.install(release), keyword):
+            _print_counts(release, "for-upstream", own)
+        failed += [f"{release.version} {name}" for name in own if own[name] != "passed"]
+        # What cannot be collected is reported whatever K= selects.
+        if not (keyword and own and set(stock.values()) <= {"error"}):
+            lost += [f"{release.version} {n}" for n in regressions(stock, patched)]
+    problems = [
+        f"{len(names)} {what}:\n"
+        + "".join(f"  {name}\n" for name in names[:20])
+        + f"See {paths.shown(paths.CACHE / 'logs')}/upstream-*-{log}.log."
+        for names, what, log in [
+            (lost, "of upstream's tests pass on stock and not on patched", "patched"),
+            (failed, "of the tests in for-upstream/ do not pass", "for-upstream"),
+        ]
+        if names
+    ]
+    if problems:
+        raise Failure("\n".join(problems))
     print("Every test that passes on stock passes on patched.")
+
+
+def _print_counts(release: Release, row: str, results: dict[str, Outcome]) -> None:
+    counts = Counter(results.values())
+    counts["failed"] += counts["error"]
+    shown = (f"{counts[k]:,} {k}" for k in ("passed", "failed", "skipped"))
+    print(f"{release.version:8}{row:14}{', '.join(shown)}", flush=True)
 
 
 def regressions(stock: dict[str, Outcome], patched: dict[str, Outcome]) -> list[str]:
@@ -57,24 +74,17 @@ def _run(release: Release, keyword: str) -> list[dict[str, Outcome]]:
         raise Failure(f"The pin of {release.version} has no upstream_tests. List some.")
     pythons = [engine_env.install(release, stock=side == "stock") for side in SIDES]
     selection = [f"tests/{path}" for path in release.upstream_tests]
-    wanted = {
-        path: file
-        for path, file in sdist.read(release)
-        if path.startswith(("tests/", "pyproject.toml"))
-    }
     say(f"Running the tests of vLLM {release.version} on stock and patched")
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder = Path(name)
-        sdist.place(wanted, folder)
+        _place_upstreams_tests(release, folder)
         if release.engine == "v1":
             engine_env.run_script(pythons[0], "stand_in_models.py", name)
             shutil.copy(paths.ROOT / "scripts/inside/upstream_plugin.py", folder)
             selection += ["-p", "upstream_plugin"]
         children: list[subprocess.Popen[bytes]] = []
         for side, python in zip(SIDES, pythons, strict=True):
-            log = paths.CACHE / "logs" / f"upstream-{release.version}-{side}.log"
-            log.parent.mkdir(parents=True, exist_ok=True)
-            out = stack.enter_context(log.open("wb"))
+            out = stack.enter_context(_log(release, side).open("wb"))
             command = [str(python), "-m", "pytest", *selection, f"-k={keyword}"]
             command += [f"--junitxml={side}.xml", f"--basetemp={side}-tmp"]
             command += [
@@ -95,3 +105,52 @@ def _run(release: Release, keyword: str) -> list[dict[str, Outcome]]:
         for child in children:
             child.wait()
         return [junit.outcomes(folder / f"{side}.xml") for side in SIDES]
+
+
+def run_for_upstream(
+    release: Release, python: Path, keyword: str
+) -> dict[str, Outcome]:
+    """The outcomes of the tests in `for-upstream/`, placed among upstream's own.
+
+    They may download small models. Raises `Failure` if pytest does not finish.
+    """
+    loaded = [for_upstream.load(release, patch) for patch in series.load(release)]
+    if not (selection := [test for extras in loaded for test in extras.tests]):
+        return {}
+    say(f"Running the tests that go upstream with the patches of {release.version}")
+    log = _log(release, "for-upstream")
+    env = engine_env.environment(
+        # Upstream's servers are started as `vllm serve`.
+        PATH=os.pathsep.join([str(python.parent), *os.get_exec_path()]),
+        PYTEST_TIMEOUT="600",
+        VLLM_ENABLE_V1_MULTIPROCESSING="0",
+        VLLM_CPU_OMP_THREADS_BIND="nobind",
+    )
+    with tempfile.TemporaryDirectory() as name, log.open("wb") as out:
+        folder = Path(name)
+        _place_upstreams_tests(release, folder)
+        for extras in loaded:
+            sdist.place(extras.files, folder)
+        command = [str(python), "-m", "pytest", *selection, f"-k={keyword}"]
+        command += ["--junitxml=report.xml", "--basetemp=tmp", "--tb=short"]
+        command += ["--continue-on-collection-errors"]
+        status = process.run_interruptibly(
+            command, cwd=name, env=env, stdout=out, stderr=out
+        )
+        results = junit.outcomes(folder / "report.xml")
+    if status not in (0, testing.NO_TESTS) and set(results.values()) <= {"passed"}:
+        raise Failure(f"pytest ended with status {status}. See {paths.shown(log)}.")
+    return results
+
+
+def _place_upstreams_tests(release: Release, folder: Path) -> None:
+    """Without the package's source, so that they import the installed one."""
+    for path, file in sdist.read(release):
+        if path.startswith(("tests/", "pyproject.toml")):
+            sdist.place({path: file}, folder)
+
+
+def _log(release: Release, name: str) -> Path:
+    path = paths.CACHE / "logs" / f"upstream-{release.version}-{name}.log"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

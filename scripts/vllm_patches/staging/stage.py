@@ -1,58 +1,54 @@
 """`make stage`: one patch as a branch on upstream, ready for a pull request."""
 
-import re
 from pathlib import Path
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import needs, series
+from ..series import for_upstream, needs, series, subset
+from ..series.apply import Applied
+from ..series.for_upstream import Extras
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..tree import checkout, merge
-from . import pull_request, staged_tests, upstream_style
-
-_OWN_FIELDS = r"(?m)^(Upstream-Status|Test|Adds|Needs|Drop-When):.*\n?"
+from . import branch, pull_request
 
 
 def stage(release: Release, name: str, onto: str) -> None:
     """Make the branch `stage/<patch>` on `onto`, and write its pull request's text."""
-    patches = series.load(release)
-    named = [patch for patch in patches if patch.name == series.file_name(name)]
-    if not named:
-        choices = ", ".join(Path(patch.name).stem for patch in patches)
-        raise Failure(
-            f"{release.version} has no patch {name!r}. Choose PATCH= from: {choices}."
-        )
-    (patch,) = named
-    if (state := " ".join(patch.field("Upstream-Status"))).startswith("Inappropriate"):
-        raise Failure(
-            f"{patch.name} is not for upstream ({state}). Change its status first."
-        )
+    patch = _find(release, name)
     topic = Path(patch.name).stem
-    branch = f"stage/{topic}"
+    branch_name = f"stage/{topic}"
 
     applied = checkout.make_tree(release, quiet=True)
+    chosen = needs.with_all_needed([patch], needs.of_series(applied))
+    if chosen[-1] != patch:
+        raise Failure(
+            f"{patch.name} needs {chosen[-1].name}, which comes later. Reorder them."
+        )
+    *needed, own = [for_upstream.load(release, each) for each in chosen]
     with files.exclusive("tree"):
-        last = checkout.exported()
-        base = git.resolve(paths.TREE, f"{onto or last.base}^{{commit}}")
+        pinned = checkout.exported().base
+        base = git.resolve(paths.TREE, f"{onto or pinned}^{{commit}}")
         if base is None:
             raise Failure(
                 f"vllm/ has no commit {onto!r}. Fetch it there, or omit ONTO=."
             )
-        listed = git.text(
-            paths.TREE, "rev-list", "--reverse", f"{last.base}..{last.head}"
-        )
-        commits = dict(zip(patches, listed.split(), strict=True))
+        commits = _commits(pinned, subset.keep_only(applied, chosen))
         with merge.scratch(base) as folder:
-            *needed, _ = _carry(folder, base, patch, commits, needs.of_series(applied))
-            tests = staged_tests.place(patch, folder)
-            upstream_style.tidy(folder, tests)
-            git.output(folder, "add", "--force", tests)
-            upstream_style.check(folder, base)
-            git.output(folder, "commit", "--quiet", "--amend", "--no-edit")
+            earlier = [
+                each
+                for each in needed
+                if branch.add_commit(folder, commits[each.patch], each)
+            ]
+            if not branch.add_commit(folder, commits[patch], own):
+                raise Failure(
+                    f"Upstream already has {patch.name} there. "
+                    "Nothing is left to stage."
+                )
             head = git.text(folder, "rev-parse", "HEAD")
-            text = pull_request.text(folder, patch, needed, tests)
-        _keep(branch, head)
+            text = pull_request.text(folder, own, [each.patch for each in earlier])
+        if not branch.keep(branch_name, head):
+            say(f"Kept the branch {branch_name}: same files. Delete it for a new one.")
     target = paths.DIST / f"{topic}.pull-request.md"
     if target.exists() and target.read_bytes() != text.encode():
         say(f"Kept {paths.shown(target)}, which differs. Remove it for a new one.")
@@ -61,72 +57,56 @@ def stage(release: Release, name: str, onto: str) -> None:
 
     if not onto and not checkout.has_history(release):
         say("Its base is the sdist. A pull request needs `make submodule` first.")
-    print(f"Branch  {branch} in vllm/, with the patch for {release.version}")
-    print(f"Needs   {', '.join(other.name for other in needed) or 'no other patch'}")
-    print(f"Test    {staged_tests.command(tests)}")
+    names = ", ".join(each.patch.name for each in earlier)
+    print(f"Branch  {branch_name} in vllm/, with the patch for {release.version}")
+    print(f"Needs   {names or 'no other patch'}")
+    print(f"Test    {own.test_command or 'none'}")
     print(f"Text    {paths.shown(target)}")
+    _print_gaps([*earlier, own])
     print(
         "Nothing was pushed or signed. Upstream requires that you review every line, "
-        "run the test,\nsign off each commit yourself (`git -C vllm rebase --signoff "
-        f"{base[:12]} {branch}`),\nand disclose any AI help in the pull request."
+        "run the tests\nand its pre-commit hooks, sign off each commit yourself "
+        f"(`git -C vllm rebase --signoff {base[:12]} {branch_name}`),\n"
+        "and disclose any AI help in the pull request."
     )
 
 
-def _carry(
-    folder: Path,
-    base: str,
-    patch: Patch,
-    commits: dict[Patch, str],
-    needed: dict[Patch, set[Patch]],
-) -> list[Patch]:
-    """Commit the patch after those that it needs, and return them all in order."""
-    order, wanted = list(commits), {patch}
-    while True:
-        for position in reversed(range(len(order))):
-            if order[position] in wanted:
-                wanted.update(needed[order[position]] & set(order[:position]))
-        git.output(folder, "reset", "--quiet", "--hard", base)
-        chosen = [each for each in order if each in wanted]
-        for each in chosen:
-            if conflicts := merge.pick(folder, commits[each]):
-                break
-            _commit(folder, each, required=each is patch)
+def _find(release: Release, name: str) -> Patch:
+    """The patch of that name. Raises `Failure` if it is not for upstream."""
+    patches = series.load(release)
+    named = [patch for patch in patches if patch.name == series.file_name(name)]
+    if not named:
+        choices = ", ".join(Path(patch.name).stem for patch in patches)
+        raise Failure(
+            f"{release.version} has no patch {name!r}. Choose PATCH= from: {choices}."
+        )
+    (patch,) = named
+    if state := _inappropriate(patch):
+        raise Failure(
+            f"{patch.name} is not for upstream ({state}). Change its status first."
+        )
+    return patch
+
+
+def _inappropriate(patch: Patch) -> str | None:
+    """The patch's status, if that says that it is not for upstream."""
+    state = " ".join(patch.field("Upstream-Status"))
+    return state if state.startswith("Inappropriate") else None
+
+
+def _commits(base: str, applied: Applied) -> dict[Patch, str]:
+    """A commit in `vllm/` for each patch, on `base` and on no branch."""
+    head = checkout.commit_series(paths.TREE, base, applied)
+    listed = git.text(paths.TREE, "rev-list", "--reverse", f"{base}..{head}").split()
+    return dict(zip((patch for patch, _ in applied.steps), listed, strict=True))
+
+
+def _print_gaps(staged: list[Extras]) -> None:
+    gaps = []
+    for each in staged:
+        if state := _inappropriate(each.patch):
+            gaps.append(f"{each.patch.name} is needed, but not for upstream ({state}).")
         else:
-            return chosen
-        # Its context may come from an earlier patch to the same file.
-        earlier = [
-            other
-            for other in order[: order.index(each)]
-            if other not in wanted and set(other.edits) & set(conflicts)
-        ]
-        if not earlier:
-            raise Failure(
-                f"{each.name} conflicts there, in {', '.join(conflicts)}. Stage it "
-                "without ONTO=, and rebase that branch."
-            )
-        wanted.add(earlier[-1])
-
-
-def _commit(folder: Path, patch: Patch, *, required: bool) -> None:
-    if git.text(folder, "diff", "--cached", "--name-only"):
-        message = f"{patch.subject}\n\n{re.sub(_OWN_FIELDS, '', patch.body)}"
-        git.output(
-            folder, "commit", "--quiet", f"--author={patch.author}", "-m", message
-        )
-    elif required:
-        raise Failure(
-            f"Upstream already has {patch.name} there. Nothing is left to stage."
-        )
-
-
-def _keep(branch: str, head: str) -> None:
-    """A branch from before may hold the user's sign-off or edits, so it never moves."""
-    if not git.resolve(paths.TREE, f"refs/heads/{branch}"):
-        git.output(paths.TREE, "branch", branch, head)
-    elif not git.text(paths.TREE, "diff", "--name-only", branch, head, "--"):
-        say(f"Kept the branch {branch}: same files. Delete it for a new one.")
-    else:
-        raise Failure(
-            f"vllm/ already has a different branch {branch}. Rename it, or delete it "
-            f"with `git -C vllm branch -D {branch}`."
-        )
+            gaps += each.gaps
+    if gaps:
+        print("A reviewer will not merge it yet:", *gaps, sep="\n  ")

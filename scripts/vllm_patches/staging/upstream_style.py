@@ -9,28 +9,22 @@ from ..host import git, venvs
 from ..host.errors import Failure
 
 
-def tidy(upstream: Path, path: Path) -> None:
-    """Format the files at `path`, and remove their unused imports."""
-    _ruff(upstream, "check", "--fix-only", "--extend-select=F401", path)
-    _ruff(upstream, "format", path)
-
-
-def check(upstream: Path, base: str) -> None:
-    """Refuse staged files with findings that `base` lacks.
+def check(upstream: Path, name: str) -> None:
+    """Refuse the patch `name`, which is in the index, for findings that HEAD lacks.
 
     Our ruff may be newer than upstream's, and object to upstream's own lines.
     """
-    changed = ["diff", "--cached", "--name-only", "--diff-filter=d", base, "--", "*.py"]
+    changed = ["diff", "--cached", "--name-only", "--diff-filter=d", "--", "*.py"]
     new = []
     for path in git.text(upstream, *changed).splitlines():
         if found := _findings(upstream, path, (upstream / path).read_bytes()):
-            original = git.run(upstream, "show", f"{base}:{path}").stdout
+            original = git.run(upstream, "show", f"HEAD:{path}").stdout
             known = Counter(map(_kind, _findings(upstream, path, original)))
             more = Counter(map(_kind, found)) - known
             new += [line for line in found if _kind(line) in more]
     if new:
         raise Failure(
-            "Upstream's ruff settings reject it:\n"
+            f"Upstream's ruff settings reject {name}:\n"
             + "".join(f"  {line}\n" for line in new[:5])
             + "Correct the patch or its test, and stage it again."
         )

@@ -1,0 +1,17 @@
+"""A patch's header as upstream should read it."""
+
+import re
+
+from ..series.patch import Patch
+
+_OWN_FIELDS = r"(?m)^(Upstream-Status|Bug|Test|Adds|Needs|Drop-When|Patch-Name):.*\n?"
+
+
+def subject(patch: Patch) -> str:
+    """The patch's subject, or its name if it has none."""
+    return patch.subject or patch.name
+
+
+def description(patch: Patch) -> str:
+    """The patch's description without the fields that only a series has."""
+    return re.sub(_OWN_FIELDS, "", patch.body).strip()
