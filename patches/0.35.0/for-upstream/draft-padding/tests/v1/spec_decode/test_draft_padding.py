@@ -49,17 +49,17 @@ def draft_config(target: str, draft: str) -> ModelConfig:
     return spec.draft_model_config
 
 
-@pytest.mark.parametrize("draft_rows", [TOKENS, TOKENS + 256])
+@pytest.mark.parametrize("draft_rows", [TOKENS, TOKENS + 128])
 def test_the_draft_gets_the_targets_size(tmp_path, monkeypatch, draft_rows):
-    target = save_config(tmp_path / "target", TOKENS + 128)
+    target = save_config(tmp_path / "target", TOKENS + 64)
     config = draft_config(target, save_config(tmp_path / "draft", draft_rows))
-    assert config.get_vocab_size() == TOKENS + 128
+    assert config.get_vocab_size() == TOKENS + 64
 
     # It never proposes padding, for which it may have no trained row.
     monkeypatch.setattr(
         AutoRegressiveSpeculator,
         "compute_draft_logits",
-        lambda *_: torch.zeros(1, TOKENS + 128),
+        lambda *_: torch.zeros(1, TOKENS + 64),
     )
     speculator = object.__new__(StandaloneARSpeculator)
     speculator.draft_model_config = config
@@ -68,7 +68,7 @@ def test_the_draft_gets_the_targets_size(tmp_path, monkeypatch, draft_rows):
 
 
 def test_another_tokenizer_is_still_refused(tmp_path):
-    target = save_config(tmp_path / "target", TOKENS + 128)
+    target = save_config(tmp_path / "target", TOKENS + 64)
     draft = save_config(tmp_path / "draft", 50304, OTHER_TOKENIZER)
     with pytest.raises(ValueError, match="different tokenizers"):
         draft_config(target, draft)

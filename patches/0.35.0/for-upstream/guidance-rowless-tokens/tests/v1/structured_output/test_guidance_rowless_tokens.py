@@ -35,5 +35,5 @@ def test_tokens_without_rows_are_left_out(rows, added):
     ids = backend.ll_tokenizer.tokenize_str(word)
     assert max(ids) < rows and tokenizer.decode(ids) == word
     assert grammar.accept_tokens("request", ids)
-    assert backend.allocate_token_bitmask(1).shape == (1, rows // 32)
+    assert backend.ll_tokenizer.vocab_size == rows
     assert len(tokenizer) == size

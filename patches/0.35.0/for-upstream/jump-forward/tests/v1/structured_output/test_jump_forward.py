@@ -61,7 +61,7 @@ def test_the_output_can_end_within_a_jump(llm):
     assert output.text[1:] == " is the number of the"
 
 
-@pytest.mark.parametrize("option", [{"logprobs": 0}, {"logit_bias": {5: -100}}])
+@pytest.mark.parametrize("option", [{"min_tokens": 2}, {"logit_bias": {5: -100}}])
 def test_a_request_that_needs_each_step_does_not_jump(llm, option):
     output, jumped = generate(llm, **SPEC, **option, max_tokens=4)
     assert len(output.token_ids) == 4 and jumped == 0
