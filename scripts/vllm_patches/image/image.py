@@ -49,6 +49,7 @@ def build(release: Release, device: str, base: str, tag: str, tool_name: str) ->
         (context / "wheel").mkdir(parents=True)
         shutil.copy(built, context / "wheel")
         shutil.copy(find_uv_bin(), context / "uv")
+        shutil.copy(Path(__file__).with_name("cuda_toolkit.py"), context)
         lock = files.read_typed(release.image_lock(device)) + "\n"
         files.write(context / "requirements.txt", lock.encode())
         options = [f"--build-arg={name}={value}" for name, value in arguments.items()]
