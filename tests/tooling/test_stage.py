@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -55,10 +56,10 @@ def changed(checkout, commit):
     return checkout.git("show", "--name-only", "--format=", commit).split()
 
 
-def lint(checkout):
+def lint(checkout, function="problems"):
     return checkout.python(
         "from vllm_patches.checks import for_upstream_rules\n"
-        "print(*for_upstream_rules.problems(), sep='\\n')"
+        f"print(*for_upstream_rules.{function}(), sep='\\n')"
     ).splitlines()
 
 
@@ -71,7 +72,8 @@ def test_a_branch_whose_test_runs(checkout):
     assert "will not merge" not in output
     assert checkout.git("branch", "--show-current") == "patched\n"
     assert subjects(checkout, "mask") == ["[Bugfix] Mask the padding, naïvely"]
-    assert checkout.git("log", "-1", "--format=%b", "stage/mask").strip() == "Why."
+    body = checkout.git("log", "-1", "--format=%b", "stage/mask")
+    assert body.strip() == "Why.\n\nBug: https://example.org/1"
     assert changed(checkout, "stage/mask") == [
         "docs/mask.md",
         "tests/test_mask.py",
@@ -190,14 +192,19 @@ def test_refusals(checkout):
     assert not os.path.exists(checkout.root / "dist")
 
 
+def test_a_series_without_the_folder(checkout):
+    shutil.rmtree(checkout.root / EXTRAS)
+    assert lint(checkout) == lint(checkout, "unused") == []
+    assert "mask.patch has no tests" in checkout.make("stage", "PATCH=mask")
+    assert "vllm/mask.py" in changed(checkout, "stage/mask")
+
+
 def test_lint_names_what_is_malformed(checkout):
-    for name in ("cpu-build", "late"):
-        checkout.replace(f"patches/0.35.0/{name}.patch", "Pending", "Backport 1")
-    assert lint(checkout) == []
+    assert lint(checkout) == lint(checkout, "unused") == []
     checkout.write(f"{EXTRAS}/gone/pull-request.md", TEXT)
     checkout.write(f"{EXTRAS}/cpu-build/vllm/more.py", "")
     checkout.write(f"{EXTRAS}/late/tests/test_mask.py", TEST)
-    gone, stray, taken = lint(checkout)
+    (gone,), (stray, taken) = lint(checkout, "unused"), lint(checkout)
     assert gone.startswith(f"{EXTRAS}/gone: not the folder of a patch")
     assert stray.startswith(f"{EXTRAS}/cpu-build/vllm/more.py: only tests/")
     assert taken.startswith(f"{EXTRAS}/late/tests/test_mask.py: mask.patch already")

@@ -16,17 +16,24 @@ def problems() -> Iterator[str]:
             yield from _release_problems(release)
 
 
+def unused() -> Iterator[str]:
+    """One line for each entry that belongs to no patch.
+
+    It breaks no rule: dropping a patch leaves its folder, as export never touches that.
+    """
+    for release in pin.load_all():
+        owned = {for_upstream.folder(release, patch) for patch in series.load(release)}
+        for entry in sorted({*for_upstream.root(release).glob("*")} - owned):
+            if entry.is_file() or any(added_files.stored_in(entry)):
+                yield (
+                    f"{paths.shown(entry)}: not the folder of a patch in the series. "
+                    "Name it after one, without .patch, or remove it."
+                )
+
+
 def _release_problems(release: Release) -> Iterator[str]:
-    patches = series.load(release)
-    owned = {for_upstream.folder(release, patch) for patch in patches}
-    for entry in sorted(for_upstream.root(release).iterdir()):
-        if entry.is_file() or entry not in owned and any(added_files.stored_in(entry)):
-            yield (
-                f"{paths.shown(entry)}: not the folder of a patch in the series. "
-                "Name it after one, without .patch, or remove it."
-            )
     loaded = []
-    for patch in patches:
+    for patch in series.load(release):
         try:
             loaded.append(for_upstream.load(release, patch))
         except Failure as malformed:

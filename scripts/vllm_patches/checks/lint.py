@@ -32,6 +32,8 @@ def lint(releases: list[Release]) -> None:
     if problems := list(for_upstream_rules.problems()):
         say("\n".join(problems))
         failed.append("the checks of for-upstream/")
+    for note in for_upstream_rules.unused():
+        say(note)
     for release in releases:
         say(f"Checking the types of the files that {release.version} adds")
         applied = apply(release, series.load(release))

@@ -34,7 +34,7 @@ def add_commit(folder: Path, commit: str, extras: Extras) -> bool:
         git.output(folder, "add", "--force", "--", *extras.files)
     upstream_style.check(folder, patch.name)
     author = [f"--author={patch.author}"] if patch.author else []
-    text = f"{message.subject(patch)}\n\n{message.description(patch)}"
+    text = f"{message.subject(patch)}\n\n{message.body(patch)}"
     git.output(folder, "commit", "--quiet", *author, "-m", text)
     return True
 

@@ -4,7 +4,7 @@ import re
 
 from ..series.patch import Patch
 
-_OWN_FIELDS = r"(?m)^(Upstream-Status|Bug|Test|Adds|Needs|Drop-When|Patch-Name):.*\n?"
+_OWN_FIELDS = r"(?m)^(Upstream-Status|Test|Adds|Needs|Drop-When|Patch-Name):.*\n?"
 
 
 def subject(patch: Patch) -> str:
@@ -12,6 +12,11 @@ def subject(patch: Patch) -> str:
     return patch.subject or patch.name
 
 
-def description(patch: Patch) -> str:
+def body(patch: Patch) -> str:
     """The patch's description without the fields that only a series has."""
     return re.sub(_OWN_FIELDS, "", patch.body).strip()
+
+
+def description(patch: Patch) -> str:
+    """As `body`, and without the `Bug:` lines."""
+    return re.sub(r"(?m)^Bug:.*\n?", "", body(patch)).strip()

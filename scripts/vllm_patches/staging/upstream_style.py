@@ -25,7 +25,7 @@ def check(upstream: Path, name: str) -> None:
     if new:
         raise Failure(
             f"Upstream's ruff settings reject {name}:\n"
-            + "".join(f"  {line}\n" for line in new[:5])
+            + "".join(f"  {line}\n" for line in new)
             + "Correct the patch or its test, and stage it again."
         )
 
