@@ -1,27 +1,28 @@
 PYTHON ?= python3
 RUN = @$(PYTHON) -I scripts/run.py
-ON = --release="$$RELEASE"
+ON = --release="$$RELEASE" --overlay="$$OVERLAY"
 
 # These, and all on the command line but PYTHON, are text. Make never expands them, and
 # the shell reads them from its environment, so a quote or a $ is only a character.
 TEXT := RELEASE DEVICE ARCH WHEEL BASE_IMAGE TAG CONTAINER_TOOL VENV STOCK SUITE K
-TEXT += CORPUS PATCH TO ONTO UPSTREAM UPGRADE CXX VLLM_PATCHES_CACHE
+TEXT += CORPUS PATCH TO ONTO UPSTREAM UPGRADE OVERLAY FROM CXX VLLM_PATCHES_CACHE
 TEXT += $(foreach name,$(filter-out PYTHON,$(.VARIABLES)),$(if $(filter command,$(origin $(name))),$(name)))
 GIVEN := $(foreach name,$(sort $(TEXT)),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
 $(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
 
 .PHONY: help wheel verify image test-image env demo test test-upstream lint
-.PHONY: tree export status release prove bump stage submodule lock bench
+.PHONY: tree export refresh backport status release prove bump stage submodule lock bench
 
 help:
 	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 18
 	@echo 'Variables: RELEASE (0.35.0), DEVICE (cuda or cpu). See docs/building.md.'
+	@echo 'OVERLAY=folder adds your own patches. See docs/overlays.md.'
 
 wheel: ## Build the patched wheel in dist/ (DEVICE=, ARCH=)
 	$(RUN) wheel $(ON) --device="$$DEVICE" --arch="$$ARCH"
 
 verify: ## Check that a wheel is the official one plus exactly this series (WHEEL=)
-	$(RUN) verify --wheel="$$WHEEL"
+	$(RUN) verify --wheel="$$WHEEL" --overlay="$$OVERLAY"
 
 image: ## Build the pinned container image (DEVICE=, BASE_IMAGE=, TAG=, CONTAINER_TOOL=)
 	$(RUN) image $(ON) --device="$$DEVICE" --base="$$BASE_IMAGE" --tag="$$TAG" --tool="$$CONTAINER_TOOL"
@@ -50,7 +51,13 @@ tree: ## Turn the series into commits in vllm/
 export: ## Turn the commits in vllm/ back into the series
 	$(RUN) export $(ON)
 
-status: ## Show each series as a table, and write it to docs/patches.md
+refresh: ## Carry your overlay's patches over an update of ours (OVERLAY=)
+	$(RUN) refresh $(ON)
+
+backport: ## Merge an upstream fix into the series or your overlay (FROM=file)
+	$(RUN) backport $(ON) --from="$$FROM"
+
+status: ## Show each series and who needs whom, and write docs/patches.md
 	$(RUN) status $(ON)
 
 release: ## Record each series' revision as released, so that lint guards it (RELEASE=)

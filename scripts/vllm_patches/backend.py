@@ -6,11 +6,7 @@ from pathlib import Path
 
 from .host import paths
 
-_SETTINGS = ("release", "device", "arch")
-
-
-class UnsupportedOperation(Exception):
-    """What PEP 517 has a backend raise when it makes no sdist."""
+_SETTINGS = ("release", "device", "arch", "overlay")
 
 
 def build_wheel(
@@ -41,4 +37,8 @@ def build_wheel(
 def build_sdist(
     sdist_directory: str, config_settings: dict[str, str | list[str]] | None = None
 ) -> str:
-    raise UnsupportedOperation("The repository is the source. Build only a wheel.")
+    """Always exits. Front ends show a traceback for PEP 517's exception for this."""
+    sys.exit(
+        "error: This project has no sdist, as the repository is the source. "
+        "Run `python -m build --wheel`, or `make wheel`."
+    )

@@ -2,7 +2,8 @@ import threading
 
 import pytest
 
-from toy import Checkout, Index
+from team import Team
+from toy import NEW_WHEEL, SOURCE, Checkout, Index, make_sdist
 
 
 @pytest.fixture
@@ -17,3 +18,21 @@ def index():
 @pytest.fixture
 def checkout(tmp_path, index):
     return Checkout(tmp_path / "a checkout", index)
+
+
+@pytest.fixture
+def team(checkout):
+    return Team(checkout)
+
+
+@pytest.fixture
+def publish(index):
+    """Gives the index a 0.36.0: the toy upstream with these changes."""
+
+    def publish(changes):
+        source = SOURCE | {"vllm/_version.py": "commit_id = 'gabc123'\n"} | changes
+        source = {path: text for path, text in source.items() if text is not None}
+        index.files["vllm-0.36.0.tar.gz"] = make_sdist("0.36.0", source)
+        index.files[NEW_WHEEL] = b"a wheel"
+
+    return publish

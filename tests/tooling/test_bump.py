@@ -4,25 +4,17 @@ import tomllib
 
 import pytest
 
-from toy import NUMBERED, OFFICIAL, SOURCE, edit, line_hunk, mail, make_sdist
+from toy import (
+    NEW_WHEEL,
+    NUMBERED,
+    SOURCE,
+    edit,
+    line_hunk,
+    mail,
+    verdicts,
+)
 
-NEW_WHEEL = OFFICIAL.replace("0.35.0", "0.36.0")
 CLASH = {"vllm/sampler.py": "MASK = None\n"}
-
-
-@pytest.fixture
-def publish(index):
-    def publish(changes):
-        source = SOURCE | {"vllm/_version.py": "commit_id = 'gabc123'\n"} | changes
-        source = {path: text for path, text in source.items() if text is not None}
-        index.files["vllm-0.36.0.tar.gz"] = make_sdist("0.36.0", source)
-        index.files[NEW_WHEEL] = b"a wheel"
-
-    return publish
-
-
-def verdicts(output):
-    return dict(re.findall(r"(?m)^(\S+)\.patch +(.*)", re.sub(" +", " ", output)))
 
 
 def new_series(checkout):
@@ -44,6 +36,8 @@ def test_clean_and_merged(checkout, publish):
     engine = "moved = 1\n" + NUMBERED.replace("line_27 = 27", "line_27 = 0")
     renamed = {"vllm/windows.py": None, "vllm/dos.py": SOURCE["vllm/windows.py"]}
     publish({"vllm/engine.py": engine} | renamed)
+    for_upstream = "for-upstream/late/tests/test_late.py"
+    checkout.write(f"patches/0.35.0/{for_upstream}", "")
     old = checkout.snapshot("patches")
 
     assert verdicts(checkout.make("bump", "TO=0.36.0")) == {
@@ -55,6 +49,7 @@ def test_clean_and_merged(checkout, publish):
     assert old.items() <= checkout.snapshot("patches").items()
     new = checkout.root / "patches/0.36.0"
     assert (new / "series").read_text() == (checkout.release / "series").read_text()
+    assert (new / for_upstream).exists()
     assert b"Subject: [Core][V1] Brackets" in (new / "crlf.patch").read_bytes()
     pin = tomllib.loads((new / "release.toml").read_text())
     assert (pin["tag"], pin["commit"]) == ("v0.36.0", "abc123")
@@ -80,9 +75,10 @@ class TestConflict:
             "cpu-build": "clean",
             "mask": "conflict vllm/sampler.py",
             "late": "clean",
-            "again": "blocked by mask.patch",
-            "uses": "blocked by mask.patch",
+            "again": "conflict vllm/sampler.py",  # It edits the line in conflict.
+            "uses": "clean",
         }
+        assert checkout.git("show", "upstream:vllm/sampler.py") == "MASK = None\n"
         assert "<<<<<<<" in (checkout.tree / "vllm/sampler.py").read_text()
         checkout.write("vllm/vllm/sampler.py", "MASK = True\n")
         for command in (["export"], ["tree"], ["bump", "TO=0.36.0"]):
@@ -104,15 +100,45 @@ class TestConflict:
         assert "git -C vllm rebase --abort" in output
         checkout.git("rebase", "--abort")
         assert "up to date" in checkout.make("export")
+        assert checkout.git("show", "upstream:vllm/sampler.py") == "MASK = False\n"
         checkout.make("tree")
         assert not (checkout.root / "patches/0.36.0").exists()
         assert not (checkout.tree / ".git/vllm-patches-bump").exists()
 
 
-def test_a_conflict_of_its_own_is_not_called_blocked(checkout, publish):
+def test_a_conflict_behind_another_is_named(checkout, publish):
     publish(CLASH | {"vllm/engine.py": NUMBERED.replace("= 30\n", "= 0\n")})
     output = checkout.fails("bump", "TO=0.36.0")
     assert verdicts(output)["late"] == "conflict vllm/engine.py"
+
+
+def test_names_that_the_new_release_lacks(checkout, publish):
+    """No merge sees these: the files never conflict, and each of them imports."""
+    uses = (
+        "from vllm.routes import ROUTES\nfrom vllm.platform import Config\n\n"
+        "Config().size = Config().own_name = len(ROUTES)\n"
+    )
+    checkout.write("patches/files/vllm/mask.py", uses)
+    hook = line_hunk(20).replace("'patched'", "line_1")
+    checkout.add_patch("hook.patch", mail("Hook", edit("vllm/engine.py", hook)))
+    publish(
+        {
+            "vllm/platform.py": "class Config:\n    rows: int\n",
+            "vllm/routes.py": "",
+            "vllm/api.py": "ROUTES = []\n",
+            "vllm/engine.py": NUMBERED.replace("line_1 =", "first ="),
+        }
+    )
+    listed = (
+        "0.36.0 lacks:\n  mask.patch\n    size  (vllm/mask.py)\n"
+        "    vllm.routes.ROUTES  (vllm/mask.py)\n"
+        "  hook.patch\n    line_1  (vllm/engine.py)\n"
+    )
+    output = checkout.fails("bump", "TO=0.36.0")
+    assert listed in output and set(verdicts(output).values()) == {"clean"}
+    assert not (checkout.root / "patches/0.36.0").exists()
+    assert listed in checkout.fails("export")
+    assert len(new_series(checkout)) == 4
 
 
 def test_an_obsolete_patch_waits_for_the_maintainer(checkout, publish):
@@ -128,7 +154,7 @@ def test_an_obsolete_patch_that_adds_a_file(checkout, publish):
     engine = NUMBERED.replace("= 10\n", "= 'patched'\n")
     publish({"vllm/engine.py": engine, "vllm/sampler.py": "MASK = True\n"})
     output = checkout.fails("bump", "TO=0.36.0")
-    assert verdicts(output)["mask"].startswith("obsolete") and "drop them" in output
+    assert verdicts(output)["mask"].startswith("obsolete") and "obsolete.\n" in output
     assert "edits no file" in checkout.refuses("export")
     checkout.git(*re.search("Give up: git -C vllm (.*)", output)[1].split())
     assert "up to date" in checkout.make("export")

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from team import lock_dependencies
 from toy import REPO
 
 LOCK = "patches/0.35.0/requirements-image-cuda.txt"
@@ -30,6 +31,7 @@ if command == "build":
     (here / "build").write_text(json.dumps({{
         "command": sys.argv,
         "secrets": "".join(pathlib.Path(p).read_text() for p in secrets),
+        "lock": pathlib.Path(args[-1], "requirements.txt").read_text(),
         "context": [p.name for p in files],
     }}))
 """
@@ -38,7 +40,8 @@ if command == "build":
 @pytest.fixture
 def checkout(checkout):
     shutil.copy(REPO / "Containerfile", checkout.root)
-    checkout.write(LOCK, "fastapi[standard]==1.5 ; os_name == 'posix' \\\n  --hash=x\n")
+    fastapi = "fastapi[standard]==1.5 ; os_name == 'posix' \\\n  --hash=x\n"
+    checkout.write(LOCK, f"{fastapi}aiohttp==3.14.4\ntorch==2.14.0\n")
     checkout.write("bin/digest", FIRST)
     for name in ("docker", "podman", "buildah"):
         checkout.write(f"bin/{name}", TOOL)
@@ -67,6 +70,21 @@ def test_a_tag_is_resolved_once(checkout):
     assert f"--build-arg=BASE_IMAGE=debian@{FIRST}" in built(checkout)["command"]
     checkout.write(RECORD, "")
     assert f"--build-arg=BASE_IMAGE=debian@{SECOND}" in built(checkout)["command"]
+
+
+def test_an_overlays_image(checkout, team, index):
+    lock_dependencies(checkout, index)
+    team.set('requires = ["aiohttp>=3.14.5"]')
+    team.make("image")
+    build = json.loads((checkout.root / "bin/build").read_text())
+    assert {
+        "--tag=vllm-patched:0.35.0-patched.1.acme.2",
+        "--label=org.opencontainers.image.vendor=acme",
+        "--label=vllm-patches.overlay=acme.2",
+    } <= set(build["command"])
+    assert "\naiohttp==3.14.5 " in build["lock"]
+    assert build["lock"] == team.read("0.35.0/requirements-image-cuda.txt")
+    assert FIRST in team.read("base-images.txt")
 
 
 def test_a_digest_is_used_as_given(checkout):

@@ -33,6 +33,8 @@ def test_contents(checkout):
             "License-File: LICENSE",
             "License-File: NOTICE",
             "Requires-Dist: fastapi[standard]>=1",
+            "Requires-Dist: aiohttp>=3.14.4",
+            "Requires-Dist: torch==2.14.0",
             "Requires-Dist: colorama; os_name == 'nt'",
             "",
             "Version: prose",
@@ -169,6 +171,12 @@ def test_a_bad_added_file(checkout, path, message):
 def test_an_empty_series_gives_no_patched_wheel(checkout):
     checkout.write("patches/0.35.0/series", "")
     assert "series is empty" in checkout.refuses("wheel")
+
+
+def test_an_sdist_is_refused_with_what_to_run(checkout):
+    script = "from vllm_patches import backend\ntry: backend.build_sdist('.')\n"
+    said = checkout.python(script + "except SystemExit as end: print(end)")
+    assert "Run `python -m build --wheel`" in said
 
 
 def test_make_env_leaves_other_folders_alone(checkout):

@@ -6,6 +6,7 @@ import http.server
 import io
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ REPO = Path(__file__).resolve().parents[2]
 SDIST = "vllm-0.35.0.tar.gz"
 TAGS = f"cp38-abi3-manylinux_2_17_{platform.machine()}"
 OFFICIAL = f"vllm-0.35.0-{TAGS}.whl"
+NEW_WHEEL = OFFICIAL.replace("0.35.0", "0.36.0")
 PATCHED = f"vllm-0.35.0+patched.1-{TAGS}.whl"
 
 NUMBERED = "".join(f"line_{n} = {n}\n" for n in range(1, 41))
@@ -35,6 +37,8 @@ SOURCE = {
     "vllm/routes.py": "ROUTES = []\n",
     "vllm/engine.py": NUMBERED,
     "vllm/sampler.py": "MASK = False\n",
+    "vllm/sampling_params.py": "class Params:\n    max_tokens: int | None = 16\n",
+    "requirements/common.txt": "fastapi[standard] >= 1 # why\naiohttp >= 3.14.4\n",
     "vllm/platform.py": (
         "from vllm._rocm import ops\n\n\nclass Config:\n    size: int = 'wrong'\n"
     ),
@@ -110,6 +114,7 @@ def make_wheel():
         f"{info}/METADATA": (
             b"Metadata-Version: 2.4\nName: vllm\nVersion: 0.35.0\n"
             b"License-File: LICENSE\nRequires-Dist: fastapi[standard]>=1\n"
+            b"Requires-Dist: aiohttp>=3.14.4\nRequires-Dist: torch==2.14.0\n"
             b"Requires-Dist: colorama; os_name == 'nt'\n\nVersion: prose\n"
         ),
         f"{info}/WHEEL": (
@@ -128,6 +133,24 @@ def make_wheel():
     return out.getvalue()
 
 
+def empty_wheel(stem, requires=(), files=()):
+    name, version = stem.split("-")
+    about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    about += "".join(f"Requires-Dist: {each}\n" for each in requires)
+    info = {
+        "METADATA": f"{about}Provides-Extra: standard\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+        "RECORD": "",
+    }
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as wheel:
+        for path, text in dict(files).items():
+            wheel.writestr(path, text)
+        for path, text in info.items():
+            wheel.writestr(f"{stem}.dist-info/{path}", text)
+    return out.getvalue()
+
+
 FILES = {SDIST: make_sdist(), OFFICIAL: make_wheel()}
 
 
@@ -140,6 +163,11 @@ class Index(http.server.ThreadingHTTPServer):
         self.files, self.requests, self.mode = dict(FILES), [], None
         self.stalled, self.resume = threading.Event(), threading.Event()
 
+    def publish(self, name, version, *requires):
+        """Adds an empty package, for a lock to resolve."""
+        stem = f"{name.replace('-', '_')}-{version}"
+        self.files[f"{stem}-py3-none-any.whl"] = empty_wheel(stem, requires)
+
     def handle_error(self, request, client_address):
         """Tests kill clients on purpose."""
 
@@ -148,8 +176,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         index, name = self.server, self.path.rpartition("/")[2]
         index.requests.append(self.path)
-        page = "".join(f'<a href="/files/{f}">{f}</a>' for f in index.files).encode()
-        data = page if self.path == "/simple/vllm/" else index.files.get(name)
+        project = self.path.removeprefix("/simple/").strip("/").replace("-", "_")
+        listed = [f for f in index.files if f.startswith(f"{project}-")]
+        page = "".join(f'<a href="/files/{f}">{f}</a>' for f in listed).encode()
+        data = page or index.files.get(name)
         if data is None:
             self.send_error(404)
             return
@@ -200,6 +230,7 @@ class Checkout:
 
         ours = ("PIP_", "MAKE", "MFLAGS", "GIT_", "VLLM_", "RELEASE", "DEVICE", "ARCH")
         ours += ("PATCH", "ONTO", "UPSTREAM", "SUITE", "TAG", "BASE_IMAGE", "CONTAINER")
+        ours += ("OVERLAY", "FROM")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(ours)} | {
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": index.url,
@@ -228,19 +259,9 @@ class Checkout:
 
     def borrow_pytest(self):
         """Make the toy engine's lock lend it this environment's packages."""
-        wheel, info = (
-            self.root.parent / "borrow-1-py3-none-any.whl",
-            "borrow-1.dist-info",
-        )
-        with zipfile.ZipFile(wheel, "w") as archive:
-            archive.writestr("borrow.pth", sysconfig.get_path("purelib"))
-            archive.writestr(
-                f"{info}/METADATA", "Metadata-Version: 2.1\nName: borrow\nVersion: 1\n"
-            )
-            archive.writestr(
-                f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"
-            )
-            archive.writestr(f"{info}/RECORD", "")
+        wheel = self.root.parent / "borrow-1-py3-none-any.whl"
+        link = {"borrow.pth": sysconfig.get_path("purelib")}
+        wheel.write_bytes(empty_wheel("borrow-1", files=link))
         digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
         lock = f"borrow @ {wheel.as_uri()} --hash=sha256:{digest}\n"
         self.write("patches/0.35.0/requirements-engine.txt", lock)
@@ -328,3 +349,7 @@ def snapshot(folder):
         if path.is_file()
         and not {".git", ".pc", "__pycache__"} & set(path.relative_to(folder).parts)
     }
+
+
+def verdicts(output):
+    return dict(re.findall(r"(?m)^(\S+)\.patch +(.*)", re.sub(" +", " ", output)))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..host import paths, process, venvs
 from ..series.pin import Release
-from ..wheel import recipe
+from ..wheel import overlay_lock, recipe
 
 # vLLM and Ray otherwise look up outside addresses and send usage statistics.
 _PRIVATE = {
@@ -29,11 +29,13 @@ def make_env(release: Release, folder: str, stock: bool) -> None:
 
 def install(release: Release, *, stock: bool = False, home: Path | None = None) -> Path:
     """Make or update the environment, and return its Python."""
-    built = recipe.build(release, "cpu", paths.CACHE / "wheels", stock=stock)
+    release = release.ours if stock else release
+    planned = recipe.plan(release, "cpu", stock=stock)
+    lock = overlay_lock.current(release, planned, release.engine_lock)
     name = f"{release.version}-stock" if stock else release.version
-    return venvs.ensure(
-        home or paths.VENVS / name, release.engine_lock, built, release.python
-    )
+    name += f"+{release.overlay.label}" if release.overlay else ""
+    built = planned.write(paths.CACHE / "wheels")
+    return venvs.ensure(home or paths.VENVS / name, lock, built, release.python)
 
 
 def dependencies(release: Release) -> Path:

@@ -8,7 +8,7 @@ from ..host.errors import Failure, say
 from ..series import released, series
 from ..series.apply import apply
 from ..series.pin import Release
-from . import for_upstream_rules, series_rules, type_check
+from . import for_upstream_rules, overlay_rules, series_rules, type_check
 
 _TOOLS = {
     "ruff check": ["ruff", "check"],
@@ -19,7 +19,13 @@ _TOOLS = {
 
 
 def lint(releases: list[Release]) -> None:
-    """Run every check, and name those that fail. Only `releases` are type-checked."""
+    """Run every check, and name those that fail. Only `releases` are type-checked.
+
+    With an overlay, only that is checked.
+    """
+    if releases[0].overlay:
+        overlay_rules.lint(releases)
+        return
     failed = [name for name, command in _TOOLS.items() if not _passes(*command)]
     if not shutil.which("actionlint"):
         say("actionlint is not installed, so .github/workflows/ was not checked.")
@@ -42,7 +48,7 @@ def lint(releases: list[Release]) -> None:
             failed.append(f"mypy on {release.version}")
         if release.revision not in released.digests(release):
             say(
-                f"{release.version}+patched.{release.revision} may still change. "
+                f"{release.patched_version} may still change. "
                 "Run `make release` before you ship it."
             )
     if failed:

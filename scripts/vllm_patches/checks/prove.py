@@ -6,7 +6,7 @@ from pathlib import Path
 from ..host import files, paths, process, venvs
 from ..host.errors import Failure, say
 from ..series import added_files, series
-from ..series.patch import Patch
+from ..series.patch import Patch, file_name
 from ..series.pin import Release
 from ..wheel import recipe
 from . import engine_env, junit, testing
@@ -25,7 +25,7 @@ def prove(releases: list[Release], name: str) -> None:
         for release in releases
         for patches in [series.load(release)]
         for position, patch in enumerate(patches)
-        if not name or patch.name == series.file_name(name)
+        if (patch.name == file_name(name) if name else _has_proof(patch))
     ]
     if not chosen:
         raise Failure(f"No series has a patch {name!r}. `make status` lists them.")
@@ -48,6 +48,11 @@ def prove(releases: list[Release], name: str) -> None:
             f"Correct each unproven patch or its Test: line, or drop the patch. "
             f"The tests' output is in {logs}/prove-*.log."
         )
+
+
+def _has_proof(patch: Patch) -> bool:
+    """Upstream has tested a backport, so it needs no test of ours."""
+    return bool(patch.tests) or not patch.is_backport
 
 
 def _outcomes(release: Release, earlier: list[Patch], patch: Patch) -> tuple[str, str]:

@@ -6,12 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..host import git, paths
-from ..series import added_files, needs, pin, python_files, released, series, status
+from ..series import (
+    added_files,
+    needs,
+    pin,
+    python_files,
+    reach,
+    released,
+    series,
+    status,
+)
 from ..series.apply import Applied, apply
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..tree import checkout, commits, state
-from ..wheel import repackable
 
 _STATUS = r"Pending|Submitted https://\S+|Backport \S+|Inappropriate .+"
 
@@ -22,7 +30,7 @@ def series_problems() -> Iterator[str]:
     releases = pin.load_all()
     for release in releases:
         patches = series.load(release)
-        repackable.check_repackable(release, patches)
+        reach.check_repackable(release, patches)
         applied = apply(release, patches)
         used.update(added_files.of_patches(release, patches).values())
         yield from _export_problems(release, applied)
@@ -31,14 +39,17 @@ def series_problems() -> Iterator[str]:
         for position, patch in enumerate(patches):
             for problem in _header_problems(patch, patches[:position]):
                 yield f"{paths.shown(release.folder / patch.name)}: {problem}"
-        listed = {patch.name for patch in patches}
-        for path in sorted(release.folder.glob("*.patch")):
-            if path.name not in listed:
-                yield f"{paths.shown(path)}: not in the series. List or remove it."
+        yield from unlisted_problems(release)
     for folder in [paths.SHARED_FILES, *(release.own_files for release in releases)]:
         for path in added_files.stored_in(folder):
             if path not in used:
                 yield f"{paths.shown(path)}: no patch adds it. Add or remove it."
+
+
+def unlisted_problems(release: Release) -> Iterator[str]:
+    """One line for each patch that lies beside the series, and is not in it."""
+    for path in series.unlisted(release):
+        yield f"{paths.shown(path)}: not in the series. List or remove it."
 
 
 def _prefix_problems(release: Release, applied: Applied) -> Iterator[str]:
@@ -59,10 +70,11 @@ def _prefix_problems(release: Release, applied: Applied) -> Iterator[str]:
 
 
 def _header_problems(patch: Patch, earlier: list[Patch]) -> Iterator[str]:
-    if not patch.author or not patch.subject:
+    # Upstream has tested a backport, and a plain diff does not name its author.
+    if not patch.subject or not (patch.author or patch.is_backport):
         yield "needs From: and Subject: lines."
     for key in ("Upstream-Status", "Test", "Drop-When"):
-        if not any(patch.field(key)):
+        if not any(patch.field(key)) and not (key == "Test" and patch.is_backport):
             yield f"needs a line `{key}: ...`."
     for stated in patch.field("Upstream-Status"):
         if not re.fullmatch(_STATUS, stated):
@@ -94,9 +106,8 @@ def _export_problems(release: Release, applied: Applied) -> Iterator[str]:
         base = checkout.root_commit(
             folder, state.BASE, "upstream", applied.originals.items()
         )
-        patches, _ = commits.read(
-            folder, base, checkout.commit_series(folder, base, applied)
-        )
+        head = checkout.commit_series(folder, base, applied)
+        patches, _ = commits.read(folder, base, head, series.load(release))
     for patch in patches:
         if (path := release.folder / patch.name).read_bytes() != patch.render():
             yield (

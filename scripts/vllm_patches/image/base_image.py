@@ -1,28 +1,40 @@
 """Pins the base image: a tag is resolved once, and its digest recorded."""
 
 import re
+from pathlib import Path
 
 from ..host import files, paths
 from ..host.errors import Failure, say
+from ..series.overlay import Overlay
 from ..wheel import recipe
 from . import containers
 from .containers import Tool
 
 DEFAULT = "debian:bookworm-slim"
-RECORD = paths.PATCHES / "base-images.txt"
+_RECORD = "base-images.txt"
 _HEADER = "# Written by `make image`. Delete a line to resolve its tag again."
 _DIGEST = r"sha256:[0-9a-f]{64}"
 
 
-def pinned(tool: Tool, image: str) -> str:
-    """The image as `repository@digest`, ready for the build."""
+def pinned(tool: Tool, image: str, overlay: Overlay | None) -> str:
+    """The image as `repository@digest`, ready for the build.
+
+    An overlay keeps its own record, which is read before ours.
+    """
     if not re.fullmatch(rf"\w[\w.:/-]*(@{_DIGEST})?", image):
         raise Failure(
             f"BASE_IMAGE={image} is not an image's name. "
             "Write name:tag, or name@sha256:<64 hex digits>."
         )
+    ours = paths.PATCHES / _RECORD
+    record = overlay.folder / _RECORD if overlay else ours
     with files.exclusive("base-images"):
-        digest = image.partition("@")[2] or _recorded(image) or _resolve(tool, image)
+        digest = (
+            image.partition("@")[2]
+            or _recorded(record, image)
+            or _recorded(ours, image)
+            or _resolve(tool, image, record)
+        )
     exact = f"{containers.repository(image)}@{digest}"
     if not tool.has(exact) and (cause := tool.pull(exact)):
         raise Failure(
@@ -32,21 +44,21 @@ def pinned(tool: Tool, image: str) -> str:
     return exact
 
 
-def _lines() -> list[str]:
-    return files.read_typed(RECORD).splitlines() if RECORD.exists() else [_HEADER]
+def _lines(record: Path) -> list[str]:
+    return files.read_typed(record).splitlines() if record.exists() else [_HEADER]
 
 
-def _recorded(image: str) -> str | None:
+def _recorded(record: Path, image: str) -> str | None:
     """The digest on record for the tag on this architecture, if any.
 
     Each architecture has its own line, since some tools give its own digest.
     """
     digests: dict[tuple[str, ...], str] = {}
-    for number, line in enumerate(_lines(), 1):
+    for number, line in enumerate(_lines(record), 1):
         if not (words := line.partition("#")[0].split()):
             continue
         *key, digest = words
-        where = f"{paths.shown(RECORD)}, line {number}"
+        where = f"{paths.shown(record)}, line {number}"
         if len(key) != 2 or not re.fullmatch(_DIGEST, digest):
             raise Failure(f"{where}: write `name:tag architecture sha256:<digest>`.")
         if digests.setdefault(tuple(key), digest) != digest:
@@ -54,7 +66,7 @@ def _recorded(image: str) -> str | None:
     return digests.get((image, recipe.host()))
 
 
-def _resolve(tool: Tool, image: str) -> str:
+def _resolve(tool: Tool, image: str, record: Path) -> str:
     say(f"Resolving {image}")
     cause = tool.pull(image)
     digest = "" if cause else tool.digest(image)
@@ -64,7 +76,7 @@ def _resolve(tool: Tool, image: str) -> str:
             f"  {cause or 'it has no digest in a registry'}\n"
             "Name one in a registry that you can reach: BASE_IMAGE=host/name:tag."
         )
-    lines = [*_lines(), f"{image} {recipe.host()} {digest}", ""]
-    files.write(RECORD, "\n".join(lines).encode())
-    say(f"Recorded {digest} in {paths.shown(RECORD)}. Commit that file.")
+    lines = [*_lines(record), f"{image} {recipe.host()} {digest}", ""]
+    files.write(record, "\n".join(lines).encode())
+    say(f"Recorded {digest} in {paths.shown(record)}. Commit that file.")
     return digest

@@ -13,8 +13,8 @@ from uv import find_uv_bin
 from ..host import files, paths, pip_config, uv
 from ..host.errors import Failure
 from ..series.pin import Release
-from ..wheel import recipe
-from . import base_image, containers, lock_check
+from ..wheel import lock_check, overlay_lock, recipe
+from . import base_image, containers
 
 
 def build(release: Release, device: str, base: str, tag: str, tool_name: str) -> None:
@@ -27,10 +27,11 @@ def build(release: Release, device: str, base: str, tag: str, tool_name: str) ->
     if compiled:
         lock_check.before_compiling(release, device)
     base = base or base_image.DEFAULT
-    exact_base = base_image.pinned(tool, base)
+    exact_base = base_image.pinned(tool, base, release.overlay)
     planned = recipe.plan(release, device)
+    lock = overlay_lock.current(release, planned, release.image_lock(device))
+    lock_check.require(release, lock, planned.requirements)
     built = planned.write(paths.DIST)
-    lock_check.against(built, release, device)
 
     tag = tag or f"vllm-patched:{planned.version.replace('+', '-')}"
     arguments = {
@@ -50,9 +51,11 @@ def build(release: Release, device: str, base: str, tag: str, tool_name: str) ->
         shutil.copy(built, context / "wheel")
         shutil.copy(find_uv_bin(), context / "uv")
         shutil.copy(Path(__file__).with_name("cuda_toolkit.py"), context)
-        lock = files.read_typed(release.image_lock(device)) + "\n"
-        files.write(context / "requirements.txt", lock.encode())
+        files.write(
+            context / "requirements.txt", f"{files.read_typed(lock)}\n".encode()
+        )
         options = [f"--build-arg={name}={value}" for name, value in arguments.items()]
+        options += [f"--label={name}={v}" for name, v in _labels(release).items()]
         for name, data in secrets.items():
             files.write(Path(folder, name), data, 0o600)
             # Without a type, buildah prefers a variable of that name.
@@ -60,6 +63,16 @@ def build(release: Release, device: str, base: str, tag: str, tool_name: str) ->
         file = paths.ROOT / "Containerfile"
         tool.build(*options, f"--file={file}", f"--tag={tag}", str(context))
     print(tag)
+
+
+def _labels(release: Release) -> dict[str, str]:
+    """Whose build it is, beside the labels that the Containerfile gives every image."""
+    if not (overlay := release.overlay):
+        return {}
+    return {
+        "org.opencontainers.image.vendor": overlay.label,
+        "vllm-patches.overlay": f"{overlay.label}.{overlay.revision}",
+    }
 
 
 def _secrets() -> dict[str, bytes]:

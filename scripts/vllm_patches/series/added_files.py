@@ -1,8 +1,11 @@
 """Where the whole files that patches add are stored.
 
 A release's own `files/` folder is looked up first, then the shared `patches/files/`.
+An overlay's patches take theirs from the overlay's `files/` alone.
 """
 
+import codecs
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -10,11 +13,16 @@ from ..host import paths
 from ..host.errors import Failure
 from .patch import Patch
 from .pin import Release
+from .sdist import File
+
+# What file managers and editors leave in a folder.
+_LITTER = re.compile(r"\..*|.*~|.*\.(orig|rej)|Thumbs\.db|desktop\.ini")
 
 
-def places(release: Release, path: str) -> tuple[Path, Path]:
-    """Where the file could be: among the release's own, and among the shared ones."""
-    return release.own_files / path, paths.SHARED_FILES / path
+def places(release: Release, path: str) -> list[Path]:
+    """Where the top series could store the file, in the order of look-up."""
+    shared = [] if release.overlay else [paths.SHARED_FILES / path]
+    return [release.top_folder / "files" / path, *shared]
 
 
 def find(release: Release, path: str) -> Path | None:
@@ -24,13 +32,27 @@ def find(release: Release, path: str) -> Path | None:
 
 def require(release: Release, patch: Patch, path: str) -> Path:
     """As `find`, but raises `Failure` for a file that is missing."""
-    if found := find(release, path):
+    layer = release if patch.owner else release.ours
+    if found := find(layer, path):
         return found
-    own, shared = map(paths.shown, places(release, path))
+    own, *shared = map(paths.shown, places(layer, path))
     raise Failure(
-        f"{patch.name} adds {path}, but {own} is missing, and so is {shared}. "
-        "Restore the file, or correct the Adds line."
+        f"{patch.title} adds {path}, but {own} is missing"
+        + "".join(f", and so is {place}" for place in shared)
+        + ". Restore the file, or correct the Adds line."
     )
+
+
+def read(stored: Path) -> File:
+    """A stored file, as it goes into the tree.
+
+    An overlay's text reads the same from a checkout on Windows, with its CRLF or BOM.
+    """
+    file = File.read(stored)
+    if stored.is_relative_to(paths.PATCHES) or b"\0" in file.data:
+        return file
+    text = file.data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    return File(text, file.executable)
 
 
 def of_patches(release: Release, patches: list[Patch]) -> dict[str, Path]:
@@ -42,10 +64,10 @@ def of_patches(release: Release, patches: list[Patch]) -> dict[str, Path]:
 
 def place_for_new(release: Release, path: str) -> Path:
     """Where a new file belongs: shared if it lies in a shared package, else own."""
-    own, shared = places(release, path)
+    found = places(release, path)
     package = PurePosixPath(path).parts[:2]
     is_shared = paths.SHARED_FILES.joinpath(*package, "__init__.py").is_file()
-    return shared if is_shared else own
+    return found[-1] if is_shared else found[0]
 
 
 def stored_in(folder: Path) -> Iterator[Path]:
@@ -53,3 +75,18 @@ def stored_in(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.rglob("*")):
         if path.is_file() and "__pycache__" not in path.relative_to(folder).parts:
             yield path
+
+
+def of_overlay(release: Release) -> list[str]:
+    """The path in the tree of each file in the overlay's `files/` folder."""
+    folder = release.top_folder / "files"
+    stored = [file for file in stored_in(folder) if not _LITTER.fullmatch(file.name)]
+    for file in stored:
+        if file.parent == folder or re.search(
+            r"[\s,]", str(file.parent.relative_to(folder))
+        ):
+            raise Failure(
+                f"{paths.shown(file)}: store it at its path in upstream's tree, such "
+                "as files/vllm/acme.py, in folders without a space or comma."
+            )
+    return [str(file.relative_to(folder)) for file in stored]

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class Applied:
         """Stands for the series: each patch and the files that it adds, in order."""
         parts: list[bytes | str] = []
         for patch, step in self.steps:
-            parts += [patch.name, patch.render()]
+            parts += [patch.title, patch.render()]
             parts += [file.data for path in patch.adds if (file := step[path])]
         return files.digest(*parts)
 
@@ -44,11 +44,28 @@ def apply(
     """
     touched = {path for patch in patches for path in patch.edits + patch.adds}
     originals = sdist.read_remembered(release, touched | set(also_read))
+    return apply_more(release, Applied(originals, []), patches)
+
+
+def apply_more(release: Release, applied: Applied, patches: list[Patch]) -> Applied:
+    """`applied` and then the patches. Its `originals` must cover what they touch."""
+    if not patches:
+        return applied
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        sdist.place(originals, folder)
+        sdist.place(applied.originals | applied.changes, folder)
         steps = [(patch, _step(release, patch, folder)) for patch in patches]
-    return Applied(originals, steps)
+    return Applied(applied.originals, applied.steps + steps)
+
+
+def exact_result(patch: Patch, before: Mapping[str, File | None]) -> Changes | None:
+    """What the patch's diff makes of these files, or None if it is not exact."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sdist.place(before, folder)
+        return (
+            None if _apply_diff(patch, folder) else sdist.collect(patch.edits, folder)
+        )
 
 
 def _step(release: Release, patch: Patch, folder: Path) -> Changes:
@@ -56,29 +73,38 @@ def _step(release: Release, patch: Patch, folder: Path) -> Changes:
         added = added_files.require(release, patch, path)
         if (folder / path).exists():
             raise Failure(
-                f"{patch.name} adds {path}, which upstream or an earlier patch "
-                "already has. Rename the file, or edit it in the diff instead."
+                f"{patch.title} adds {path}, which upstream or an earlier patch "
+                "already has. Rename the file, or edit it in a patch's diff instead."
             )
-        sdist.place({path: File.read(added)}, folder)
-    if not patch.edits:
+        sdist.place({path: added_files.read(added)}, folder)
+    if not patch.edits and not (patch.owner and patch.adds):
         raise Failure(
-            f"{patch.name} has no diff, which quilt refuses. "
+            f"{patch.title} has no diff, which quilt refuses. "
             "Restore it, or take it out of the series."
         )
+    if problems := _apply_diff(patch, folder):
+        listed = "\n  ".join(problems)
+        raise Failure(f"{patch.title} does not apply:\n  {listed}\n{_remedy(patch)}")
+    return sdist.collect(patch.adds + patch.edits, folder)
+
+
+def _apply_diff(patch: Patch, folder: Path) -> list[str]:
+    """Apply the diff in `folder`. Returns a line for each hunk that was not exact."""
+    if not patch.edits:
+        return []
     options = ["--verbose", "--reject", "--whitespace=nowarn"]
     done = git.run(folder, "apply", *options, stdin=patch.diff)
     report = done.stderr.decode(errors="replace")
-    if (problems := _problems(report)) or done.returncode:
-        listed = "\n  ".join(problems or report.splitlines()[-2:])
-        raise Failure(
-            f"{patch.name} does not apply:\n  {listed}\n"
+    return _problems(report) or (report.splitlines()[-2:] if done.returncode else [])
+
+
+def _remedy(patch: Patch) -> str:
+    if not patch.owner:
+        return (
             "Restore the series, then make your change as commits: "
             "`make tree`, edit in vllm/, `make export`."
         )
-    return {
-        path: File.read(folder / path) if (folder / path).exists() else None
-        for path in patch.adds + patch.edits
-    }
+    return "Run `make refresh` with the same OVERLAY, which merges it three-way."
 
 
 def _problems(report: str) -> list[str]:

@@ -3,18 +3,18 @@
 import json
 import re
 import tomllib
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
 from ..host import files, paths
 from ..host.errors import Failure
-from . import old_pins
-
-T = TypeVar("T")
+from . import old_pins, toml_keys
+from .overlay import Overlay
 
 FORMAT = 2
 ENGINES = ("v0", "v1")
@@ -25,13 +25,6 @@ _OPTIONAL = {
     "version_file": str,
     "requirements_file": str,
     "compile_cpu": bool,
-}
-_KINDS = {
-    str: "a quoted string",
-    int: "a whole number",
-    bool: "true or false",
-    dict: "a table",
-    list: "a list",
 }
 
 
@@ -64,10 +57,31 @@ class Release:
     """The file of the sdist that lists all of the wheel's dependencies, if one does."""
     compile_cpu: bool = True
     """If not, the CPU wheel is the official one less its compiled kernels."""
+    overlay: Overlay | None = None
+    """The team's overlay that a command was given. It is no part of the pin."""
+
+    @property
+    def ours(self) -> "Release":
+        """The same release without an overlay."""
+        return replace(self, overlay=None)
+
+    @property
+    def patched_version(self) -> str:
+        """The version of its CUDA wheel."""
+        theirs = (
+            f".{self.overlay.label}.{self.overlay.revision}" if self.overlay else ""
+        )
+        return f"{self.version}+patched.{self.revision}{theirs}"
 
     @property
     def folder(self) -> Path:
+        """The folder of the pin and of our series."""
         return paths.PATCHES / self.version
+
+    @property
+    def top_folder(self) -> Path:
+        """The folder of the series that a user edits: the overlay's, or else ours."""
+        return self.overlay.folder / self.version if self.overlay else self.folder
 
     @property
     def own_files(self) -> Path:
@@ -98,15 +112,26 @@ class Release:
 
 
 def versions() -> list[str]:
-    """The pinned versions, oldest first. A folder of another name is no release."""
+    """The pinned versions, oldest first."""
+    return _versions(path.parent for path in paths.PATCHES.glob("*/release.toml"))
+
+
+def versions_in(overlay: Overlay) -> list[str]:
+    """The versions that the overlay has patches or files for, oldest first."""
+    found = [*overlay.folder.glob("*/series"), *overlay.folder.glob("*/files")]
+    return _versions(path.parent for path in found)
+
+
+def _versions(folders: Iterable[Path]) -> list[str]:
+    """A folder whose name is no version is no release."""
     found = {}
-    for path in paths.PATCHES.glob("*/release.toml"):
+    for folder in folders:
         with suppress(InvalidVersion):
-            found[path.parent.name] = Version(path.parent.name)
+            found[folder.name] = Version(folder.name)
     return sorted(found, key=found.__getitem__)
 
 
-def load(version: str) -> Release:
+def load(version: str, overlay: Overlay | None = None) -> Release:
     """The release's pin, in any format so far. Raises `Failure` for a wrong one."""
     if version not in versions():
         raise Failure(
@@ -116,9 +141,9 @@ def load(version: str) -> Release:
     path = paths.PATCHES / version / "release.toml"
     try:
         pin = tomllib.loads(files.read_typed(path))
-        if (stated := _field(pin, "version", str)) != version:
+        if (stated := toml_keys.field(pin, "version", str)) != version:
             raise ValueError(f"version is {stated}, unlike its folder's name")
-        return _parse(_in_current_format(pin))
+        return replace(_parse(_in_current_format(pin)), overlay=overlay)
     except ValueError as error:
         raise Failure(f"{paths.shown(path)}: {error}. Correct the pin.") from None
 
@@ -146,7 +171,7 @@ def render(release: Release) -> str:
 
 
 def _in_current_format(pin: dict[str, Any]) -> dict[str, Any]:
-    stated = _field(pin, "format", int) if "format" in pin else 1
+    stated = toml_keys.field(pin, "format", int) if "format" in pin else 1
     if not 1 <= stated <= FORMAT:
         raise ValueError(
             f"format is {stated}, but this checkout reads 1 to {FORMAT}. If a newer "
@@ -157,56 +182,40 @@ def _in_current_format(pin: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parse(pin: dict[str, Any]) -> Release:
-    known = {field.name for field in fields(Release)}
-    if unknown := sorted(pin.keys() - known):
-        raise ValueError(f"unknown key {unknown[0]!r}")
-    revision = _field(pin, "revision", int)
-    if revision < 1:
-        raise ValueError("revision must be 1 or more")
-    if (engine := _field(pin, "engine", str)) not in ENGINES:
+    toml_keys.only(pin, {field.name for field in fields(Release)} - {"overlay"})
+    revision = toml_keys.revision(pin)
+    if (engine := toml_keys.field(pin, "engine", str)) not in ENGINES:
         raise ValueError(f"engine must be {' or '.join(ENGINES)}, not {engine!r}")
-    if not (server := _field(pin, "server", str).strip()):
+    if not (server := toml_keys.field(pin, "server", str).strip()):
         raise ValueError('server must be a command, such as "vllm serve"')
-    runners = _strings(pin, "runners")
+    runners = toml_keys.strings(pin, "runners")
     if not runners or not set(runners) <= set(RUNNERS):
         raise ValueError(f"runners must list one or both of {' and '.join(RUNNERS)}")
-    wheels = _field(pin, "wheels", dict)
+    wheels = toml_keys.field(pin, "wheels", dict)
     optional: dict[str, Any] = {
-        key: _field(pin, key, kind) for key, kind in _OPTIONAL.items() if key in pin
+        key: toml_keys.field(pin, key, kind)
+        for key, kind in _OPTIONAL.items()
+        if key in pin
     }
     return Release(
         version=pin["version"],
-        tag=_field(pin, "tag", str),
-        commit=_field(pin, "commit", str) if "commit" in pin else None,
+        tag=toml_keys.field(pin, "tag", str),
+        commit=toml_keys.field(pin, "commit", str) if "commit" in pin else None,
         revision=revision,
         engine=engine,
         server=server,
         runners=runners,
-        upstream_tests=_strings(pin, "upstream_tests"),
+        upstream_tests=toml_keys.strings(pin, "upstream_tests"),
         sdist=_artifact(pin, "sdist"),
         wheels={arch: _artifact(wheels, arch) for arch in wheels},
         **optional,
     )
 
 
-def _field(table: dict[str, Any], key: str, kind: type[T]) -> T:
-    if type(table.get(key)) is not kind:
-        raise ValueError(f"{key} must be given, as {_KINDS[kind]}")
-    return table[key]
-
-
-def _strings(table: dict[str, Any], key: str) -> tuple[str, ...]:
-    """A list of strings, without repeats."""
-    values = _field(table, key, list)
-    if not all(isinstance(value, str) for value in values):
-        raise ValueError(f"{key} must list quoted strings")
-    return tuple(dict.fromkeys(values))
-
-
 def _artifact(table: dict[str, Any], key: str) -> Artifact:
-    entry = _field(table, key, dict)
-    file = _field(entry, "file", str).strip()
-    sha256 = _field(entry, "sha256", str).strip().lower()
+    entry = toml_keys.field(table, key, dict)
+    file = toml_keys.field(entry, "file", str).strip()
+    sha256 = toml_keys.field(entry, "sha256", str).strip().lower()
     if "/" in file:
         raise ValueError(f"file of {key} must be a bare file name, not {file!r}")
     if not re.fullmatch("[0-9a-f]{64}", sha256):

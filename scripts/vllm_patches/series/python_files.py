@@ -54,13 +54,19 @@ def imports(path: str, file: File | None) -> list[Import]:
     """A Python file's imports, relative ones resolved. Empty for any other file."""
     if file is None or not path.endswith(".py"):
         return []
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(file.data)
-    except (SyntaxError, ValueError):
+    if (module := parsed(file.data)) is None:
         return []
     package = ".".join(PurePosixPath(path).parent.parts)
     return list(_imports_in(module, package, required=True))
+
+
+def parsed(code: bytes) -> ast.Module | None:
+    """The code's syntax tree, or None if this Python cannot read it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(code)
+    except (SyntaxError, ValueError):
+        return None
 
 
 def _syntax_error(code: bytes) -> SyntaxError | None:

@@ -21,7 +21,7 @@ def record(series_of: list[tuple[Release, Applied]]) -> None:
         if problem := next(problems(release, applied), None):
             raise Failure(problem)
     for release, applied in series_of:
-        version = f"{release.version}+patched.{release.revision}"
+        version = release.patched_version
         if release.revision in digests(release):
             say(f"{version} is recorded already.")
             continue
@@ -36,7 +36,7 @@ def problems(release: Release, applied: Applied) -> Iterator[str]:
     if recorded.get(release.revision, applied.digest) != applied.digest:
         yield (
             f"{paths.shown(release.folder / 'release.toml')}: a patch or an added "
-            f"file has changed since {release.version}+patched.{release.revision} was "
+            f"file has changed since {release.patched_version} was "
             f"released. Set revision = {max(recorded) + 1}, and list the change in "
             "CHANGELOG.md."
         )

@@ -2,7 +2,7 @@
 
 import tarfile
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,3 +79,11 @@ def place(changes: Mapping[str, File | None], folder: Path) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(file.data)
             target.chmod(file.mode)
+
+
+def collect(wanted: Iterable[str], folder: Path) -> Changes:
+    """The files at these paths below `folder`, with None for one that is not there."""
+    return {
+        path: File.read(folder / path) if (folder / path).is_file() else None
+        for path in wanted
+    }

@@ -1,28 +1,29 @@
-"""A release's `series` file: which patches, in which order."""
+"""A `series` file, ours or an overlay's: which patches, in which order."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..host import files, paths
 from ..host.errors import Failure
+from . import added_files, pin
 from .patch import Patch
 from .pin import Release
 
 # The patch that makes the engine run on a CPU. "Stock" is upstream plus this one.
 CPU_PATCH = "cpu-build.patch"
+# Stands as a patch for the files of an overlay that no `Adds:` line names.
+LOOSE_FILES = "files"
 
 
 def path(release: Release) -> Path:
-    return release.folder / "series"
-
-
-def file_name(typed: str) -> str:
-    """The patch that a user means by a name, with or without folder and suffix."""
-    name = Path(typed).name
-    return name if name.endswith((".patch", ".diff")) else f"{name}.patch"
+    """The series file that a user edits: the overlay's, or else ours."""
+    return release.top_folder / "series"
 
 
 def _lines(release: Release) -> Iterator[tuple[str, list[str]]]:
+    if release.overlay and not path(release).exists():
+        return
     for line in files.read_typed(path(release)).splitlines():
         yield line, line.partition("#")[0].split()
 
@@ -42,9 +43,9 @@ def names(release: Release) -> list[str]:
             )
         if name in found:
             raise Failure(f"{where}: {name} is listed twice. Remove one line.")
-        if "/" in name or not (release.folder / name).is_file():
+        if "/" in name or not (release.top_folder / name).is_file():
             raise Failure(
-                f"{where}: {paths.shown(release.folder)} has no file {name!r}. "
+                f"{where}: {paths.shown(release.top_folder)} has no file {name!r}. "
                 "Correct the name or remove the line."
             )
         found.append(name)
@@ -52,11 +53,51 @@ def names(release: Release) -> list[str]:
 
 
 def load(release: Release) -> list[Patch]:
-    """The release's patches, in order."""
-    return [
-        Patch.parse(name, (release.folder / name).read_bytes())
-        for name in names(release)
+    """All of our patches for the release, in order."""
+    return [Patch.read(release.folder / name) for name in names(release.ours)]
+
+
+def load_overlay(release: Release) -> list[Patch]:
+    """The overlay's patches for the release, in order. Empty without an overlay."""
+    if not (overlay := release.overlay):
+        return []
+    _require_series(release, pin.versions_in(overlay))
+    patches = [
+        replace(patch.with_plain_subject(patch.name), owner=overlay.label)
+        for patch in (Patch.read(release.top_folder / name) for name in names(release))
     ]
+    named = {path for patch in patches for path in patch.adds}
+    loose = [path for path in added_files.of_overlay(release) if path not in named]
+    if not loose:
+        return patches
+    body = "\n".join(f"Adds: {path}" for path in loose)
+    subject = "Add the files that no patch names"
+    return [Patch(LOOSE_FILES, "", subject, body, b"", overlay.label), *patches]
+
+
+def unlisted(release: Release) -> list[Path]:
+    """The patches that lie beside the series file, and are not in it."""
+    found = [*release.top_folder.glob("*.patch"), *release.top_folder.glob("*.diff")]
+    listed = names(release)
+    return sorted(file for file in found if file.name not in listed)
+
+
+def _require_series(release: Release, versions: list[str]) -> None:
+    """A wheel must not bear a team's label and silently lack the team's patches."""
+    listing = paths.shown(path(release))
+    if path(release).exists():
+        return
+    if stray := unlisted(release):
+        raise Failure(
+            f"{listing} is missing. Write it, with one patch's file name a line, "
+            f"such as {stray[0].name}."
+        )
+    if versions and release.version not in versions:
+        raise Failure(
+            f"The overlay has patches for {', '.join(versions)}, and none for "
+            f"{release.version}. Carry them over with `make refresh "
+            f"RELEASE={release.version}`. To go without them, make an empty {listing}."
+        )
 
 
 def render(release: Release, order: list[str]) -> bytes:

@@ -7,7 +7,7 @@ from ..host.errors import Failure, say
 from ..series import for_upstream, needs, series, subset
 from ..series.apply import Applied
 from ..series.for_upstream import Extras
-from ..series.patch import Patch
+from ..series.patch import Patch, file_name
 from ..series.pin import Release
 from ..tree import checkout, merge
 from . import branch, pull_request
@@ -74,7 +74,7 @@ def stage(release: Release, name: str, onto: str) -> None:
 def _find(release: Release, name: str) -> Patch:
     """The patch of that name. Raises `Failure` if it is not for upstream."""
     patches = series.load(release)
-    named = [patch for patch in patches if patch.name == series.file_name(name)]
+    named = [patch for patch in patches if patch.name == file_name(name)]
     if not named:
         choices = ", ".join(Path(patch.name).stem for patch in patches)
         raise Failure(

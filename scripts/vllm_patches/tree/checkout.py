@@ -2,47 +2,80 @@
 
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import added_files, sdist, series
-from ..series.apply import Applied, apply
+from ..series import added_files, sdist, series, whole
+from ..series.apply import Applied
 from ..series.pin import Release
 from ..series.sdist import File
 from . import state
 
-_TOOL = "make tree <>"
+NO_AUTHOR = "make tree <>"
 _STAGING = "refs/vllm-patches/staging"
 
 
 def make_tree(release: Release, *, quiet: bool = False) -> Applied:
     """Bring `vllm/` to the release's series, and return that series as applied."""
     with files.exclusive("tree"):
-        if last := state.load():
-            _require_exported(last)
-            if quiet and last.release != release.version:
-                say(f"vllm/ held {last.release}, and now gets {release.version}.")
-        applied = apply(release, series.load(release))
-        if (paths.TREE / ".git").exists():
-            _fill(paths.TREE, release, applied)
-        else:
-            with files.fresh_folder(paths.ROOT / ".cache" / "new-tree") as new:
-                git.output(new, "init", "--quiet", f"--initial-branch={state.BRANCH}")
-                _fill(new, release, applied)
-                new.rename(paths.TREE)
-        if git.gitlink(paths.ROOT):
-            git.hold_gitlink(paths.ROOT)
-            if not quiet and not has_history(release):
-                say("`make submodule` puts upstream's history under it.")
+        last = require_no_work()
+        if last and quiet and last.release != release.version:
+            say(f"vllm/ held {last.release}, and now gets {release.version}.")
+        applied = whole.applied(release)
+        fill(release, applied)
     if not quiet:
+        if git.gitlink(paths.ROOT) and not has_history(release):
+            say("`make submodule` puts upstream's history under it.")
+        theirs = sum(bool(patch.owner) for patch, _ in applied.steps)
+        held = f" and {len(applied.steps)} patches"
+        if release.overlay:
+            held = (
+                f", {len(applied.steps) - theirs} of our patches (tag `distribution`) "
+                f"and {theirs} of {release.overlay.label}'s"
+            )
         say(
-            f"vllm/ holds vLLM {release.version} (tag `upstream`) and "
-            f"{len(applied.steps)} patches. "
+            f"vllm/ holds vLLM {release.version} (tag `upstream`){held}. "
             "Commit your edits there, then `make export`."
         )
     return applied
+
+
+def require_no_work() -> state.State | None:
+    """The state of `vllm/`, if there is one. Raises if it has unexported work."""
+    if last := state.load():
+        _require_exported(last)
+    return last
+
+
+def fill(release: Release, applied: Applied) -> state.State:
+    """Make `vllm/`, which must have no work of its own, hold these patches."""
+    if (paths.TREE / ".git").exists():
+        filled = _fill(paths.TREE, release, applied)
+    else:
+        with files.fresh_folder(paths.ROOT / ".cache" / "new-tree") as new:
+            git.output(new, "init", "--quiet", f"--initial-branch={state.BRANCH}")
+            filled = _fill(new, release, applied)
+            new.rename(paths.TREE)
+    if git.gitlink(paths.ROOT):
+        git.hold_gitlink(paths.ROOT)
+    return filled
+
+
+def files_at(tree: Path, commit: str, wanted: Collection[str]) -> dict[str, File]:
+    """Those of the wanted files that the commit has."""
+    if not wanted:
+        return {}
+    listed = git.output(
+        tree, "--literal-pathspecs", "ls-tree", "-z", commit, "--", *wanted
+    )
+    found = {}
+    for row in listed.decode().split("\0")[:-1]:
+        mode, _, blob, path = row.split(maxsplit=3)
+        found[path] = File(git.output(tree, "cat-file", "blob", blob), mode == "100755")
+    return found
 
 
 def has_history(release: Release) -> bool:
@@ -52,9 +85,8 @@ def has_history(release: Release) -> bool:
 
 def exported() -> state.State:
     """The state of `vllm/`, which must hold no work of its own."""
-    if (last := state.load()) is None:
+    if (last := require_no_work()) is None:
         raise Failure("vllm/ has gone. Run the command again.")
-    _require_exported(last)
     return last
 
 
@@ -88,7 +120,7 @@ def root_commit(
     tree: Path, ref: str, message: str, content: Iterable[tuple[str, File]]
 ) -> str:
     """The id of a new commit without parents, which `ref` then names."""
-    _import(tree, _commit(ref, _TOOL, message, content))
+    _import(tree, _commit(ref, NO_AUTHOR, message, content))
     return git.text(tree, "rev-parse", ref)
 
 
@@ -102,23 +134,34 @@ def commit_series(tree: Path, base: str, applied: Applied) -> str:
         # The commit holds the files. In a message, `Adds:` names one that it lacks.
         body = re.sub(r"(?m)^Adds:.*\n?", "", patch.body).strip()
         message = f"{patch.subject or patch.name}\n\n{body}{gap}{name}\n"
-        stream += _commit(_STAGING, patch.author or _TOOL, message, changes.items())
+        stream += _commit(_STAGING, patch.author or NO_AUTHOR, message, changes.items())
     _import(tree, stream)
     return git.text(tree, "rev-parse", _STAGING)
 
 
-def _fill(tree: Path, release: Release, applied: Applied) -> None:
+def _fill(tree: Path, release: Release, applied: Applied) -> state.State:
     """Write all commits first; the working files change only in the last step."""
-    base = git.resolve(tree, state.history_ref(release)) or sdist_commit(tree, release)
-    head = commit_series(tree, base, applied)
-    patches = [patch for patch, _ in applied.steps]
-    sources = [series.path(release), *(release.folder / p.name for p in patches)]
-    sources += added_files.of_patches(release, patches).values()
-    git.output(tree, "checkout", "--quiet", "-B", state.BRANCH, head)
-    git.output(tree, "update-ref", state.BASE, base)
-    shutil.rmtree(state.bump_folder(tree), ignore_errors=True)
+    upstream = git.resolve(tree, state.history_ref(release)) or sdist_commit(
+        tree, release
+    )
+    head = commit_series(tree, upstream, applied)
+    edited = series.load_overlay(release) if release.overlay else series.load(release)
+    sources = [series.path(release), *filter(None, (patch.file for patch in edited))]
+    sources += added_files.of_patches(release, edited).values()
     stored = {name: state.on_disk(name) for name in map(state.stored_name, sources)}
-    state.State(release.version, base, head, stored).save(tree)
+    git.output(tree, "checkout", "--quiet", "-B", state.BRANCH, head)
+    git.output(tree, "update-ref", state.BASE, upstream)
+    shutil.rmtree(state.bump_folder(tree), ignore_errors=True)
+    filled = state.State(release.version, upstream, head, stored)
+    if release.overlay:
+        theirs = sum(bool(patch.owner) for patch, _ in applied.steps)
+        base = git.text(tree, "rev-parse", f"{head}~{theirs}")
+        filled = replace(filled, base=base, overlay=str(release.overlay.folder))
+        git.output(tree, "update-ref", state.OURS, base)
+    else:
+        git.output(tree, "update-ref", "-d", state.OURS)
+    filled.save(tree)
+    return filled
 
 
 def _import(tree: Path, stream: Iterable[bytes]) -> None:

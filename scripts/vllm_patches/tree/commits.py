@@ -1,40 +1,37 @@
 """Reads the commits in `vllm/` as patches and added files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..host import git
 from ..host.errors import Failure
-from ..series import python_files
-from ..series.patch import Patch
+from ..series import python_files, series
+from ..series.apply import exact_result
+from ..series.patch import Patch, file_name
 from ..series.sdist import File
-from . import state
+from . import checkout, state
 
 # Spelled out, so that settings in vllm/.git/config cannot change a patch's bytes.
 _DIFF = ["diff-tree", "-r", "--no-renames", "--no-commit-id"]
 
 
 def read(
-    tree: Path, base: str, head: str, stored: Sequence[Patch] = ()
+    tree: Path, base: str, head: str, stored: Sequence[Patch] = (), owner: str = ""
 ) -> tuple[list[Patch], dict[str, File]]:
     """The patches, and the files that the commits add, by path.
 
     `git am` applies a patch without its added files, and knows no file names. Such a
     commit keeps its `Adds:` lines, and takes the name of the `stored` patch that has
-    its subject.
+    its subject. `owner` is the label of the overlay that the commits are for.
     """
-    if git.run(tree, "merge-base", "--is-ancestor", base, head).returncode:
-        raise Failure(
-            "vllm/ is not on top of the tag `upstream`. Rebase it there, or run "
-            "`make tree` again if that was interrupted."
-        )
     if git.text(tree, "rev-list", "--merges", f"{base}..{head}"):
         raise Failure(f"vllm/ has merge commits. Run `git -C vllm rebase {base[:12]}`.")
     patches: dict[str, Patch] = {}
     added: dict[str, File] = {}
     for commit in git.text(tree, "rev-list", "--reverse", f"{base}..{head}").split():
-        patch = _patch(tree, base, commit, added, stored)
+        patch = _patch(tree, base, commit, added, stored, owner)
         if patch.name in patches:
             raise Failure(
                 f"Two commits would be {patch.name}. "
@@ -69,9 +66,14 @@ def check_syntax(tree: Path, base: str, head: str) -> None:
 
 
 def _patch(
-    tree: Path, base: str, commit: str, added: dict[str, File], stored: Sequence[Patch]
+    tree: Path,
+    base: str,
+    commit: str,
+    added: dict[str, File],
+    stored: Sequence[Patch],
+    owner: str,
 ) -> Patch:
-    """The commit as a patch. Its new files go into `added`."""
+    """The commit as a patch. The files that it adds whole go into `added`."""
     shown = git.output(tree, "show", "-s", "--format=%an <%ae>%x00%s%x00%b", commit)
     author, subject, body = shown.decode().split("\0")
     where = f"Commit {commit[:10]} ({subject})"
@@ -80,12 +82,47 @@ def _patch(
             f"{where} is not folded in yet. "
             f"Run `git -C vllm rebase -i --autosquash {base[:12]}`."
         )
+    name = _name(subject, body, stored)
+    if f"{state.NAME_FIELD}:" not in body:  # `git am` drops a tag such as [Bugfix].
+        tagged = (p.subject for p in stored if p.subject.endswith(f"] {subject}"))
+        subject = next(tagged, subject)
+    author = "" if author == checkout.NO_AUTHOR else author
+    message = Patch(name, author, subject, body, b"", owner)
+    former = next((patch for patch in stored if patch.name == name), None)
 
-    adds = []
+    new = _new_files(tree, commit, where, () if owner else added)
+    whole = {path: new[path] for path in new if _is_stored_whole(path, message, former)}
+    for path in whole:
+        if replace(message, body=f"Adds: {path}").adds != [path]:
+            raise Failure(f"{where} adds {path!r}. Name it without space or comma.")
+    added |= whole
+    adds = sorted({*whole, *message.adds})
+    diff = _diff(tree, commit, where, leaving_out=whole)
+    if not diff and not (owner and adds):
+        raise Failure(
+            f"{where} edits no file of upstream's, and quilt refuses an empty diff. "
+            "Fold it into the commit that uses its files, or drop it."
+        )
+    if diff and owner and name == series.LOOSE_FILES:
+        raise Failure(f"{where} may only add files. Commit its edits on their own.")
+    patch = replace(message, body=_body(body, adds), diff=diff)
+    if Patch.parse(patch.name, patch.render()).diff != diff:
+        raise Failure(
+            f"{where} has a message line that starts like a diff (`---`, `diff -`, "
+            "`Index:`). Indent that line."
+        )
+    return _as_written(tree, commit, patch, former) if owner and former else patch
+
+
+def _new_files(
+    tree: Path, commit: str, where: str, untouchable: Collection[str]
+) -> dict[str, File]:
+    """The files that the commit creates. Raises for a change that no patch can hold."""
+    new = {}
     fields = git.output(tree, *_DIFF, "--raw", "-z", commit).decode().split("\0")
     for status, path in zip(fields[::2], fields[1::2], strict=False):
         _, mode, _, blob, kind = status.split()
-        if path in added:
+        if path in untouchable:
             raise Failure(
                 f"{where} changes {path}, which an earlier patch adds whole. "
                 "Move that change into the commit that adds the file."
@@ -93,51 +130,59 @@ def _patch(
         if mode not in ("100644", "100755", "000000"):
             raise Failure(f"{where} makes {path} a link. Commit a plain file instead.")
         if kind == "A":
-            if re.search(r"[\s,]", path):
-                raise Failure(f"{where} adds {path!r}. Name it without space or comma.")
             content = git.output(tree, "cat-file", "blob", blob)
-            added[path] = File(content, executable=mode == "100755")
-            adds.append(path)
+            new[path] = File(content, executable=mode == "100755")
+    return new
 
-    diff = git.output(tree, *_DIFF, "--patch", "--unified=3", "--diff-filter=a", commit)
-    if not diff:
-        raise Failure(
-            f"{where} edits no file of upstream's, and quilt refuses an empty diff. "
-            "Fold it into the commit that uses its files, or drop it."
-        )
+
+def _is_stored_whole(path: str, message: Patch, former: Patch | None) -> bool:
+    """Whether a new file goes to `files/`, rather than into the diff.
+
+    It stays where it was. A backport's are upstream's code, which we do not lint.
+    """
+    if former and path in former.adds + former.edits:
+        return path in former.adds
+    return not message.is_backport
+
+
+def _diff(tree: Path, commit: str, where: str, leaving_out: Collection[str]) -> bytes:
+    skipped = [f":(exclude,literal){path}" for path in leaving_out]
+    diff = git.output(tree, *_DIFF, "--patch", "--unified=3", commit, "--", *skipped)
     if re.search(rb"(?m)^Binary files ", diff):
         raise Failure(f"{where} changes a binary file, which quilt cannot. Drop that.")
     # Blob ids would change whenever an earlier patch touches the same file.
-    diff = re.sub(rb"(?m)^index [0-9a-f]+\.\.[0-9a-f]+.*\n", b"", diff)
+    return re.sub(rb"(?m)^index [0-9a-f]+\.\.[0-9a-f]+.*\n", b"", diff)
 
-    stated = Patch(where, author, subject, body, diff).adds
-    adds = sorted({*adds, *stated})
-    name = _name(subject, body, stored)
-    if f"{state.NAME_FIELD}:" not in body:  # `git am` drops a tag such as [Bugfix].
-        tagged = (p.subject for p in stored if p.subject.endswith(f"] {subject}"))
-        subject = next(tagged, subject)
-    patch = Patch(name, author, subject, _body(body, adds), diff)
-    if Patch.parse(patch.name, patch.render()).diff != diff:
-        raise Failure(
-            f"{where} has a message line that starts like a diff (`---`, `diff -`, "
-            "`Index:`). Indent that line."
-        )
-    return patch
+
+def _as_written(tree: Path, commit: str, patch: Patch, former: Patch) -> Patch:
+    """The patch, with all of a team's own file that is still true, or its header."""
+    said = replace(
+        former, body=_body(former.body, sorted(former.adds)), diff=patch.diff
+    )
+    if said != patch:
+        return patch
+    before = checkout.files_at(tree, f"{commit}^", {*former.edits, *patch.edits})
+    after = checkout.files_at(tree, commit, patch.edits)
+    if exact_result(former, before) == {path: after.get(path) for path in patch.edits}:
+        return former
+    return replace(patch, header=former.header)
+
+
+def name_for(subject: str) -> str:
+    """The file name of a new patch with that subject."""
+    return "-".join(_words(subject)[:8] or ["change"]) + ".patch"
 
 
 def _name(subject: str, body: str, stored: Sequence[Patch]) -> str:
     if stated := re.search(rf"(?m)^{state.NAME_FIELD}:[ \t]*(.*?)[ \t]*$", body):
+        if stated[1] in [patch.name for patch in stored]:
+            return stated[1]
         if not re.fullmatch(r"\w[\w.+-]*", stated[1]):
             raise Failure(f"{stated[0]!r} is no plain file name. Reword that commit.")
-        return (
-            stated[1]
-            if stated[1].endswith((".patch", ".diff"))
-            else stated[1] + ".patch"
-        )
-    if not (words := _words(subject)):
-        return "change.patch"
-    known = (patch.name for patch in stored if _words(patch.subject) == words)
-    return next(known, "-".join(words[:8]) + ".patch")
+        return file_name(stated[1])
+    words = _words(subject)
+    known = (p.name for p in stored if words and _words(p.subject) == words)
+    return next(known, name_for(subject))
 
 
 def _words(subject: str) -> list[str]:

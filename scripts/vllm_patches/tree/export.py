@@ -1,24 +1,25 @@
 """`make export`: the commits in `vllm/` back into the series."""
 
-import shutil
-from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import added_files, pin, series, status
-from ..series.patch import Patch
+from ..series import added_files, missing_names, pin, sdist, series, status, whole
+from ..series import overlay as overlays
+from ..series.overlay import Overlay
 from ..series.pin import Release
 from ..series.sdist import File
-from . import commits, state
+from . import commits, contents, new_series, state
+from .contents import Contents
 from .state import State
 
-Contents = dict[str, File | None]
-"""Files by their path under `patches/`. None for one that is named and is nowhere."""
 
+def export(version: str, overlay: Overlay | None = None) -> None:
+    """Write what changed in `vllm/`: to the overlay that it holds, or else to ours.
 
-def export(version: str) -> None:
-    """Write what changed in `vllm/`. `version`, if given, must be the one it holds."""
+    `version` and `overlay`, if given, must be those that it holds.
+    """
     with files.exclusive("tree"):
         last = state.load()
         if last is None:
@@ -32,29 +33,106 @@ def export(version: str) -> None:
                 f"Run `git -C vllm checkout {state.BRANCH}`, and bring any commits "
                 "of yours there."
             )
-        bumped = _bumped_to(head)
+        bumped = new_series.target(head)
         held, base = bumped or (last.release, last.base)
         if version and version != held:
             raise Failure(f"vllm/ holds {held}, not {version}. Omit RELEASE.")
+        _require_on(base, head, last)
+        last, release = _with_overlay(last, overlay)
         commits.check_syntax(paths.TREE, base, head)
-        old_order, before = _contents(pin.load(last.release), last, last.head)
+        old_order, before = _as_last_agreed(release, last)
         if bumped:
-            last = _finish_bump(last, held, base, head)
+            old = release
+            last, release = new_series.finish(last, held, base, head), pin.load(held)
             before = {path: before[path] for path in before if path in last.stored}
+        elif not release.overlay:  # A bump that was given up has moved the tag.
+            git.output(paths.TREE, "update-ref", state.BASE, base)
         _warn_of_ignored_files()
-        report = _write(last, head, old_order, before)
-    if status.PAGE.exists():
+        report = _write(release, last, head, old_order, before)
+    if not release.overlay and status.PAGE.exists():
         status.write_page()
     say("\n".join(report))
+    if bumped:
+        _require_names(old, release)
 
 
-def _write(last: State, head: str, old_order: list[str], before: Contents) -> list[str]:
+def _require_names(old: Release, new: Release) -> None:
+    """Raise `Failure` if the series that a bump wrote uses what `new` has not."""
+    if lines := missing_names.report(old, new, whole.applied(new)):
+        raise Failure(
+            f"patches/{new.version} is written, but is not finished.\n{lines}\n"
+            "Correct those commits in vllm/, and export again."
+        )
+
+
+def _require_on(base: str, head: str, last: State) -> None:
+    if not git.run(paths.TREE, "merge-base", "--is-ancestor", base, head).returncode:
+        return
+    if last.refreshing:
+        raise Failure("`make refresh` was given up, so there is nothing to export.")
+    if last.overlay:
+        raise Failure(
+            "An overlay cannot change our commits, up to the tag `distribution`. Make "
+            "the change in a commit on top of that tag, or list a patch in `without`."
+        )
+    raise Failure(
+        "vllm/ is not on top of the tag `upstream`. Rebase it there, or run "
+        "`make tree` again if that was interrupted."
+    )
+
+
+def _with_overlay(last: State, given: Overlay | None) -> tuple[State, Release]:
+    """The state and the release, for the overlay that the commits go to."""
+    if given is None or str(given.folder) == last.overlay:
+        if last.overlay and not Path(last.overlay).exists():
+            raise Failure(
+                f"vllm/ holds the overlay {last.overlay}, which is gone. If it has "
+                "moved, name its folder in OVERLAY=."
+            )
+        return last, pin.load(last.release, given or overlays.load(last.overlay))
+    release, folder = pin.load(last.release, given), str(given.folder)
+    if last.overlay and not Path(last.overlay).exists():
+        stored = {
+            str(given.folder / Path(name).relative_to(last.overlay)): mark
+            for name, mark in last.stored.items()
+        }
+        return replace(last, overlay=folder, stored=stored), release
+    if last.overlay:
+        raise Failure(f"vllm/ holds the overlay {last.overlay}. Omit OVERLAY.")
+    # A team's first commits, made before it had an overlay.
+    on_ours = not git.run(
+        paths.TREE, "merge-base", "--is-ancestor", last.head, "HEAD"
+    ).returncode
+    if not on_ours or series.load_overlay(release) or whole.left_out(release):
+        raise Failure(
+            "vllm/ was made without that overlay. Keep your commits with `git -C vllm "
+            f"branch mine`, run `git -C vllm reset --hard {last.head[:12]}` and `make "
+            "tree` with OVERLAY, then cherry-pick them."
+        )
+    git.output(paths.TREE, "update-ref", state.OURS, last.head)
+    listing = state.stored_name(series.path(release))
+    stored = {listing: state.on_disk(listing)}
+    return State(last.release, last.head, last.head, stored, folder), release
+
+
+def _as_last_agreed(release: Release, last: State) -> tuple[list[str], Contents]:
+    """The order and the files from which the work in `vllm/` started."""
+    if not last.refreshing:
+        return contents.of_commits(release, last, last.head)
+    found = sdist.collect(last.stored, paths.PATCHES)
+    del found[state.stored_name(series.path(release))]
+    return series.names(release), found
+
+
+def _write(
+    release: Release, last: State, head: str, old_order: list[str], before: Contents
+) -> list[str]:
     """Store what differs from `before`, all or nothing. Returns lines for the user."""
-    release = pin.load(last.release)
-    order, named = _contents(release, last, head)
-    wanted = {path: _required(path, file) for path, file in named.items()}
+    order, named = contents.of_commits(release, last, head)
+    wanted = {path: contents.required(path, file) for path, file in named.items()}
 
-    # A file that was edited under patches/ stays, unless vllm/ changed it too.
+    # A file that was edited where it is stored stays, unless vllm/ changed it too.
+    store = paths.shown(release.top_folder.parent)
     listing = state.stored_name(series.path(release))
     shared_with = _added_by_others(release)
     gone = before.keys() - wanted.keys() - shared_with.keys()
@@ -74,32 +152,34 @@ def _write(last: State, head: str, old_order: list[str], before: Contents) -> li
         clashes.append(listing)
     if clashes:
         raise Failure(
-            "These changed both under patches/ and in vllm/:\n"
-            + "".join(f"  patches/{path}\n" for path in sorted(clashes))
+            f"These changed both under {store}/ and in vllm/:\n"
+            + "".join(f"  {state.shown(path)}\n" for path in sorted(clashes))
             + "Nothing was written. Carry those edits into the commits in vllm/, "
-            "undo them under patches/, and export again."
+            f"undo them under {store}/, and export again."
         )
 
     # The list goes last and removals after it: it never names a missing file.
-    if listing not in edited:
+    if listing not in edited and (order or series.path(release).exists()):
         wanted[listing] = File(series.render(release, order))
     report = []
     for path, file in wanted.items():
         if path not in edited and state.on_disk(path) != state.fingerprint(file):
             files.write(paths.PATCHES / path, file.data, file.mode)
             others = ", ".join(shared_with.get(path, []))
-            report.append(f"Wrote patches/{path}{others and f', shared with {others}'}")
+            report.append(
+                f"Wrote {state.shown(path)}{others and f', shared with {others}'}"
+            )
     for path in sorted(gone):
         (paths.PATCHES / path).unlink(missing_ok=True)
-        report.append(f"Removed patches/{path}")
+        report.append(f"Removed {state.shown(path)}")
 
     stored = {path: state.on_disk(path) for path in wanted}
     stored |= {path: last.stored.get(path) for path in edited}
-    replace(last, head=head, stored=stored).save(paths.TREE)
+    replace(last, head=head, stored=stored, refreshing=False).save(paths.TREE)
     report = report or ["The series is up to date."]
     if edited:
         kept = ", ".join(sorted(edited))
-        report.append(f"Kept edits under patches/ ({kept}); run `make tree`.")
+        report.append(f"Kept edits under {store}/ ({kept}); run `make tree`.")
     return report
 
 
@@ -114,93 +194,10 @@ def _last_seen(last: State, release: Release, path: str) -> str | None:
     return last.stored.get(path)
 
 
-def _required(path: str, file: File | None) -> File:
-    if file is None:
-        raise Failure(
-            "A commit's `Adds:` line names a file that is neither in that commit nor "
-            f"at patches/{path}. Add the file to the commit, or remove the line."
-        )
-    return file
-
-
-def _bumped_to(head: str) -> tuple[str, str] | None:
-    """The release and the commit that `make bump` has moved the branch onto."""
-    if not (target := state.bump_folder() / "target").exists():
-        return None
-    version, base = target.read_text().split()
-    given_up = git.run(paths.TREE, "merge-base", "--is-ancestor", base, head).returncode
-    return None if given_up else (version, base)
-
-
-def _finish_bump(last: State, version: str, base: str, head: str) -> State:
-    """Write the new release's folder, all at once. Returns the state after that."""
-    waiting = state.bump_folder()
-    if (folder := waiting / version).exists():
-        old, new = pin.load(last.release), paths.PATCHES / version
-        if any(path.name != old.own_files.name for path in new.glob("*")):
-            raise Failure(
-                f"patches/{version} has appeared since the bump. Move away all but "
-                "its files/ folder."
-            )
-        order, contents = _contents(old, replace(last, base=base), head)
-        for stale in folder.glob("*.patch"):
-            stale.unlink()
-        shutil.rmtree(folder / old.own_files.name, ignore_errors=True)
-        # What would lie in the old release's folder lies in the new one.
-        for path, named in contents.items():
-            owner, _, below = path.partition("/")
-            file = _required(path, named)
-            if owner == old.version:
-                files.write(folder / below, file.data, file.mode)
-        files.write(folder / "series", series.render(old, order))
-        if new.exists():  # With the user's variants of shared files.
-            shutil.copytree(new, folder, dirs_exist_ok=True)
-            shutil.rmtree(new)
-        shutil.move(folder, new)
-        say(f"Wrote patches/{version}")
-    shared = {
-        path: mark
-        for path, mark in last.stored.items()
-        if (paths.PATCHES / path).is_relative_to(paths.SHARED_FILES)
-    }
-    started = State(version, base, base, shared)
-    git.output(paths.TREE, "update-ref", state.BASE, base)
-    started.save(paths.TREE)
-    shutil.rmtree(waiting)
-    return started
-
-
-def _contents(release: Release, last: State, head: str) -> tuple[list[str], Contents]:
-    """The patches' order, and the files that the commits up to `head` stand for."""
-    patches, added = commits.read(paths.TREE, last.base, head, _stored_patches(release))
-    contents: Contents = {}
-    for path in (path for patch in patches for path in patch.adds):
-        stored = added_files.find(release, path)
-        # One that was deleted under patches/ is still known by where it lay.
-        places = map(state.stored_name, added_files.places(release, path))
-        former = next((name for name in places if name in last.stored), None)
-        place = stored or added_files.place_for_new(release, path)
-        name = former if former and not stored else state.stored_name(place)
-        contents[name] = added.get(path) or (File.read(stored) if stored else None)
-    for patch in patches:
-        contents[state.stored_name(release.folder / patch.name)] = File(patch.render())
-    return [patch.name for patch in patches], contents
-
-
-def _stored_patches(release: Release) -> list[Patch]:
-    """The series as it is stored, or nothing if that is damaged.
-
-    They only lend their names, so a damaged series does not stop an export.
-    """
-    with suppress(Failure):
-        return series.load(release)
-    return []
-
-
 def _added_by_others(release: Release) -> dict[str, list[str]]:
     """The stored files that other releases use, each with those releases."""
     users: dict[str, list[str]] = {}
-    for other in pin.load_all():
+    for other in [] if release.overlay else pin.load_all():
         if other.version == release.version:
             continue
         for path in (path for patch in series.load(other) for path in patch.adds):

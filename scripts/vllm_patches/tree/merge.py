@@ -1,18 +1,21 @@
 """Tries the series' commits on another base, away from the files in `vllm/`."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..host import files, git, paths
 from ..host.errors import Failure
+from ..series.patch import Patch
 
 
 @contextmanager
-def scratch(commit: str, name: str = "first") -> Iterator[Path]:
+def scratch(commit: str) -> Iterator[Path]:
     """A second checkout of `vllm/`'s repository, at `commit`."""
     try:
-        with files.fresh_folder(paths.ROOT / ".cache" / f"scratch-{name}") as folder:
+        with files.fresh_folder(paths.ROOT / ".cache" / "scratch") as folder:
             options = ["--quiet", "--force", "--detach"]
             git.output(paths.TREE, "worktree", "add", *options, folder, commit)
             yield folder
@@ -25,8 +28,65 @@ def pick(folder: Path, commit: str) -> list[str]:
     done = git.run(folder, "cherry-pick", "--no-commit", commit)
     if not done.returncode:
         return []
-    conflicts = git.text(folder, "diff", "--name-only", "--diff-filter=U").splitlines()
+    conflicts = _unmerged(folder)
     git.output(folder, "reset", "--quiet", "--hard")
     if not conflicts:
         raise Failure(f"git cherry-pick failed: {done.stderr.decode().strip()}")
     return conflicts
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: str
+    """`clean`, `merged`, `conflict` or `obsolete`."""
+    conflicts: list[str]
+
+    def row(self, name: str, width: int) -> str:
+        """A line of the table of verdicts."""
+        is_obsolete = self.word == "obsolete"
+        detail = (
+            "its edits are there already" if is_obsolete else ", ".join(self.conflicts)
+        )
+        return f"{name:{width}}  {self.word:8}  {detail}".rstrip()
+
+
+def judge(folder: Path, patch: Patch, commit: str) -> Verdict:
+    """How the patch's commit merges in a scratch checkout, which then includes it.
+
+    Both sides of a conflict are kept, so that later patches find this one's lines, and
+    conflict only for reasons of their own.
+    """
+    as_it_is = not git.run(folder, "apply", "--check", stdin=patch.diff).returncode
+    if conflicts := pick(folder, commit):
+        with tempfile.NamedTemporaryFile("w") as attributes:
+            print("* merge=union", file=attributes, flush=True)
+            setting = f"core.attributesFile={attributes.name}"
+            git.run(folder, "-c", setting, "cherry-pick", "--no-commit", commit)
+        # What is left is a file that one side lacks, as it will for later patches.
+        if gone := _unmerged(folder):
+            git.output(folder, "--literal-pathspecs", "rm", "--force", "--", *gone)
+        word = "conflict"
+    else:
+        changed = git.text(folder, "diff", "--cached", "--name-only").splitlines()
+        if not changed or (patch.edits and set(changed) <= set(patch.adds)):
+            word = "obsolete"
+        else:
+            word = "clean" if as_it_is or not patch.edits else "merged"
+    git.output(folder, "commit", "--quiet", "--allow-empty", "-m", patch.name)
+    return Verdict(word, conflicts)
+
+
+def how_to_go_on(onto: str, target: Path) -> str:
+    """What to tell the user when a rebase in `vllm/` has stopped."""
+    return (
+        f"vllm/ is in a rebase onto {onto}, at the first patch that needs you.\n"
+        "  A conflict:  edit the files, `git -C vllm add -u`, "
+        "`git -C vllm rebase --continue`\n"
+        "  To drop it:  git -C vllm rebase --skip\n"
+        f"  At the end:  `make export` writes {paths.shown(target)}\n"
+        "  To give up:  git -C vllm rebase --abort"
+    )
+
+
+def _unmerged(folder: Path) -> list[str]:
+    return git.text(folder, "diff", "--name-only", "--diff-filter=U").splitlines()

@@ -14,6 +14,8 @@ from ..series.sdist import File
 
 BRANCH = "patched"
 BASE = "refs/tags/upstream"
+OURS = "refs/tags/distribution"
+"""Under an overlay, the last of our commits."""
 NAME_FIELD = "Patch-Name"
 
 
@@ -21,9 +23,14 @@ NAME_FIELD = "Patch-Name"
 class State:
     release: str
     base: str
+    """The commit below the series that is edited: upstream's, or the last of ours."""
     head: str
     stored: dict[str, str | None]
-    """The fingerprint of each file of the series, by its path under `patches/`."""
+    """The fingerprint of each file of the series, by its `stored_name`."""
+    overlay: str = ""
+    """The folder of the overlay whose series is edited, if it is not ours."""
+    refreshing: bool = False
+    """Whether `make refresh` has begun. `head` then stands for none of the files."""
 
     def save(self, tree: Path) -> None:
         files.write(_record(tree), json.dumps(asdict(self), indent=1).encode())
@@ -59,8 +66,14 @@ def bump_folder(tree: Path = paths.TREE) -> Path:
 
 
 def stored_name(path: Path) -> str:
-    """The name by which `State.stored` knows a file under `patches/`."""
-    return str(path.relative_to(paths.PATCHES))
+    """A stored file's path from `patches/`, or the whole path of an overlay's."""
+    is_ours = path.is_relative_to(paths.PATCHES)
+    return str(path.relative_to(paths.PATCHES) if is_ours else path)
+
+
+def shown(name: str) -> str:
+    """The file of that `stored_name`, as a user in the checkout would type it."""
+    return paths.shown(paths.PATCHES / name)
 
 
 def fingerprint(file: File | None) -> str | None:
@@ -69,17 +82,22 @@ def fingerprint(file: File | None) -> str | None:
 
 
 def on_disk(path: str) -> str | None:
-    """The fingerprint of the file at that path under `patches/`."""
+    """The fingerprint of the file of that `stored_name`."""
     stored = paths.PATCHES / path
     return fingerprint(File.read(stored) if stored.exists() else None)
+
+
+def is_in_rebase() -> bool:
+    """Whether git waits for the user in `vllm/`, in a rebase or a merge."""
+    markers = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD")
+    return any((_git_dir(paths.TREE) / marker).exists() for marker in markers)
 
 
 def require_committed() -> None:
     """Refuse a tree with work that is in no commit."""
     tree = paths.TREE
-    for marker in ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD"):
-        if (_git_dir(tree) / marker).exists():
-            raise Failure("vllm/ is in a rebase or merge. Finish or abort it first.")
+    if is_in_rebase():
+        raise Failure("vllm/ is in a rebase or merge. Finish or abort it first.")
     if status := git.output(tree, "status", "--porcelain").decode().splitlines():
         raise Failure(
             "vllm/ has uncommitted changes:\n"

@@ -36,7 +36,7 @@ def check(
                 if python_files.syntax_problem(path, step.get(path), original)
             )
             raise Failure(
-                f"{culprit.name} leaves invalid Python:\n  {problem}\nRun `make tree "
+                f"{culprit.title} leaves invalid Python:\n  {problem}\nRun `make tree "
                 f"RELEASE={release.version}`, correct that commit in vllm/, and export."
             )
 
@@ -117,11 +117,11 @@ def _unmet_imports(
             if (missing := patched.lacks(wanted)) is None or missing in reported:
                 continue
             if not upstream.lacks(wanted):
-                cause = f"{_remover(applied, base, wanted).name} removes {missing}"
+                cause = f"{_remover(applied, base, wanted).title} removes {missing}"
             elif wanted in python_files.imports(path, originals.get(path)):
                 continue
             else:
-                cause = f"{_importer(applied, path, wanted).name} needs {missing}"
+                cause = f"{_importer(applied, path, wanted).title} needs {missing}"
                 if provider := _provider(release, missing):
                     cause += f" from {provider}"
             reported.add(missing)
@@ -165,7 +165,7 @@ def _provider(release: Release, module: str) -> str | None:
     """The name of a patch in the release's folder that adds the module."""
     for path in sorted(release.folder.glob("*.patch")):
         with suppress(Failure):  # Only a hint depends on it.
-            adds = Patch.parse(path.name, path.read_bytes()).adds
+            adds = Patch.read(path).adds
             if module in map(python_files.module_name, adds):
                 return path.name
     return None

@@ -1,20 +1,26 @@
 """The files that say what a wheel is: version, metadata and notice."""
 
+import email
 import re
 import textwrap
 import zipfile
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from ..host.errors import Failure
+from ..series import whole
 from ..series.apply import Applied
 from ..series.pin import Release
 from ..series.sdist import File
+from . import dependencies
 from .repack import dist_info
 
 
 def stamps(
-    release: Release, version: str, origin: str, applied: Applied, base: zipfile.ZipFile
+    release: Release,
+    device: str,
+    version: str,
+    origin: str,
+    applied: Applied,
+    base: zipfile.ZipFile,
 ) -> dict[str, File]:
     """The version file, the metadata and the notice, by their paths in the wheel."""
     old_info, info = dist_info(base), f"vllm-{version}.dist-info"
@@ -23,17 +29,23 @@ def stamps(
         raise Failure(
             f"The sdist has no {release.version_file}. Set version_file in the pin."
         )
-    requirements = patched.get(release.requirements_file or "")
+    original = base.read(f"{old_info}/METADATA")
+    upstream = email.message_from_bytes(original).get_all("Requires-Dist", [])
+    required = dependencies.of_wheel(upstream, release, device, applied)
     licenses = "licenses/" if f"{old_info}/licenses/LICENSE" in base.namelist() else ""
     return {
         release.version_file: _version_file(
             patched[release.version_file], release, version
         ),
-        f"{info}/METADATA": _metadata(
-            base.read(f"{old_info}/METADATA"), version, requirements
-        ),
+        f"{info}/METADATA": _metadata(original, version, upstream, required),
         f"{info}/{licenses}NOTICE": _notice(release, version, origin, applied),
     }
+
+
+def requirements(metadata: bytes) -> list[str]:
+    """What a wheel with that METADATA needs, less its extras."""
+    requires = email.message_from_bytes(metadata).get_all("Requires-Dist", [])
+    return [line for line in requires if "extra ==" not in line]
 
 
 def _version_file(original: File, release: Release, version: str) -> File:
@@ -48,28 +60,21 @@ def _version_file(original: File, release: Release, version: str) -> File:
     return File(text.encode())
 
 
-def _metadata(original: bytes, version: str, requirements: File | None) -> File:
+def _metadata(
+    original: bytes, version: str, upstream: list[str], required: list[str]
+) -> File:
     head, gap, description = original.decode().partition("\n\n")
     head = re.sub(r"(?m)^Version: .*", f"Version: {version}", head, count=1)
     head = re.sub(
         r"(?m)^License-File: .*", r"\g<0>\nLicense-File: NOTICE", head, count=1
     )
-    if requirements:
-        lines = (
-            line.partition("#")[0] for line in requirements.data.decode().split("\n")
-        )
-        head = re.sub(r"\nRequires-Dist: .*", "", head)
-        head += "".join(f"\nRequires-Dist: {_checked(r)}" for r in lines if r.strip())
+    # Upstream's lines stand together, and so do the new ones.
+    old, new = (
+        "".join(f"\nRequires-Dist: {line}" for line in lines)
+        for lines in (upstream, required)
+    )
+    head = head.replace(old, new) if old else head + new
     return File((head + gap + description).encode())
-
-
-def _checked(line: str) -> Requirement:
-    try:
-        return Requirement(line.strip())
-    except InvalidRequirement:
-        raise Failure(
-            f"The series makes {line.strip()!r} a dependency. Correct it."
-        ) from None
 
 
 def _notice(release: Release, version: str, origin: str, applied: Applied) -> File:
@@ -79,11 +84,18 @@ def _notice(release: Release, version: str, origin: str, applied: Applied) -> Fi
         "LICENSE). The vLLM project neither made nor endorses the modifications."
     )
     lines = [textwrap.fill(intro, 79), "", origin, ""]
+    if overlay := release.overlay:
+        lines.append(
+            f"This is {overlay.label}'s build: revision {overlay.revision} of its own "
+            f"changes, on {release.ours.patched_version}."
+        )
+        lines += [f"  leaves out {name}" for name in whole.left_out(release)]
+        lines += [*(f"  requires {each}" for each in overlay.requires), ""]
     lines.append(
         f"{release.version_file} and the metadata state the new version. Patches:"
     )
     for patch, step in applied.steps:
-        lines += ["", f"{patch.name}: {patch.subject}"]
+        lines += ["", f"{patch.title}: {patch.subject}"]
         for path, file in sorted(step.items()):
             verb = "adds" if path in patch.adds else "changes" if file else "removes"
             lines.append(f"  {verb} {path}")

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ..host import files, paths
 from ..host.errors import Failure
-from ..series import download, series
+from ..series import download, reach, series, subset, whole
 from ..series.apply import Applied, apply
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..series.sdist import Changes, File
-from . import cpu_build, importable, metadata, repack, repackable, sbom
+from . import cpu_build, importable, metadata, repack, sbom
 
 DEVICES = ("cuda", "cpu")
 
@@ -33,6 +33,21 @@ class Recipe:
     def info(self) -> str:
         """The name of the wheel's dist-info folder."""
         return f"vllm-{self.version}.dist-info"
+
+    @property
+    def requirements(self) -> list[str]:
+        """What the wheel needs, less its extras."""
+        stamped = self.changes[f"{self.info}/METADATA"]
+        assert stamped
+        return metadata.requirements(stamped.data)
+
+    @property
+    def new_requirements(self) -> list[str]:
+        """Those that the base wheel does not state."""
+        with zipfile.ZipFile(self.base) as archive:
+            original = archive.read(f"{repack.dist_info(archive)}/METADATA")
+        known = metadata.requirements(original)
+        return [line for line in self.requirements if line not in known]
 
     def write(self, out: Path) -> Path:
         """The path of the wheel, which appears in `out` whole or not at all."""
@@ -84,42 +99,71 @@ def plan(
 ) -> Recipe:
     """Everything that goes into a wheel, checked and ready to write.
 
-    `patches` stand in for the series, to test a part of it.
+    `patches` are a part of the series to test. They must include all that they need.
     """
     compiled = is_compiled(release, device)
     if device == "cpu" and arch not in ("", host()):
         raise Failure(f"The CPU wheel is compiled for this {host()} host. Omit ARCH.")
 
-    version = release.version + ("+stock" if stock else f"+patched.{release.revision}")
+    release = release.ours if stock else release
+    version = f"{release.version}+stock" if stock else release.patched_version
     if device == "cpu":
         version += ".cpu"  # vLLM selects the CPU platform by this
+        _require_cpu_patch(release)
 
-    if patches is None and not (patches := series.load(release)):
-        raise Failure(f"{paths.shown(series.path(release))} is empty. Restore it.")
-    if stock:
-        patches = [patch for patch in patches if patch.name == series.CPU_PATCH]
     upstream = release.sdist if compiled else release.wheel_for(arch or host())
-    if not compiled:
-        repackable.check_repackable(release, patches)
-    needed = filter(None, [release.version_file, release.requirements_file])
-    applied = apply(release, patches, also_read=list(needed))
+    if stock:
+        patches = [p for p in series.load(release) if p.name == series.CPU_PATCH]
+    applied = _applied(release, patches, repacked=not compiled)
 
     if compiled:
-        base = cpu_build.base_wheel(release, repackable.build_changes(applied))
+        base = cpu_build.base_wheel(release, reach.build_changes(applied))
     else:
         base = download.fetch(upstream)
     origin = f"{'Built' if compiled else 'Repacked'} from {upstream.file}"
     origin += f"\nSHA-256 {upstream.sha256}"
-    changes = repackable.package_changes(applied)
+    changes = reach.package_changes(applied)
     with zipfile.ZipFile(base) as archive:
         if not compiled:
-            repackable.check_same_originals(applied, archive)
+            reach.check_same_originals(applied, archive)
         # Before any kernels go: that wheel's CPU patch stands in for them.
         importable.check(release, applied, archive, changes)
         if not compiled and device == "cpu":
             changes |= {n: None for n in archive.namelist() if n.endswith(".so")}
             origin += "\nIts CUDA kernels are left out."
-        changes |= metadata.stamps(release, version, origin, applied, archive)
+        changes |= metadata.stamps(
+            release, "cpu" if compiled else "cuda", version, origin, applied, archive
+        )
     bill = File(sbom.render(release, version, upstream, applied))
     changes[f"vllm-{version}.dist-info/{sbom.NAME}"] = bill
     return Recipe(version, base, compiled, applied, changes)
+
+
+def plan_on_any_host(release: Release) -> Recipe:
+    """A CUDA wheel's plan, for this host if it has one: that is likely in the cache."""
+    arch = "" if host() in release.wheels else min(release.wheels, default="")
+    return plan(release, "cuda", arch)
+
+
+def _applied(release: Release, part: list[Patch] | None, repacked: bool) -> Applied:
+    """The whole series, or only `part` of it."""
+    if not (names := series.names(release.ours)):
+        raise Failure(f"{paths.shown(series.path(release.ours))} is empty. Restore it.")
+    if repacked:
+        chosen = whole.patches(release) if part is None else part
+        reach.check_repackable(release, chosen)
+    needed = list(filter(None, [release.version_file, release.requirements_file]))
+    if part is None:
+        return whole.applied(release, needed)
+    if [patch.name for patch in part] == names[: len(part)]:
+        return apply(release, part, needed)
+    return subset.keep_only(whole.applied(release, needed), part)
+
+
+def _require_cpu_patch(release: Release) -> None:
+    if release.overlay and series.CPU_PATCH in release.overlay.without:
+        where = release.overlay.where(Path(series.CPU_PATCH).stem)
+        raise Failure(
+            f"{where}: the CPU wheel needs {series.CPU_PATCH}. Keep it: it changes "
+            "nothing on a GPU."
+        )

@@ -4,6 +4,7 @@ It has no timestamp, and its serial number comes from its content.
 """
 
 import hashlib
+import re
 import uuid
 
 from cyclonedx.model import (
@@ -22,11 +23,13 @@ from cyclonedx.model.component import (
     Pedigree,
 )
 from cyclonedx.model.component import Patch as PedigreePatch
+from cyclonedx.model.contact import OrganizationalEntity
 from cyclonedx.model.issue import IssueClassification, IssueType
 from cyclonedx.model.license import DisjunctiveLicense
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
+from ..series import whole
 from ..series.apply import Applied
 from ..series.patch import Patch
 from ..series.pin import Artifact, Release
@@ -43,6 +46,15 @@ def render(
     original.hashes.add(HashType(alg=HashAlgorithm.SHA_256, content=upstream.sha256))
     wheel = _vllm(version)
     wheel.properties.add(_property("series-digest", applied.digest))
+    if overlay := release.overlay:
+        wheel.supplier = OrganizationalEntity(name=overlay.label)
+        wheel.properties.update(
+            [
+                _property("overlay", f"{overlay.label}.{overlay.revision}"),
+                *(_property("without", name) for name in whole.left_out(release)),
+                *(_property("requires", str(each)) for each in overlay.requires),
+            ]
+        )
     wheel.pedigree = Pedigree(
         ancestors=[original], patches=[_resolves(patch) for patch, _ in applied.steps]
     )
@@ -72,14 +84,14 @@ def _vllm(version: str, **qualifiers: str) -> Component:
 
 
 def _patch(position: int, patch: Patch, changes: Changes) -> Component:
-    component = _file(patch.name, patch.render())
+    component = _file(patch.title, patch.render())
     component.description = patch.subject
     component.properties.add(_property("position", str(position)))
     for state in patch.field("Upstream-Status"):
         component.properties.add(_property("upstream-status", state))
     component.external_references.update(
-        ExternalReference(type=ExternalReferenceType.ISSUE_TRACKER, url=XsUri(url))
-        for url in patch.field("Bug")
+        ExternalReference(type=ExternalReferenceType.ISSUE_TRACKER, url=url)
+        for url in _reports(patch)
     )
     component.components.update(
         _file(path, file.data) for path in patch.adds if (file := changes[path])
@@ -89,16 +101,26 @@ def _patch(position: int, patch: Patch, changes: Changes) -> Component:
 
 def _resolves(patch: Patch) -> PedigreePatch:
     """The pedigree is where scanners look, but it has no place for a hash."""
-    backport = any(s.startswith("Backport") for s in patch.field("Upstream-Status"))
     fixes = patch.subject.startswith("[Bugfix]")
     issue = IssueType(
         type=IssueClassification.DEFECT if fixes else IssueClassification.ENHANCEMENT,
-        id=patch.name,
+        id=patch.title,
         name=patch.subject,
-        references=map(XsUri, patch.field("Bug")),
+        references=_reports(patch),
     )
-    kind = PatchClassification.BACKPORT if backport else PatchClassification.UNOFFICIAL
+    kind = (
+        PatchClassification.BACKPORT
+        if patch.is_backport
+        else PatchClassification.UNOFFICIAL
+    )
     return PedigreePatch(type=kind, resolves=[issue])
+
+
+def _reports(patch: Patch) -> list[XsUri]:
+    """The `Bug:` lines that are links. An overlay's may name a ticket instead."""
+    return [
+        XsUri(bug) for bug in patch.field("Bug") if re.fullmatch(r"https?://\S+", bug)
+    ]
 
 
 def _file(name: str, data: bytes) -> Component:

@@ -19,6 +19,7 @@ from ..host import files
 from ..host.errors import Failure
 from ..series import pin
 from ..series.apply import Applied
+from ..series.overlay import Overlay
 from ..series.pin import Release
 from . import recipe, repack
 
@@ -32,18 +33,18 @@ class _Member:
     executable: bool
 
 
-def verify(name: str) -> None:
+def verify(name: str, overlay: Overlay | None) -> None:
     """Verify the wheel of that name, or else each one that it matches as a pattern."""
     if not name:
         raise Failure("Name the wheel: make verify WHEEL=dist/<name>.whl")
     name = os.path.expanduser(name)
     matches = [] if os.path.exists(name) else sorted(glob.glob(name))
     for path in matches or [name]:
-        _verify(Path(path))
+        _verify(Path(path), overlay)
 
 
-def _verify(path: Path) -> None:
-    release, device, arch = _identify(path)
+def _verify(path: Path, overlay: Overlay | None) -> None:
+    release, device, arch = _identify(path, overlay)
     given = _members(path)
     planned = recipe.plan(release, device, arch)
     with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +80,7 @@ def _verify(path: Path) -> None:
     print(f"Wheel          sha256:{sha256}")
 
 
-def _identify(path: Path) -> tuple[Release, str, str]:
+def _identify(path: Path, overlay: Overlay | None) -> tuple[Release, str, str]:
     """The release, device and architecture that the file's name claims."""
     if not path.is_file():
         raise Failure(f"No such file: {path}. Write: make verify WHEEL=dist/<name>.whl")
@@ -90,15 +91,31 @@ def _identify(path: Path) -> tuple[Release, str, str]:
     kind, *rest = (version.local or "").split(".")
     if name != "vllm" or kind != "patched" or not rest:
         raise Failure(f"{path.name} is no patched vLLM wheel. `make wheel` builds one.")
-    release = pin.load(version.public)
+    release = pin.load(version.public, overlay)
     if rest[0] != str(release.revision):
         raise Failure(
             f"{path.name} is revision {rest[0]}, but the pin is at {release.revision}. "
             "Check out the commit that built it."
         )
+    device = "cpu" if rest[-1] == "cpu" else "cuda"
+    _check_owner(path, ".".join(part for part in rest[1:] if part != "cpu"), overlay)
     platform = next(iter(tags)).platform
     arch = next((arch for arch in release.wheels if platform.endswith(arch)), platform)
-    return release, "cpu" if "cpu" in rest else "cuda", arch
+    return release, device, arch
+
+
+def _check_owner(path: Path, claimed: str, overlay: Overlay | None) -> None:
+    """`claimed` is the overlay's label and revision in the wheel's name, if any."""
+    given = f"{overlay.label}.{overlay.revision}" if overlay else ""
+    if claimed == given:
+        return
+    if not claimed:
+        raise Failure(f"{path.name} was built without an overlay. Omit OVERLAY.")
+    raise Failure(
+        f"{path.name} was built with the overlay {claimed}"
+        + (f", not {given}" if given else "")
+        + ". Give OVERLAY= its folder, at the commit that built it."
+    )
 
 
 def _members(path: Path, info: str = "") -> dict[str, _Member]:
@@ -161,5 +178,5 @@ def _record_problems(
 
 
 def _reason(name: str, applied: Applied) -> str:
-    patches = [patch.name for patch, step in applied.steps if name in step]
+    patches = [patch.title for patch, step in applied.steps if name in step]
     return ", ".join(patches) or ("CUDA kernels" if name.endswith(".so") else "stamp")

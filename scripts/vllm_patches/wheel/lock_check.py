@@ -1,8 +1,6 @@
-"""Whether an image's lock file still meets the wheel's requirements."""
+"""Whether a lock file still meets a wheel's requirements."""
 
-import email
 import re
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,17 +12,9 @@ from ..host.errors import Failure
 from ..series import series
 from ..series.apply import apply
 from ..series.pin import Release
-from ..wheel import recipe, repack
+from . import recipe
 
 _STATES_REQUIREMENTS = ("pyproject.toml", "requirements", "setup.py")
-
-
-def requirements(built: Path) -> list[str]:
-    """What the wheel needs, less its extras."""
-    with zipfile.ZipFile(built) as archive:
-        metadata = archive.read(f"{repack.dist_info(archive)}/METADATA")
-    requires = email.message_from_bytes(metadata).get_all("Requires-Dist", [])
-    return [line for line in requires if "extra ==" not in line]
 
 
 def inputs_line(release: Release) -> str:
@@ -36,27 +26,33 @@ def inputs_line(release: Release) -> str:
 
 
 def before_compiling(release: Release, device: str) -> None:
-    """Raise `Failure` if the lock was made for other sources of requirements."""
-    if inputs_line(release) not in _read(release, device):
+    """Raise `Failure` if our lock was made for other sources of requirements."""
+    lock = release.image_lock(device)
+    if inputs_line(release) not in _read(release, lock):
         cause = "the pin, or a patch to upstream's requirements, has changed"
-        raise _stale(release, device, [cause])
+        raise _stale(release, lock, [cause])
 
 
-def against(built: Path, release: Release, device: str) -> None:
-    """Raise `Failure` unless the lock meets every requirement of the wheel."""
-    text = _read(release, device)
+def require(release: Release, lock: Path, requirements: list[str]) -> None:
+    """Raise `Failure` unless the lock meets every one of the requirements."""
+    if causes := unmet(release, lock, requirements):
+        raise _stale(release, lock, causes)
+
+
+def unmet(release: Release, lock: Path, requirements: list[str]) -> list[str]:
+    """A line for each requirement that the lock does not meet."""
+    text = _read(release, lock)
     try:
-        lines = re.findall(r"(?m)^\s*(\w.*?)[\s\\]*(?:--hash.*|#.*)?$", text)
+        lines = re.findall(r"(?m)^\s*(\w.*?)[\s\\]*(?:--hash.*|\s#.*)?$", text)
         locked = {canonicalize_name(r.name): r for r in _here(release, lines)}
     except InvalidRequirement as error:
-        raise _stale(release, device, [str(error).partition("\n")[0]]) from None
-    unmet = []
-    for wanted in _here(release, requirements(built)):
+        return [str(error).partition("\n")[0]]
+    causes = []
+    for wanted in _here(release, requirements):
         found = locked.get(canonicalize_name(wanted.name))
         if not found or not _meets(found, wanted):
-            unmet.append(f"the wheel needs {wanted}; locked: {found or 'nothing'}")
-    if unmet:
-        raise _stale(release, device, unmet)
+            causes.append(f"the wheel needs {wanted}; locked: {found or 'nothing'}")
+    return causes
 
 
 def _here(release: Release, lines: list[str]) -> Iterator[Requirement]:
@@ -71,21 +67,26 @@ def _here(release: Release, lines: list[str]) -> Iterator[Requirement]:
 
 def _meets(locked: Requirement, wanted: Requirement) -> bool:
     extras = [set(map(canonicalize_name, r.extras)) for r in (wanted, locked)]
-    return extras[0] <= extras[1] and all(
-        wanted.specifier.contains(pin.version, prereleases=True)
-        for pin in locked.specifier
+    return (
+        extras[0] <= extras[1]
+        and wanted.url in (None, locked.url)
+        and all(
+            wanted.specifier.contains(pin.version, prereleases=True)
+            for pin in locked.specifier
+        )
     )
 
 
-def _read(release: Release, device: str) -> str:
-    if not (path := release.image_lock(device)).exists():
-        raise _stale(release, device, ["it is missing"])
-    return files.read_typed(path)
+def _read(release: Release, lock: Path) -> str:
+    if not lock.exists():
+        raise _stale(release, lock, ["it is missing"])
+    return files.read_typed(lock)
 
 
-def _stale(release: Release, device: str, causes: list[str]) -> Failure:
+def _stale(release: Release, lock: Path, causes: list[str]) -> Failure:
+    whose = "" if lock.is_relative_to(paths.PATCHES) else " with your OVERLAY"
     return Failure(
-        f"{paths.shown(release.image_lock(device))} is stale:\n"
+        f"{paths.shown(lock)} is stale:\n"
         + "".join(f"  {cause}\n" for cause in causes[:5])
-        + f"Run `make lock RELEASE={release.version}`."
+        + f"Run `make lock RELEASE={release.version}`{whose}."
     )

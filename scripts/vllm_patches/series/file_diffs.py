@@ -1,0 +1,59 @@
+"""A patch's diff file by file and hunk by hunk, as unidiff reads it."""
+
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import Hunk, PatchedFile, PatchSet
+
+from ..host.errors import Failure
+from .patch import Patch
+
+# A diff is bytes of any encoding. This one gives each byte a character, and back.
+_BYTES = "latin-1"
+
+
+def of_patch(patch: Patch) -> list[PatchedFile]:
+    """The diff of each file. Raises `Failure` for a damaged one."""
+    try:
+        return list(PatchSet(patch.diff.decode(_BYTES)))
+    except UnidiffParseError as error:
+        raise Failure(
+            f"{patch.title} is damaged: {str(error).strip()}. Save it again from its "
+            "source, with no editor in between."
+        ) from None
+
+
+def joined(diffs: list[PatchedFile]) -> bytes:
+    """One diff of just these files."""
+    return "".join(map(str, diffs)).encode(_BYTES)
+
+
+def named(diff: PatchedFile) -> list[str]:
+    """The file's paths in the tree: before the diff, then after it."""
+    sides = (diff.source_file, diff.target_file)
+    names = (side.encode(_BYTES).decode() for side in sides if side != "/dev/null")
+    return [name.partition("/")[2] for name in names]
+
+
+def source(diff: PatchedFile, patch: Patch) -> str:
+    """The path of the file that git reads for this diff: never an `x.py.orig`."""
+    return next((path for path in named(diff) if path in patch.edits), named(diff)[-1])
+
+
+def before(hunk: Hunk) -> list[bytes]:
+    """The lines that the hunk expects."""
+    return _side(hunk, " -")
+
+
+def after(hunk: Hunk) -> list[bytes]:
+    """The lines that the hunk leaves."""
+    return _side(hunk, " +")
+
+
+def _side(hunk: Hunk, kinds: str) -> list[bytes]:
+    lines, wanted = list[bytes](), False
+    for line in hunk:
+        if line.line_type == "\\":  # No newline at the end of the file.
+            if wanted:
+                lines[-1] = lines[-1].removesuffix(b"\n")
+        elif wanted := line.line_type in tuple(kinds):
+            lines.append(line.value.encode(_BYTES))
+    return lines

@@ -1,0 +1,94 @@
+"""Which of a series' changes reach which wheel."""
+
+import zipfile
+
+from ..host.errors import Failure
+from .apply import Applied
+from .patch import Patch
+from .pin import Release
+from .sdist import Changes
+from .series import CPU_PATCH
+
+_PACKAGE = "vllm/"
+_NEVER_SHIPPED = (
+    ".",  # The settings of upstream's tools, and its CI.
+    "benchmarks/",
+    "docker/",
+    "docs/",
+    "examples/",
+    "mkdocs.yaml",
+    "recipes/",
+    "tests/",
+    "tools/pre_commit/",
+)
+# Of upstream's other lists of requirements, a wheel's metadata follows its own.
+_BUILD_REQUIREMENTS = ("requirements/build/", "requirements/cpu.txt")
+_CPU_ONLY = (
+    "cmake/cpu_",
+    "csrc/cpu/",
+    "requirements/build/cpu.txt",
+    "requirements/cpu.txt",
+)
+# Both builds read these. The CPU patch's edits to them are inert for CUDA.
+_SHARED_BUILD_FILES = ("CMakeLists.txt", "setup.py")
+
+
+def package_changes(applied: Applied) -> Changes:
+    """The changes that are copied into a wheel as they are."""
+    return {p: file for p, file in applied.changes.items() if p.startswith(_PACKAGE)}
+
+
+def build_changes(applied: Applied) -> Changes:
+    """The changes that take effect only by compiling."""
+    return {p: file for p, file in applied.changes.items() if _needs_build(p)}
+
+
+def is_never_shipped(path: str) -> bool:
+    """Whether it is a test, a doc or the like, which has no part in any wheel."""
+    return path.startswith(_NEVER_SHIPPED) or path.endswith(".md")
+
+
+def _needs_build(path: str) -> bool:
+    if path.startswith("requirements/"):
+        return path.startswith(_BUILD_REQUIREMENTS)
+    return not path.startswith(_PACKAGE) and not is_never_shipped(path)
+
+
+def check_repackable(release: Release, patches: list[Patch]) -> None:
+    """Refuse a series that the official wheel's compiled parts would not reflect."""
+    for patch in patches:
+        for path in filter(_needs_build, patch.edits + patch.adds):
+            _require_leading_folder(patch, path)
+            inert = patch.title == CPU_PATCH and path in _SHARED_BUILD_FILES
+            cpu_only = release.compile_cpu and (inert or path.startswith(_CPU_ONLY))
+            if not cpu_only and path != release.requirements_file:
+                raise Failure(
+                    f"{patch.where(path)}: it changes {path}, which takes effect only "
+                    "in a build from source. The CUDA wheel is repacked, not compiled, "
+                    "and would silently lack that change. Drop it, or run `make tree` "
+                    "and build vllm/ as upstream describes."
+                )
+
+
+def _require_leading_folder(patch: Patch, path: str) -> None:
+    """A diff's paths lose their first folder, so that cannot be the package."""
+    if f"\n--- {_PACKAGE}{path}".encode() in b"\n" + patch.diff:
+        raise Failure(
+            f"{patch.where(path)}: its paths lack a leading folder. Write them as "
+            f"a/{_PACKAGE}{path} and b/{_PACKAGE}{path}, as `git diff` does."
+        )
+
+
+def check_same_originals(applied: Applied, wheel: zipfile.ZipFile) -> None:
+    """Patches are made on the sdist, so the wheel must hold the same files."""
+    shipped = set(wheel.namelist())
+    for patch, step in applied.steps:
+        for path in step:
+            original = applied.originals.get(path)
+            theirs = wheel.read(path) if path in shipped else None
+            if path.startswith(_PACKAGE) and theirs != (original and original.data):
+                raise Failure(
+                    f"{patch.title} changes {path}, which is not the same in "
+                    "upstream's sdist and wheel. Make the change in a file that both "
+                    "share."
+                )

@@ -1,0 +1,80 @@
+"""What a build applies: our series, less what an overlay leaves out, then its own."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from ..host import paths
+from ..host.errors import Failure
+from . import needs, pin, series, subset
+from .apply import Applied, apply, apply_more
+from .overlay import Overlay
+from .patch import Patch
+from .pin import Release
+
+
+def patches(release: Release) -> list[Patch]:
+    """The patches in order, not yet applied."""
+    without = left_out(release)
+    ours = [patch for patch in series.load(release) if patch.name not in without]
+    return ours + series.load_overlay(release)
+
+
+def left_out(release: Release) -> list[str]:
+    """The names of the release's patches that the overlay goes without."""
+    without = release.overlay.without if release.overlay else ()
+    return [name for name in series.names(release.ours) if name in without]
+
+
+def applied(release: Release, also_read: Collection[str] = ()) -> Applied:
+    """The patches, applied exactly. Raises `Failure` if one does not apply."""
+    theirs = series.load_overlay(release)
+    touched = [path for patch in theirs for path in patch.edits + patch.adds]
+    return apply_more(release, below_overlay(release, [*also_read, *touched]), theirs)
+
+
+def below_overlay(release: Release, also_read: Collection[str] = ()) -> Applied:
+    """Our patches that the overlay keeps, applied."""
+    ours = apply(release, series.load(release), also_read)
+    if not release.overlay or not release.overlay.without:
+        return ours
+    return subset.keep_only(ours, _kept(release, release.overlay, ours))
+
+
+def _kept(release: Release, overlay: Overlay, ours: Applied) -> list[Patch]:
+    """Raises `Failure` if the overlay leaves out a patch that another one needs."""
+    needed = needs.of_series(ours)
+    _check_names(release, overlay, [patch.name for patch in needed])
+    kept = [patch for patch in needed if patch.name not in overlay.without]
+    theirs = series.load_overlay(release)
+    for omitted in (patch for patch in needed if patch not in kept):
+        name = Path(omitted.name).stem
+        users = [p for p in kept if omitted in needs.with_all_needed([p], needed)]
+        if users:
+            listed = ", ".join(f'"{Path(patch.name).stem}"' for patch in users)
+            raise Failure(
+                f"{overlay.where(name)}: {name} is needed by {listed}.\n"
+                "Leave those out too, or keep it. `make status` shows who needs whom."
+            )
+        for patch in theirs:
+            edits_its_file = set(patch.edits) & set(omitted.adds) - _added_by(theirs)
+            if edits_its_file or omitted.name in patch.field("Needs"):
+                raise Failure(
+                    f"{overlay.where(name)}: {name} is needed by {patch.title}.\n"
+                    "Keep it, or take that patch out of your series."
+                )
+    return kept
+
+
+def _added_by(patches: list[Patch]) -> set[str]:
+    return {path for patch in patches for path in patch.adds}
+
+
+def _check_names(release: Release, overlay: Overlay, names: list[str]) -> None:
+    """One list serves every release, so a name is wrong only if none has it."""
+    for name in overlay.without:
+        if not any((paths.PATCHES / v / name).is_file() for v in pin.versions()):
+            stem, choices = Path(name).stem, ", ".join(Path(n).stem for n in names)
+            raise Failure(
+                f"{overlay.where(stem)}: there is no patch {stem!r} to leave out. "
+                f"Remove the name, or choose from {release.version}'s: {choices}."
+            )

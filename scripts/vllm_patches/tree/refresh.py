@@ -1,0 +1,80 @@
+"""`make refresh`: carries an overlay's patches over an update of ours."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..host import files, git, paths
+from ..host.errors import Failure, say
+from ..series import pin, series, whole
+from ..series.apply import apply_more
+from ..series.overlay import Overlay
+from ..series.pin import Release
+from . import carry, checkout, export, merge, state
+from .lost_base import Files
+
+
+def refresh(release: Release) -> None:
+    """Print a verdict for each patch, and rewrite the overlay if all of them merge."""
+    if not (overlay := release.overlay):
+        raise Failure("Name the overlay to carry over: make refresh OVERLAY=folder")
+    earlier = _start_from_other_release(release, overlay)
+    patches = series.load_overlay(release)
+    touched = [path for patch in patches for path in patch.edits + patch.adds]
+    ours = whole.below_overlay(release, touched)
+    with suppress(Failure):
+        apply_more(release, ours, patches)
+        say(f"{overlay.label}'s patches apply exactly. There is nothing to merge.")
+        return
+
+    with files.exclusive("tree"):
+        checkout.require_no_work()
+        start = checkout.fill(release, ours)
+        width = max(len(patch.name) for patch in patches)
+        carried = []
+        for each in carry.try_out(
+            release, patches, start.base, [*earlier, ours.originals]
+        ):
+            print(each.verdict.row(each.patch.name, width), flush=True)
+            for doubt in each.doubts:
+                say(f"  {doubt}, and took the nearest. Check it.")
+            carried.append(each)
+        # Until the merge is done, the branch is not on ours. So giving up leaves
+        # nothing that `make export` could take for an overlay without patches.
+        git.output(paths.TREE, "checkout", "--quiet", "-B", state.BRANCH, state.BASE)
+        upstream = git.text(paths.TREE, "rev-parse", "HEAD")
+        replace(start, head=upstream, refreshing=True).save(paths.TREE)
+        finished = carry.rebase(start.base, carried)
+    if not finished:
+        raise Failure(
+            merge.how_to_go_on(release.ours.patched_version, release.top_folder)
+        )
+    export.export(release.version, overlay)
+
+
+def _start_from_other_release(release: Release, overlay: Overlay) -> list[Files]:
+    """Give a release that is new to the overlay a copy of the nearest one's patches.
+
+    Returns the files that those were made against, if we still have that release.
+    """
+    versions = pin.versions_in(overlay)
+    if not versions or release.version in versions:
+        return []
+    older = [each for each in versions if Version(each) < Version(release.version)]
+    nearest = older[-1] if older else versions[0]
+    if release.top_folder.exists():
+        raise Failure(
+            f"{paths.shown(release.top_folder)} has no series. Write one, or move the "
+            f"folder away to start from {nearest}'s patches."
+        )
+    locks = shutil.ignore_patterns("requirements-*.txt")
+    shutil.copytree(overlay.folder / nearest, release.top_folder, ignore=locks)
+    say(f"Copied {nearest}'s patches to {paths.shown(release.top_folder)}")
+    with suppress(Failure):  # Without that release, the patches' own context serves.
+        old = pin.load(nearest, overlay)
+        touched = [path for patch in series.load_overlay(old) for path in patch.edits]
+        ours = whole.below_overlay(old, touched)
+        return [ours.originals | ours.changes]
+    return []
