@@ -2,7 +2,7 @@
 
 A merge cannot see these: added files never conflict, and Python lets a hook set an
 attribute that nothing reads. Names are compared as words, without types. So one that
-still occurs somewhere else in the package is noticed only if it is imported.
+still occurs elsewhere in the package is noticed only if it is imported or overridden.
 """
 
 import ast
@@ -16,6 +16,8 @@ from .pin import Release
 from .python_files import Import
 from .sdist import File
 
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
 
 class _Upstream:
     """One release's Python package."""
@@ -24,7 +26,7 @@ class _Upstream:
         self._sources = {
             python_files.module_name(path): file.data
             for path, file in sdist.read(release)
-            if path.startswith("vllm/") and path.endswith(".py")
+            if _is_module(path)
         }
         self._words = {
             module: set(re.findall(r"\w+", code.decode(errors="replace")))
@@ -33,28 +35,37 @@ class _Upstream:
         self.words = set[str]().union(*self._words.values())
 
     def defines(self, name: str) -> bool:
-        """Whether it is its own name, rather than a library's that it uses."""
+        """Whether the name is its own, rather than that of a library that it uses."""
         users = (module for module, words in self._words.items() if name in words)
-        return any(name in _defined(self._sources[module]) for module in users)
+        return any(name in _bound(self._sources[module]) for module in users)
 
     def offers(self, wanted: Import) -> bool:
-        words = self._words.get(wanted.module)
-        if wanted.modules[-1] in self._words:
-            return True
-        return words is not None and wanted.name in words
+        is_module = wanted.modules[-1] in self._words
+        return is_module or wanted.name in self._words.get(wanted.module, ())
 
 
 def report(old: Release, new: Release, applied: Applied) -> str:
     """The lines that list them, patch by patch. Empty if there are none."""
     was, now = _Upstream(old), _Upstream(new)
+    gone = was.words - now.words - _own_names(applied)
     lines = []
     state: dict[str, File | None] = dict(applied.originals)
     for patch, step in applied.steps:
         found: dict[str, str] = {}
         for path, file in step.items():
-            if file and path.startswith("vllm/") and path.endswith(".py"):
-                for name in _lacking(was, now, path, file, state.get(path)):
-                    found.setdefault(name, path)
+            if not file or not _is_module(path):
+                continue
+            before = state.get(path)
+            imported = _imported(path, file) - _imported(path, before)
+            lost = [
+                each for each in imported if was.offers(each) and not now.offers(each)
+            ]
+            used = _used(before, file) & gone - {each.name for each in lost}
+            for name in [
+                *(each.modules[-1] for each in lost),
+                *filter(was.defines, used),
+            ]:
+                found.setdefault(name, path)
         lines += [f"  {patch.title}"] if found else []
         lines += [f"    {name}  ({path})" for name, path in sorted(found.items())]
         state |= step
@@ -62,53 +73,61 @@ def report(old: Release, new: Release, applied: Applied) -> str:
     return "\n".join([heading, *lines]) if lines else ""
 
 
-def _lacking(
-    was: _Upstream, now: _Upstream, path: str, file: File, before: File | None
-) -> Iterator[str]:
-    """The missing names in the lines that a patch writes into one file."""
-    written = _written_lines(before, file)
-    imported, known = set(), python_files.imports(path, before)
-    for wanted in python_files.imports(path, file):
-        if wanted not in known and was.offers(wanted) and not now.offers(wanted):
-            imported.add(wanted.name)
-            yield wanted.modules[-1]
-    used = {name for name, line in _used(file.data, before is None) if line in written}
-    for name in (used & was.words) - now.words - imported:
-        if was.defines(name):
-            yield name
-
-
-def _written_lines(before: File | None, after: File) -> set[int]:
-    old = before.data.splitlines() if before else []
-    matcher = SequenceMatcher(None, old, after.data.splitlines())
+def _own_names(applied: Applied) -> set[str]:
+    """The functions and classes of the added files."""
     return {
-        number
-        for kind, _, _, start, end in matcher.get_opcodes()
-        if kind != "equal"
-        for number in range(start + 1, end + 1)
+        node.name
+        for patch, step in applied.steps
+        for path in filter(_is_module, patch.adds)
+        for node in _nodes(step[path])
+        if isinstance(node, _DEFINITIONS)
     }
 
 
-def _used(code: bytes, is_new: bool) -> Iterator[tuple[str, int]]:
-    """The names that may be upstream's, each with its line."""
-    for node in _nodes(code):
+def _imported(path: str, file: File | None) -> set[Import]:
+    """A file's imports. A derived class's methods count as names beside its base."""
+    found = set(python_files.imports(path, file))
+    homes = {each.name: each.module for each in found}
+    for node in _nodes(file):
+        if isinstance(node, ast.ClassDef):
+            methods = [each for each in node.body if isinstance(each, _DEFINITIONS)]
+            for base in filter(homes.__contains__, map(ast.unparse, node.bases)):
+                found |= {Import(homes[base], m.name, m.lineno, True) for m in methods}
+    return found
+
+
+def _used(before: File | None, after: File) -> set[str]:
+    """The names that may be upstream's, in the lines that a patch writes."""
+    old = before.data.splitlines() if before else []
+    changes = SequenceMatcher(None, old, after.data.splitlines()).get_opcodes()
+    written = {
+        line
+        for kind, _, _, start, end in changes
+        if kind != "equal"
+        for line in range(start + 1, end + 1)
+    }
+    used, own = set[str](), set[str]()
+    for node in _nodes(after):
+        if getattr(node, "end_lineno", None) not in written:
+            continue
         if isinstance(node, ast.Attribute):
-            yield node.attr, node.end_lineno or node.lineno
+            sets_own = (
+                isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+            )
+            (own if sets_own and not before else used).add(node.attr)
         elif isinstance(node, ast.keyword) and node.arg:
-            yield node.arg, node.lineno
+            used.add(node.arg)
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield node.value, node.lineno  # For getattr, or a call by name.
-        elif isinstance(node, ast.Name) and not is_new:
-            yield node.id, node.lineno
-        elif isinstance(node, ast.ClassDef) and node.bases:
-            for method in node.body:  # An override that nothing would call.
-                if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef):
-                    yield method.name, method.lineno
+            used.add(node.value)  # For getattr, or a call by name.
+        elif isinstance(node, ast.Name) and before:
+            used.add(node.id)
+    return used - own
 
 
-def _defined(code: bytes) -> Iterator[str]:
-    for node in _nodes(code):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+def _bound(code: bytes) -> Iterator[str]:
+    """Every name that the code defines, assigns or takes as an argument."""
+    for node in _nodes(File(code)):
+        if isinstance(node, _DEFINITIONS):
             yield node.name
         elif isinstance(node, ast.arg):
             yield node.arg
@@ -118,6 +137,10 @@ def _defined(code: bytes) -> Iterator[str]:
             yield node.attr
 
 
-def _nodes(code: bytes) -> Iterator[ast.AST]:
-    module = python_files.parsed(code)
+def _nodes(file: File | None) -> Iterator[ast.AST]:
+    module = file and python_files.parsed(file.data)
     return ast.walk(module) if module else iter(())
+
+
+def _is_module(path: str) -> bool:
+    return path.startswith("vllm/") and path.endswith(".py")
