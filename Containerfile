@@ -4,11 +4,14 @@ FROM $BASE_IMAGE
 USER 0
 
 # Triton compiles C against Python's headers at run time. A base that has these
-# needs no apt, and leaves nothing in the image unpinned.
+# needs no apt, and leaves nothing in the image unpinned. Any other also gets those
+# of OPTIONAL that its archive has: for audio, InfiniBand and NUMA binding.
+ARG OPTIONAL="ffmpeg|ibverbs-providers|librdmacm1|librdmacm1t64|numactl"
 RUN if ! { command -v gcc && command -v g++ && python3 -c 'import ensurepip, os, sysconfig; \
         os.stat(sysconfig.get_path("include") + "/Python.h")'; } >/dev/null 2>&1; then \
         apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-            ca-certificates g++ python3-dev python3-venv && rm -rf /var/lib/apt/lists/*; \
+            ca-certificates g++ python3-dev python3-venv \
+            $(apt-cache pkgnames | grep -xE "$OPTIONAL") && rm -rf /var/lib/apt/lists/*; \
     fi \
     && python3 -m venv /opt/vllm \
     && useradd --uid 10001 --gid 0 --create-home vllm \
@@ -16,7 +19,10 @@ RUN if ! { command -v gcc && command -v g++ && python3 -c 'import ensurepip, os,
 
 ARG SERVER
 # HOME and USER also serve a platform that assigns its own user id, in group 0.
-ENV PATH=/opt/vllm/bin:$PATH HOME=/home/vllm USER=vllm \
+# GKE mounts the driver at /usr/local/nvidia. What the base has comes before it.
+ENV PATH=/opt/vllm/bin:$PATH:/usr/local/nvidia/bin:/opt/vllm/cuda/bin \
+    LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64 \
+    HOME=/home/vllm USER=vllm \
     SERVER=$SERVER HEALTH_URL=http://127.0.0.1:8000/health \
     NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     VLLM_NO_USAGE_STATS=1 RAY_USAGE_STATS_ENABLED=0
@@ -34,6 +40,10 @@ RUN --mount=type=bind,source=uv,target=/run/uv \
     . /run/secrets/index \
     && /run/uv pip install --python /opt/vllm --no-config --no-cache --compile-bytecode \
         --require-hashes --only-binary :all: -r /opt/vllm/requirements.txt
+
+# The CUDA toolkit, where the lock has nvcc and the base has none.
+COPY cuda_toolkit.py /opt/vllm/cuda_toolkit.py
+RUN python /opt/vllm/cuda_toolkit.py /opt/vllm/cuda
 
 # The wheel. Its hash is an argument because buildah's cache ignores mounted files.
 ARG WHEEL_SHA256

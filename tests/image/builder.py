@@ -164,11 +164,12 @@ class Image:
         self.config = self.info["Docker"]["config"]
         self.layers = self.info["Docker"]["rootfs"]["diff_ids"]
 
-    def command(self, *args, shared=None, **env):
-        """Runs `args` in a new container, as the image's user."""
+    def command(self, *args, shared=None, user=None, **env):
+        """Runs `args` in a new container, by default as the image's user."""
         container = self.builder.buildah("from", "--pull-never", self.name)
         options = [f"--env={name}={value}" for name, value in (PRIVATE | env).items()]
         options += [f"--volume={path}:{at}" for at, path in (shared or {}).items()]
+        options += [f"--user={user}"] if user else []
         return ["buildah", "run", *options, container, "--", *args]
 
     def run(self, *args, **options):

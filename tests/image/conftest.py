@@ -20,11 +20,21 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "serves: needs an engine that runs on a CPU")
+    config.addinivalue_line("markers", "nvcc: needs an image whose lock has nvcc")
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("device") != "cpu":
-        items[:] = [item for item in items if not item.get_closest_marker("serves")]
+    release, device = map(config.getoption, ("release", "device"))
+    lock = REPO / "patches" / release / f"requirements-image-{device}.txt"
+    met = {
+        "serves": device == "cpu",
+        "nvcc": lock.exists() and "\nnvidia-cuda-nvcc==" in lock.read_text(),
+    }
+    items[:] = [
+        item
+        for item in items
+        if all(met.get(marker.name, True) for marker in item.iter_markers())
+    ]
 
 
 @pytest.fixture(scope="session")
