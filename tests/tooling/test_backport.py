@@ -98,12 +98,36 @@ def test_a_conflict_with_one_of_our_patches(team, checkout):
     checkout.git("add", "-u")
     checkout.git("rebase", "--continue")
     team.make("export")
-    assert "line_10 = 'fixed'" in team.built()["vllm/engine.py"]
+    engine = team.built()["vllm/engine.py"]
+    assert "line_10 = 'fixed'" in engine and "line_30 = 'patched'" in engine
+
+
+def test_skipping_a_first_commit_leaves_other_patches_alone(team, checkout):
+    team.add_patch("mine.patch", mine := edit("vllm/engine.py", line_hunk(20)))
+    clash = edit("vllm/engine.py", line_hunk(10).replace("'patched'", "'fixed'"))
+    rest = diff("vllm/routes.py", "ROUTES = []", "ROUTES = [1]")
+    team.fails(*backport(team, commit(1, "Clash", clash) + commit(2, "Rest", rest)))
+    checkout.git("rebase", "--skip")
+    team.make("export")
+    assert team.read("0.35.0/mine.patch") == mine
+    assert "+ROUTES = [1]" in team.read("0.35.0/backport-clash.patch")
+
+
+def test_a_conflicts_marks_reach_no_wheel(team, checkout):
+    team.write("0.35.0/files/vllm/tuned.json", "1\n")
+    team.fails(*backport(team, diff("vllm/tuned.json", "0", "2")))
+    checkout.git("add", "-u")
+    checkout.git("rebase", "--continue")
+    assert "a conflict in vllm/tuned.json, line 1" in team.refuses("export")
 
 
 def test_a_fix_that_is_there_already(team):
     there = commit(1, "Late", edit("vllm/engine.py", line_hunk(30)))
     assert "has this fix already" in team.make(*backport(team, there))
+    draft = line_hunk(30).replace("'patched'", "'draft'")
+    revised = line_hunk(30).replace("30 = 30", "30 = 'draft'")
+    both = (commit(1, "Late", edit("vllm/engine.py", h)) for h in (draft, revised))
+    assert "has this fix already" in team.make(*backport(team, "".join(both)))
     assert list(team.snapshot()) == ["overlay.toml"]
 
 
@@ -119,6 +143,7 @@ def test_lint_finds_a_name_that_only_the_fixs_base_had(team, checkout):
         ("<!DOCTYPE html>\n<html>\n", "holds no diff"),
         ("", "holds no diff"),
         (new_file("tests/test_a.py", "a = 1"), "changes only tests, docs"),
+        (diff("requirements/test/cuda.txt", "a==1", "a==2"), "changes only tests"),
         (FIX[: FIX.index("+line_20")], "is damaged"),
         (
             commit(
@@ -130,6 +155,11 @@ def test_lint_finds_a_name_that_only_the_fixs_base_had(team, checkout):
 )
 def test_refusals(team, text, message):
     assert message in team.refuses(*backport(team, text))
+
+
+def test_a_fix_to_a_file_of_a_later_release(team):
+    output = team.fails(*backport(team, edit("vllm/newer.py", line_hunk(20))))
+    assert "it changes vllm/newer.py, which this release does not have" in output
 
 
 def test_no_such_file(team):

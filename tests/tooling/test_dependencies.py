@@ -34,6 +34,9 @@ def pins(lock):
         ("AioHTTP >= 3.14.5", 1, "AioHTTP>=3.14.5"),
         ("fastapi<2", 0, "fastapi[standard]<2"),
         ("colorama>1", 3, 'colorama>1; os_name == "nt"'),
+        ("colorama>1; os_name=='nt'", 3, 'colorama>1; os_name == "nt"'),
+        ("aiohttp>=4; os_name=='nt'", 4, 'aiohttp>=4; os_name == "nt"'),
+        ("torch==2.14.0+cu128", 2, "torch==2.14.0+cu128"),
         ("acme-plugin", 4, "acme-plugin"),
     ],
 )
@@ -41,6 +44,12 @@ def test_requires_changes_one_line(team, entry, at, line):
     team.set(f'requires = ["{entry}"]')
     found = required(team.built()[f"{INFO}/METADATA"])
     assert found == [*UPSTREAM[:at], line, *UPSTREAM[at + 1 :]]
+
+
+def test_no_other_pytorch_is_allowed(team):
+    for other in (">2.14.0", "!=2.14.0", ">=2.14", " @ file:///torch-2.9.0-py3.whl"):
+        team.set(f'requires = ["torch{other}"]')
+        assert "line 3: the wheel's kernels were compiled" in team.refuses("wheel")
 
 
 @pytest.mark.parametrize("pin", ["", 'requirements_file = "requirements/common.txt"\n'])

@@ -163,6 +163,7 @@ def test_bad_settings(team, settings, message):
         (edit("vllm/engine.py", line_hunk(20, at=18)), "Run `make refresh`"),
         (diff("vllm/mask.py", "IDS = [1]", "IDS = ["), "vllm/mask.py, line 1"),
         (PLAIN.replace(" a/", " ").replace(" b/", " "), "a/vllm/mask.py and b/vllm/"),
+        (f"Only in b/vllm: new.py\n{PLAIN}", "and does not hold that file"),
     ],
 )
 def test_bad_patches(team, text, message):
@@ -174,6 +175,10 @@ def test_a_wheel_never_silently_lacks_the_teams_patches(team, checkout):
     assert "is no folder" in checkout.refuses("wheel", "OVERLAY=../none")
     assert "overlay.toml is missing" in checkout.refuses("wheel", "OVERLAY=..")
     assert "works on our series alone" in team.refuses("test")
+    for misplaced in ("series", "patches/series", "0.35.0/patches/series"):
+        team.write(misplaced, "ids.patch\n")
+        assert f"{misplaced} is not read there" in team.refuses("wheel")
+        (team.folder / misplaced).unlink()
     team.write("0.34.0/series", "")
     assert "none for 0.35.0" in team.refuses("wheel")
     team.write("0.35.0/ids.patch", PLAIN)

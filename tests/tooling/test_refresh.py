@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from team import diff
 from toy import NUMBERED, edit, line_hunk, verdicts
 
 HEADER = "Origin: our ticket 7\n\nWhy we need it.\n\n"
@@ -97,3 +98,61 @@ def test_another_release(team, checkout, publish):
 
 def test_it_needs_an_overlay(checkout):
     assert "make refresh OVERLAY=folder" in checkout.refuses("refresh")
+
+
+def test_a_resolved_conflict_keeps_the_description_and_our_patches(team, checkout):
+    header = "X-Ticket: 7\nSubject: Mine\n\n## Purpose\nSee\n#1234 for why.\n---\n"
+    team.write("0.35.0/series", "")
+    team.add_patch("mine.patch", header + MINE)
+    update(checkout, "line_20 = 20", "line_20 = 'ours'")
+    team.fails("refresh")
+    checkout.git("checkout", "--theirs", "vllm/engine.py")
+    checkout.git("add", "-u")
+    checkout.git("rebase", "--continue")
+    team.make("export")
+    assert team.read("0.35.0/mine.patch").startswith(header)
+    engine = team.built()["vllm/engine.py"]
+    assert engine.count("'patched'") == 2 and "line_20 = 'mine'" in engine
+
+
+def test_several_commits_in_one_file_are_not_folded(team, checkout):
+    team.write("0.35.0/series", "")
+    team.add_patch("both.patch", MINE + ON_MINE)
+    update(checkout, "line_1 = 1\n", "shift = 0\nline_1 = 1\n")
+    assert "acme/both.patch holds several commits" in team.refuses("refresh")
+
+
+def test_names_that_another_release_lacks(team, checkout, publish):
+    team.add_patch("use.patch", diff("vllm/routes.py", "ROUTES = []", "a.max_tokens"))
+    publish({"vllm/sampling_params.py": "class Params:\n    limit: int = 16\n"})
+    checkout.make("bump", "TO=0.36.0")
+    output = checkout.fails("refresh", "RELEASE=0.36.0", team.variable)
+    assert "acme/use.patch\n    max_tokens  (vllm/routes.py)" in output
+
+
+@pytest.mark.parametrize("indent", ["", "    "])
+def test_a_change_stays_out_of_its_functions_twin(team, checkout, indent):
+    """A hunk names a function, but of a method only its class."""
+    body = "".join(f"{indent}    {name} = True\n" for name in "abcXdef")
+
+    def commit(internal):
+        first = "class Both:\n" if indent else ""
+        text = f"{first}{indent}def public():\n{body}\n{indent}def internal():\n"
+        checkout.commit(f"Twins {len(internal)}", {"vllm/routes.py": text + internal})
+
+    checkout.make("tree")
+    commit(body)
+    checkout.make("export")
+    team.make("tree")
+    commit(mine := body.replace("X = True", "X = False"))
+    team.make("export")
+    checkout.make("tree")
+    commit(body.replace("f = True", "f = 1"))
+    checkout.make("export")
+    if indent:
+        output = team.fails("refresh")
+        assert "unsure\n  hunk #1 fits 2 places in vllm/routes.py" in output
+        checkout.git("rebase", "--continue")
+    team.make("export" if indent else "refresh")
+    public, internal = team.built()["vllm/routes.py"].split("def internal():\n")
+    assert body in public and internal == mine.replace("f = True", "f = 1")

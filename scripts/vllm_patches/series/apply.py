@@ -13,6 +13,8 @@ from .patch import Patch
 from .pin import Release
 from .sdist import Changes, File
 
+_NO_CONTENT = re.compile(rb"(?m)^(Only in \S+: \S+|Binary files .* differ)$")
+
 
 @dataclass(frozen=True)
 class Applied:
@@ -77,6 +79,12 @@ def _step(release: Release, patch: Patch, folder: Path) -> Changes:
                 "already has. Rename the file, or edit it in a patch's diff instead."
             )
         sdist.place({path: added_files.read(added)}, folder)
+    if patch.owner and (lost := _NO_CONTENT.search(patch.header + patch.diff)):
+        raise Failure(
+            f"{patch.title} says `{lost[0].decode(errors='replace')}`, and does not "
+            "hold that file. Put it under files/ if it is needed, and take it out of "
+            "the patch."
+        )
     if not patch.edits and not (patch.owner and patch.adds):
         raise Failure(
             f"{patch.title} has no diff, which quilt refuses. "

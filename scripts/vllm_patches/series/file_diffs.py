@@ -38,6 +38,31 @@ def source(diff: PatchedFile, patch: Patch) -> str:
     return next((path for path in named(diff) if path in patch.edits), named(diff)[-1])
 
 
+def moved(patch: Patch, starts: list[tuple[PatchedFile, list[int]]]) -> bytes:
+    """The patch's diff, with the hunks of these files at other starts."""
+    lines = patch.diff.split(b"\n")
+    for diff, places in starts:
+        for hunk, place in zip(diff, places, strict=True):
+            shift = place - start(hunk)
+            lines[(hunk[0].diff_line_no or 0) - 2] = b"@@ -%d,%d +%d,%d @@" % (
+                hunk.source_start + shift,
+                hunk.source_length,
+                max(hunk.target_start + shift, 0),
+                hunk.target_length,
+            )
+    return b"\n".join(lines)
+
+
+def start(hunk: Hunk) -> int:
+    """How many lines of the old file come before the hunk."""
+    return int(hunk.source_start - bool(hunk.source_length))
+
+
+def heading(hunk: Hunk) -> bytes:
+    """The start of the line that the hunk names as its class or function, if any."""
+    return bytes(hunk.section_header.strip(), _BYTES)
+
+
 def before(hunk: Hunk) -> list[bytes]:
     """The lines that the hunk expects."""
     return _side(hunk, " -")

@@ -23,6 +23,7 @@ _NEVER_SHIPPED = (
 )
 # Of upstream's other lists of requirements, a wheel's metadata follows its own.
 _BUILD_REQUIREMENTS = ("requirements/build/", "requirements/cpu.txt")
+_WHEEL_REQUIREMENTS = ("requirements/common.txt", "requirements/cuda.txt")
 _CPU_ONLY = (
     "cmake/cpu_",
     "csrc/cpu/",
@@ -45,6 +46,8 @@ def build_changes(applied: Applied) -> Changes:
 
 def is_never_shipped(path: str) -> bool:
     """Whether it is a test, a doc or the like, which has no part in any wheel."""
+    if path.startswith("requirements/"):
+        return not path.startswith(_BUILD_REQUIREMENTS + _WHEEL_REQUIREMENTS)
     return path.startswith(_NEVER_SHIPPED) or path.endswith(".md")
 
 

@@ -43,7 +43,11 @@ def names(release: Release) -> list[str]:
             )
         if name in found:
             raise Failure(f"{where}: {name} is listed twice. Remove one line.")
-        if "/" in name or not (release.top_folder / name).is_file():
+        if "/" in name:
+            raise Failure(
+                f"{where}: {name} lies in another folder. Put it beside the series."
+            )
+        if not (release.top_folder / name).is_file():
             raise Failure(
                 f"{where}: {paths.shown(release.top_folder)} has no file {name!r}. "
                 "Correct the name or remove the line."
@@ -87,6 +91,14 @@ def _require_series(release: Release, versions: list[str]) -> None:
     listing = paths.shown(path(release))
     if path(release).exists():
         return
+    overlay = release.top_folder.parent
+    for pattern in ("series", "*/series", "*/*/series", "files/vllm", "*/*/files/vllm"):
+        for found in overlay.glob(pattern):
+            if str(found.parent.relative_to(overlay)) not in versions:
+                raise Failure(
+                    f"{paths.shown(found)} is not read there. The series, its patches "
+                    f"and files/ belong in {paths.shown(release.top_folder)}."
+                )
     if stray := unlisted(release):
         raise Failure(
             f"{listing} is missing. Write it, with one patch's file name a line, "

@@ -1,10 +1,12 @@
 """`make backport`: an upstream fix becomes the last patch of the series or overlay."""
 
+import tempfile
 from pathlib import Path
 
-from ..host import files, paths
+from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import reach
+from ..series import reach, sdist
+from ..series.patch import Patch
 from ..series.pin import Release
 from . import carry, checkout, export, merge, state, upstream_fix
 
@@ -33,17 +35,29 @@ def backport(release: Release, typed: str) -> None:
         touched = [path for part in parts for path in part.edits]
         upstream = checkout.files_at(paths.TREE, state.BASE, touched)
         carried = list(carry.try_out(release, parts, last.head, [upstream]))
-        if not (carried := [c for c in carried if c.verdict.word != "obsolete"]):
+        carried = [each for each in carried if each.verdict.word != "obsolete"]
+        conflicts = sorted({path for c in carried for path in c.verdict.conflicts})
+        if not carried or (conflicts and _can_be_undone(parts, touched)):
             say(f"{release.patched_version} has this fix already. Nothing was written.")
             return
-        conflicts = sorted({path for c in carried for path in c.verdict.conflicts})
-        verdict = merge.Verdict("conflict" if conflicts else "merged", conflicts)
-        print(verdict.row(name, len(name)), flush=True)
-        for doubt in (doubt for each in carried for doubt in each.doubts):
-            say(f"  {doubt}, and took the nearest. Check it.")
+        doubts = [doubt for each in carried for doubt in each.doubts]
+        word = "conflict" if conflicts else "unsure" if doubts else "merged"
+        print(merge.Verdict(word, conflicts).row(name, len(name)), flush=True)
+        for doubt in doubts:
+            say(f"  {doubt}")
         if left_out:
             say(f"Left out, as no wheel holds them: {', '.join(left_out)}")
         finished = carry.rebase(last.head, carried, as_one=True)
     if not finished:
-        raise Failure(merge.how_to_go_on(release.patched_version, target))
+        raise Failure(carry.how_to_go_on(carried, release.patched_version, target))
     export.export(release.version, release.overlay)
+
+
+def _can_be_undone(parts: list[Patch], touched: list[str]) -> bool:
+    """Whether `vllm/` has the sum of commits of which a later one revises the first."""
+    with tempfile.TemporaryDirectory() as name:
+        sdist.place(sdist.collect(touched, paths.TREE), Path(name))
+        return len(parts) > 1 and not any(
+            git.run(Path(name), "apply", "--reverse", stdin=part.diff).returncode
+            for part in reversed(parts)
+        )

@@ -41,30 +41,51 @@ def try_out(
         for patch in patches:
             today = sdist.collect(patch.edits, folder)
             base = lost_base.of_patch(patch, today, earlier, _blob)
-            changes = _result(release, patch, base)
+            changes = _result(release, base.patch, base.files)
             earlier.insert(0, changes)  # The next patch was made on this one.
-            root = checkout.root_commit(paths.TREE, _BASE, "Base\n", base.items())
+            content = base.files.items()
+            root = checkout.root_commit(paths.TREE, _BASE, "Base\n", content)
             step = Applied({}, [(patch, changes)])
             commit = checkout.commit_series(paths.TREE, root, step)
-            doubts = list(lost_base.doubts(patch, base))
-            yield Carried(patch, commit, merge.judge(folder, patch, commit), doubts)
+            verdict = merge.judge(folder, patch, commit)
+            if base.doubts and not verdict.conflicts:
+                verdict = Verdict("unsure", [])
+            yield Carried(patch, commit, verdict, base.doubts)
 
 
 def rebase(onto: str, carried: list[Carried], *, as_one: bool = False) -> bool:
     """Make the branch `onto` and these commits. False if git stops for the user.
 
-    `as_one` folds them into the first. Giving up restores the branch.
+    `as_one` folds them into one. Giving up restores the branch.
     """
-    verbs = ["pick", *["fixup" if as_one else "pick"] * (len(carried) - 1)]
+    steps = []
+    if as_one := as_one and len(carried) > 1:
+        # If the first were skipped, the others would be folded into another patch.
+        empty = Applied({}, [(carried[0].patch, {})])
+        steps.append(f"pick {checkout.commit_series(paths.TREE, onto, empty)}")
+    for each in carried:
+        verb = "fixup" if as_one else "pick"
+        steps.append(f"{verb} {each.commit} {each.patch.name}")
+        steps += ["break"] if each.verdict.word == "unsure" else []
     with tempfile.NamedTemporaryFile("w") as plan:
-        for verb, each in zip(verbs, carried, strict=True):
-            print(verb, each.commit, each.patch.name, file=plan, flush=True)
+        print(*steps, sep="\n", file=plan, flush=True)
         editor = f"sequence.editor=cp {shlex.quote(plan.name)}"
         options = ["--interactive", "--onto", onto, state.BRANCH, state.BRANCH]
         done = git.run(paths.TREE, "-c", editor, "rebase", *options)
     if done.returncode and not state.is_in_rebase():
         raise Failure(f"git rebase failed: {done.stderr.decode().strip()}")
-    return not done.returncode
+    return not state.is_in_rebase()
+
+
+def how_to_go_on(carried: list[Carried], onto: str, target: Path) -> str:
+    """What to tell the user when `rebase` has stopped."""
+    advice = merge.how_to_go_on(onto, target)
+    if any(each.verdict.word == "unsure" for each in carried):
+        advice += (
+            "\n  If unsure:   it stops after that patch. Read `git -C vllm show`, and\n"
+            "               amend it if a hunk is misplaced, before you continue"
+        )
+    return advice
 
 
 def _blob(name: str) -> File | None:
@@ -73,7 +94,7 @@ def _blob(name: str) -> File | None:
 
 
 def _result(release: Release, patch: Patch, base: dict[str, File]) -> Changes:
-    """What the patch makes of `base`, wherever in the files its hunks fit."""
+    """What the patch makes of `base`."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sdist.place(base, folder)

@@ -48,13 +48,13 @@ def read(
 
 
 def check_syntax(tree: Path, base: str, head: str) -> None:
-    """Raise `Failure` if the commits leave a Python file invalid."""
+    """Raise `Failure` if the commits leave invalid Python or a conflict's marks."""
 
     def content(commit: str, path: str) -> File | None:
         done = git.run(tree, "cat-file", "blob", f"{commit}:{path}")
         return None if done.returncode else File(done.stdout)
 
-    changed = git.output(tree, *_DIFF, "--name-only", "-z", base, head, "--", "*.py")
+    changed = git.output(tree, *_DIFF, "--name-only", "-z", base, head)
     for path in changed.decode().split("\0")[:-1]:
         file, original = content(head, path), content(base, path)
         if problem := python_files.syntax_problem(path, file, original):
@@ -63,6 +63,17 @@ def check_syntax(tree: Path, base: str, head: str) -> None:
                 "Nothing was written. Correct the commit that broke it, and export "
                 "again."
             )
+        if (line := _conflict_line(file)) and not _conflict_line(original):
+            raise Failure(
+                f"The commits in vllm/ leave a conflict in {path}, line {line}. "
+                "Nothing was written. Resolve it in that commit, and export again."
+            )
+
+
+def _conflict_line(file: File | None) -> int:
+    """The number of the first line that git has marked, or 0."""
+    found = file and re.search(rb"(?m)^(<{7}|>{7}) ", file.data)
+    return found.string.count(b"\n", 0, found.start()) + 1 if found else 0
 
 
 def _patch(
@@ -159,7 +170,9 @@ def _as_written(tree: Path, commit: str, patch: Patch, former: Patch) -> Patch:
     said = replace(
         former, body=_body(former.body, sorted(former.adds)), diff=patch.diff
     )
-    if said != patch:
+    # When a rebase goes on after a conflict, git takes `#` lines for comments.
+    uncommented = git.output(tree, "stripspace", "-s", stdin=said.body.encode())
+    if patch not in (said, replace(said, body=uncommented.decode().strip())):
         return patch
     before = checkout.files_at(tree, f"{commit}^", {*former.edits, *patch.edits})
     after = checkout.files_at(tree, commit, patch.edits)

@@ -1,26 +1,34 @@
-"""Finds, or rebuilds, the files that a patch was made against.
+"""Rebuilds the files that a patch was made against.
 
-A three-way merge needs them, and a patch holds only the lines around its changes. Where
-no known version of a file has those lines, they are put into today's file at the place
-most like them. Whatever differs there then counts as today's change, which git merges
-or marks as a conflict.
+A three-way merge needs them, and a patch holds only the lines around its changes. So
+those lines are put back into today's file. Whatever differs there then counts as
+today's change, which git merges or marks as a conflict.
 """
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from unidiff.patch import Hunk, PatchedFile
+from unidiff.patch import PatchedFile
 
+from ..host.errors import Failure
 from ..series import file_diffs
 from ..series.patch import Patch
 from ..series.sdist import File
+from . import hunk_places
+from .hunk_places import Lines, Place
 
-Lines = list[bytes]
 Files = Mapping[str, File | None]
 
-_MOST_INSERTED = 30
-"""How many lines may have come between those of a hunk that is still recognized."""
+
+@dataclass(frozen=True)
+class Base:
+    files: dict[str, File]
+    patch: Patch
+    """The patch, with the line numbers that its hunks have in these files."""
+    doubts: list[str]
+    """A line for each hunk that could belong in more than one place."""
 
 
 def of_patch(
@@ -28,106 +36,95 @@ def of_patch(
     today: Files,
     earlier: Sequence[Files],
     blob: Callable[[str], File | None],
-) -> dict[str, File]:
-    """Files to which the patch's diff applies, though perhaps at other lines.
+) -> Base:
+    """Files to which the patch applies. Raises `Failure` for one that is unknown.
 
     `earlier` holds other versions of the files. `blob` looks one up by its id in git.
     """
-    base = {}
+    files, doubts, moved = {}, [], []
     for diff in file_diffs.of_patch(patch):
         path = file_diffs.source(diff, patch)
         current = today.get(path)
+        executable = bool(current and current.executable)
         if diff.is_added_file and (current is None or current.data):
+            continue
+        if diff.target_file == "/dev/null":
+            content = file_diffs.before(diff[0]) if diff else []
+            files[path] = File(b"".join(content), executable)
             continue
         stated = re.search(r"(?m)^index (\w+)\.\.", str(diff.patch_info))
         known = [stated and blob(stated[1]), current, *(f.get(path) for f in earlier)]
-        base[path] = _of_file(diff, [file for file in known if file], current)
-    return base
+        if not (versions := [_lines(file) for file in known if file]):
+            raise Failure(
+                f"{patch.where(path)}: it changes {path}, which this release does not "
+                "have. Take that file's part out, and make its change as a commit in "
+                "vllm/ if it is needed."
+            )
+        # Without today's file, git may still find where an earlier one has moved.
+        lines = _lines(current) if current else versions[0]
+        model = _likeliest(diff, versions) or lines
+        found = list(_places(diff, model))
+        doubts += [
+            f"hunk #{number} fits {len(places)} places in {path}"
+            for number, places in enumerate(found, 1)
+            if len(places) > 1
+        ]
+        places = _carried_over([each[0] for each in found], model, lines)
+        lines, starts = _put_back(diff, places, lines)
+        files[path] = File(b"".join(lines), executable)
+        moved.append((diff, starts))
+    return Base(files, replace(patch, diff=file_diffs.moved(patch, moved)), doubts)
 
 
-def doubts(patch: Patch, base: Files) -> Iterator[str]:
-    """A line for each hunk that has moved, and fits in more than one place."""
-    for diff in file_diffs.of_patch(patch):
-        path = file_diffs.source(diff, patch)
-        for number, hunk in enumerate(diff, 1):
-            places = _places(_lines(base.get(path)), file_diffs.before(hunk))
-            if len(places) > 1 and hunk.source_start - 1 not in places:
-                yield f"hunk #{number} fits {len(places)} places in {path}"
-
-
-def _of_file(diff: PatchedFile, known: list[File], current: File | None) -> File:
-    executable = bool(current and current.executable)
-    if diff.target_file == "/dev/null" and diff:
-        return File(b"".join(file_diffs.before(diff[0])), executable)
+def _likeliest(diff: PatchedFile, versions: list[Lines]) -> Lines | None:
+    """The first version that has every hunk's lines, at its own place if one does."""
     for in_place in (True, False):
-        for file in known:
-            if all(_fits(_lines(file), hunk, in_place) for hunk in diff):
-                return File(file.data, executable)
-    lines = _lines(current or next(iter(known), None))
+        for lines in versions:
+            fits = ((hunk_places.exact(lines, h), file_diffs.start(h)) for h in diff)
+            if all(own in starts if in_place else starts for starts, own in fits):
+                return lines
+    return None
+
+
+def _places(diff: PatchedFile, lines: Lines) -> Iterator[list[Place]]:
+    """Each hunk is expected to have moved as far as the one before it."""
     done = shift = 0
     for hunk in diff:
-        old = file_diffs.before(hunk)
-        start, end = _region(lines, hunk, done, hunk.source_start - 1 + shift)
-        lines[start:end] = old
-        done, shift = start + len(old), start - (hunk.source_start - 1)
-    return File(b"".join(lines), executable)
+        found = hunk_places.find(lines, hunk, done, file_diffs.start(hunk) + shift)
+        done, shift = found[0].end, found[0].start - file_diffs.start(hunk)
+        yield found
 
 
-def _fits(lines: Lines, hunk: Hunk, in_place: bool) -> bool:
-    places = _unpatched_places(lines, hunk)
-    return max(hunk.source_start - 1, 0) in places if in_place else bool(places)
+def _carried_over(places: list[Place], old: Lines, new: Lines) -> list[Place]:
+    """The places in `new` that have become of these in `old`."""
+    if old == new:
+        return places
+    became = {}
+    for kind, first, last, start, end in SequenceMatcher(None, old, new).get_opcodes():
+        for step, line in enumerate(range(first, last)):
+            same = (start + step, start + step + 1)
+            became[line] = same if kind == "equal" else (start, end)
+    carried = []
+    for place in places:
+        start = became[place.start][0] if place.start < len(old) else len(new)
+        end = became[place.end - 1][1] if place.end > place.start else start
+        carried.append(replace(place, start=start, end=end))
+    return carried
 
 
-def _unpatched_places(lines: Lines, hunk: Hunk) -> list[int]:
-    """Where the hunk's old lines stand, other than as a part of its new ones."""
-    old, new = file_diffs.before(hunk), file_diffs.after(hunk)
-    patched = {at + inner for at in _places(lines, new) for inner in _places(new, old)}
-    return [at for at in _places(lines, old) if at not in patched]
+def _put_back(
+    diff: PatchedFile, places: list[Place], lines: Lines
+) -> tuple[Lines, list[int]]:
+    """The lines with each hunk's old ones at its place, and where those then start."""
+    result: Lines = []
+    starts, done = [], 0
+    for hunk, place in zip(diff, places, strict=True):
+        result += lines[done : place.start]
+        starts.append(len(result))
+        result += file_diffs.before(hunk)
+        done = max(done, place.end)
+    return result + lines[done:], starts
 
 
-def _region(lines: Lines, hunk: Hunk, first: int, expected: int) -> tuple[int, int]:
-    """The lines from `first` on that stand for the hunk's. Empty if none do."""
-    old, new = file_diffs.before(hunk), file_diffs.after(hunk)
-    for places, size in [
-        (_unpatched_places(lines, hunk), len(old)),
-        (_places(lines, new), len(new)),
-    ]:
-        if later := [at for at in places if at >= first]:
-            start = min(later, key=lambda at: abs(at - expected))
-            return start, start + size
-
-    wanted = {line for line in old if line.strip()}
-    starts = (at for at in range(first, len(lines)) if lines[at] in wanted)
-    alike = [_alike(lines, old, start) for start in starts]
-    weight, start, end = max(
-        alike,
-        key=lambda found: (found[0], found[1] - found[2], -abs(found[1] - expected)),
-        default=(0, 0, 0),
-    )
-    if 2 * weight >= _weight(old) > 0:
-        return start, end
-    start = max(first, min(expected, len(lines) - 1))
-    return start, start
-
-
-def _alike(lines: Lines, old: Lines, start: int) -> tuple[int, int, int]:
-    """How much of `old` the lines from `start` on share, and from where to where."""
-    window = lines[start : start + len(old) + _MOST_INSERTED]
-    *blocks, _ = SequenceMatcher(
-        None, old, window, autojunk=False
-    ).get_matching_blocks()
-    weight = sum(_weight(old[at : at + size]) for at, _, size in blocks)
-    return weight, start + blocks[0].b, start + blocks[-1].b + blocks[-1].size
-
-
-def _weight(lines: Lines) -> int:
-    return sum(len(line.strip()) for line in lines)
-
-
-def _places(lines: Lines, wanted: Lines) -> list[int]:
-    starts = range(len(lines) - len(wanted) + 1)
-    return [at for at in starts if lines[at : at + len(wanted)] == wanted]
-
-
-def _lines(file: File | None) -> Lines:
-    return file.data.splitlines(keepends=True) if file else []
+def _lines(file: File) -> Lines:
+    return file.data.splitlines(keepends=True)

@@ -38,7 +38,7 @@ def pick(folder: Path, commit: str) -> list[str]:
 @dataclass(frozen=True)
 class Verdict:
     word: str
-    """`clean`, `merged`, `conflict` or `obsolete`."""
+    """`clean`, `merged`, `conflict`, `obsolete` or, for a lost base, `unsure`."""
     conflicts: list[str]
 
     def row(self, name: str, width: int) -> str:

@@ -8,11 +8,12 @@ from packaging.version import Version
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import pin, series, whole
-from ..series.apply import apply_more
+from ..series import file_diffs, missing_names, pin, series, whole
+from ..series.apply import Applied, apply_more
 from ..series.overlay import Overlay
+from ..series.patch import Patch
 from ..series.pin import Release
-from . import carry, checkout, export, merge, state
+from . import carry, checkout, export, state, upstream_fix
 from .lost_base import Files
 
 
@@ -20,7 +21,21 @@ def refresh(release: Release) -> None:
     """Print a verdict for each patch, and rewrite the overlay if all of them merge."""
     if not (overlay := release.overlay):
         raise Failure("Name the overlay to carry over: make refresh OVERLAY=folder")
-    earlier = _start_from_other_release(release, overlay)
+    old = _start_from_other_release(release, overlay)
+    _merge(release, overlay, [_made_against(old)] if old else [])
+    if old:
+        applied = whole.applied(release)
+        ours = Applied({}, [step for step in applied.steps if not step[0].owner])
+        below = applied.originals | {p: f for p, f in ours.changes.items() if f}
+        theirs = Applied(below, applied.steps[len(ours.steps) :])
+        if names := missing_names.report(old, release, theirs):
+            raise Failure(
+                f"{paths.shown(release.top_folder)} is written, but is not finished.\n"
+                f"{names}\nCorrect them with `make tree` and `make export`."
+            )
+
+
+def _merge(release: Release, overlay: Overlay, earlier: list[Files]) -> None:
     patches = series.load_overlay(release)
     touched = [path for patch in patches for path in patch.edits + patch.adds]
     ours = whole.below_overlay(release, touched)
@@ -29,6 +44,8 @@ def refresh(release: Release) -> None:
         say(f"{overlay.label}'s patches apply exactly. There is nothing to merge.")
         return
 
+    for patch in patches:
+        _require_one_commit(patch)
     with files.exclusive("tree"):
         checkout.require_no_work()
         start = checkout.fill(release, ours)
@@ -39,7 +56,7 @@ def refresh(release: Release) -> None:
         ):
             print(each.verdict.row(each.patch.name, width), flush=True)
             for doubt in each.doubts:
-                say(f"  {doubt}, and took the nearest. Check it.")
+                say(f"  {doubt}")
             carried.append(each)
         # Until the merge is done, the branch is not on ours. So giving up leaves
         # nothing that `make export` could take for an overlay without patches.
@@ -48,20 +65,29 @@ def refresh(release: Release) -> None:
         replace(start, head=upstream, refreshing=True).save(paths.TREE)
         finished = carry.rebase(start.base, carried)
     if not finished:
-        raise Failure(
-            merge.how_to_go_on(release.ours.patched_version, release.top_folder)
-        )
+        onto = release.ours.patched_version
+        raise Failure(carry.how_to_go_on(carried, onto, release.top_folder))
     export.export(release.version, overlay)
 
 
-def _start_from_other_release(release: Release, overlay: Overlay) -> list[Files]:
+def _require_one_commit(patch: Patch) -> None:
+    """A merge gives one diff under one header, and would lose the others'."""
+    edited = [file_diffs.source(diff, patch) for diff in file_diffs.of_patch(patch)]
+    if len(set(edited)) < len(edited) or upstream_fix.COMMIT.search(patch.diff):
+        raise Failure(
+            f"{patch.title} holds several commits, and cannot be merged as one. Give "
+            "each a file of its own, as `git mailsplit` does, and list those."
+        )
+
+
+def _start_from_other_release(release: Release, overlay: Overlay) -> Release | None:
     """Give a release that is new to the overlay a copy of the nearest one's patches.
 
-    Returns the files that those were made against, if we still have that release.
+    Returns that release, if it made a copy and we still have the release.
     """
     versions = pin.versions_in(overlay)
     if not versions or release.version in versions:
-        return []
+        return None
     older = [each for each in versions if Version(each) < Version(release.version)]
     nearest = older[-1] if older else versions[0]
     if release.top_folder.exists():
@@ -73,8 +99,14 @@ def _start_from_other_release(release: Release, overlay: Overlay) -> list[Files]
     shutil.copytree(overlay.folder / nearest, release.top_folder, ignore=locks)
     say(f"Copied {nearest}'s patches to {paths.shown(release.top_folder)}")
     with suppress(Failure):  # Without that release, the patches' own context serves.
-        old = pin.load(nearest, overlay)
+        return pin.load(nearest, overlay)
+    return None
+
+
+def _made_against(old: Release) -> Files:
+    """The files below the overlay's patches, in a release that it has them for."""
+    with suppress(Failure):
         touched = [path for patch in series.load_overlay(old) for path in patch.edits]
         ours = whole.below_overlay(old, touched)
-        return [ours.originals | ours.changes]
-    return []
+        return ours.originals | ours.changes
+    return {}

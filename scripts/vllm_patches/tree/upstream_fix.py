@@ -11,7 +11,7 @@ from ..series import file_diffs, patch, reach
 from ..series.patch import Patch
 from . import commits
 
-_COMMIT = re.compile(rb"(?m)^From ([0-9a-f]{40}) ")
+COMMIT = re.compile(rb"(?m)^From ([0-9a-f]{40}) ")
 
 
 def read(file: Path, owner: str) -> tuple[list[Patch], list[str]]:
@@ -48,7 +48,7 @@ def read(file: Path, owner: str) -> tuple[list[Patch], list[str]]:
             "wheel holds. There is nothing to backport."
         )
     first = mails[0].with_plain_subject(f"Backport {file.stem}")
-    ids = [found[:12].decode() for found in _COMMIT.findall(data)]
+    ids = [found[:12].decode() for found in COMMIT.findall(data)]
     origin = ids[-1] if ids else re.sub(r"\s+", "-", file.name)
     body = _description(first, mails[1:], origin, bool(left_out))
     name = commits.name_for(first.subject)

@@ -65,9 +65,12 @@ def _required(lines: list[str], wanted: list[Requirement]) -> list[str]:
     """The lines, with an overlay's entries for one package in place of upstream's.
 
     An entry that states no extras or no marker keeps those of the line it replaces.
+    One with a marker replaces only a line with the same: elsewhere, the old one holds.
     """
     places = _places(lines, _name(wanted[0]))
     old = [Requirement(lines[at]) for at in places]
+    if all(markers := [entry.marker for entry in wanted]):
+        places = [at for at in places if Requirement(lines[at]).marker in markers]
     new = []
     for entry in wanted:
         for marker in (
@@ -111,7 +114,7 @@ def _parsed(entry: str, where: str) -> Requirement:
 
 
 def _check_torch(upstream: list[str], lines: list[str], where: str) -> None:
-    """Raise `Failure` if the lines rule out the PyTorch that the kernels link to."""
+    """Raise `Failure` if the lines allow another PyTorch than the kernels link to."""
     pinned = [
         specifier.version
         for at in _places(upstream, "torch")
@@ -119,12 +122,14 @@ def _check_torch(upstream: list[str], lines: list[str], where: str) -> None:
         if specifier.operator == "=="
     ]
     for at in _places(lines, "torch"):
-        wanted = Requirement(lines[at]).specifier
+        wanted = Requirement(lines[at])
+        exact = [s.version for s in wanted.specifier if s.operator in ("==", "===")]
+        exact += re.findall(r"/torch-([\d.]+)[^/]*$", wanted.url or "")
         # A build from another index, such as 2.14.0+cu128, is still that version.
-        asked = [each.version.partition("+")[0] for each in wanted]
-        if pinned and not any(v in wanted or v in asked for v in pinned):
+        is_same = any(version.partition("+")[0] in pinned for version in exact)
+        if pinned and not is_same and lines[at] not in upstream:
             raise Failure(
                 f"{where}: the wheel's kernels were compiled for torch {pinned[0]}, "
-                f"and would not load with {lines[at]}. Drop that change, or run "
+                f"and {lines[at]} allows another. Drop that change, or run "
                 "`make tree` and build vllm/ as upstream describes."
             )

@@ -1,0 +1,90 @@
+"""Where a hunk belongs in a file that has changed since the patch was made."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from unidiff.patch import Hunk
+
+from ..series import file_diffs
+
+Lines = list[bytes]
+
+_MOST_INSERTED = 30
+"""How many lines may have come between those of a hunk that is still recognized."""
+_NEAR = 5
+"""Within this many lines of where it is expected, a hunk has hardly moved."""
+_RECOGNIZED, _CLOSE, _PATCHED = 0.5, 0.75, 0.99
+
+
+@dataclass(frozen=True)
+class Place:
+    start: int
+    end: int
+    likeness: float
+    """The share of the hunk's old text that stands there."""
+
+
+def find(lines: Lines, hunk: Hunk, first: int, expected: int) -> list[Place]:
+    """The places from line `first` on that may be the hunk's, the likeliest first.
+
+    There are several only if it is in doubt. One of no lines means that none is alike.
+    """
+    old, new = file_diffs.before(hunk), file_diffs.after(hunk)
+    found = [Place(at, at + len(old), 1) for at in exact(lines, hunk) if at >= first]
+    if there := [place for place in found if place.start == expected]:
+        return there
+    others = [Place(at, at + len(new), _PATCHED) for at in _starts(lines, new)]
+    others += sorted(_alike(lines, old), key=lambda p: (-p.likeness, p.end - p.start))
+    for place in others:
+        apart = all(p.end <= place.start or place.end <= p.start for p in found)
+        if place.start >= first and place.likeness >= _RECOGNIZED and apart:
+            found.append(place)
+    if not found:
+        start = max(first, min(expected, len(lines) - 1))
+        return [Place(start, start, 0)]
+
+    found = [place for place in found if place.likeness >= _CLOSE] or found
+    heading = file_diffs.heading(hunk)
+    under = [p for p in found if heading and _heading(lines, p).startswith(heading)]
+
+    def unlikeliness(place: Place) -> tuple[bool, float, int]:
+        distance = abs(place.start - expected)
+        return distance > _NEAR, -place.likeness, distance
+
+    return sorted(under or found, key=unlikeliness)
+
+
+def exact(lines: Lines, hunk: Hunk) -> list[int]:
+    """Where the hunk's old lines stand, other than as a part of its new ones."""
+    old, new = file_diffs.before(hunk), file_diffs.after(hunk)
+    patched = {at + inner for at in _starts(lines, new) for inner in _starts(new, old)}
+    return [at for at in _starts(lines, old) if at not in patched]
+
+
+def _alike(lines: Lines, old: Lines) -> Iterator[Place]:
+    """Each stretch that starts with one of the old lines, and has more of them."""
+    wanted = {line for line in old if line.strip()}
+    for start in (at for at, line in enumerate(lines) if line in wanted):
+        window = lines[start : start + len(old) + _MOST_INSERTED]
+        matcher = SequenceMatcher(None, old, window, autojunk=False)
+        *blocks, _ = matcher.get_matching_blocks()
+        shared = sum(_weight(old[at : at + size]) for at, _, size in blocks)
+        end = start + blocks[-1].b + blocks[-1].size
+        # All of its lines with others in between are less than the hunk itself.
+        yield Place(start + blocks[0].b, end, min(shared / _weight(old), 0.98))
+
+
+def _heading(lines: Lines, place: Place) -> bytes:
+    """The class or function that git would name after a hunk's `@@` there."""
+    above = reversed(lines[: place.start])
+    return next((line for line in above if line[:1].isalpha() or line[:1] == b"_"), b"")
+
+
+def _weight(lines: Lines) -> int:
+    return sum(len(line.strip()) for line in lines)
+
+
+def _starts(lines: Lines, wanted: Lines) -> list[int]:
+    starts = range(len(lines) - len(wanted) + 1)
+    return [at for at in starts if lines[at : at + len(wanted)] == wanted]
