@@ -99,7 +99,7 @@ def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def explain_llguidance_error(error: str, is_users_text: bool) -> str:
-    """llguidance's message, without the text that `to_llguidance` wrote."""
+    """The message of llguidance, without the text that `to_llguidance` wrote."""
     error = error.replace("<non-verbose/>", "")
     if error.startswith("NoExtension"):
         return "no text matches it"

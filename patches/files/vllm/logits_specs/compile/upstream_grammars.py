@@ -95,7 +95,7 @@ class GrammarCompiler:
 
     @cached_property
     def _tables(self) -> tuple[Any, Any]:
-        """xgrammar's view of the sample, and of all tokens."""
+        """The sample and all tokens, as xgrammar sees them."""
         _import_xgrammar_lightly()
         from xgrammar.tokenizer_info import TokenizerInfo, VocabType
 

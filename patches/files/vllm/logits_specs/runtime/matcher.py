@@ -88,13 +88,13 @@ class Matcher:
 
     @cached_property
     def _can_look_ahead(self) -> bool:
-        """llguidance panics at a forced `stop=`. Such a grammar cannot roll back."""
+        """A forced `stop=` makes llguidance panic. Such a grammar cannot roll back."""
         probe = self._compiled.deep_copy()
         allowed = int.from_bytes(probe.compute_bitmask(), "little")
         return probe.consume_token(allowed.bit_length() - 1) and probe.rollback(1)
 
     def _replay(self) -> None:
-        """llguidance cannot roll back a grammar that has `stop=` or `max_tokens=`."""
+        """With `stop=` or `max_tokens=` in a grammar, llguidance cannot roll back."""
         count, state = self._checkpoint
         if count > len(self._accepted):
             count, state = 0, self._compiled

@@ -109,7 +109,7 @@ def multiples(shape: Shape) -> Node:
 
 
 def _native(sign: str, start: Fraction, end: Fraction | None, step: Fraction) -> Node:
-    """llguidance has multiples only within a schema, and there without a sign."""
+    """In llguidance, multiples exist only within a schema, and without a sign."""
     if start == end:
         return Lexeme(Text(sign + _decimal(start)))
     bounds = {"minimum": start, "maximum": end, "multipleOf": step}
