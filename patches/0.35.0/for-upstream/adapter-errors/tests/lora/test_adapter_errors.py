@@ -4,7 +4,6 @@
 
 import json
 import shutil
-from unittest.mock import AsyncMock, MagicMock
 
 import pytest
 import torch
@@ -12,10 +11,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from vllm import SamplingParams
-from vllm.entrypoints.openai.models.protocol import BaseModelPath
-from vllm.entrypoints.openai.models.serving import OpenAIServingModels
-from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest
-from vllm.exceptions import VLLMValidationError
+from vllm.entrypoints.serve.lora.load_errors import load_error
+from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.lora.request import LoRARequest
 
 # Long enough to fill blocks of the prefix cache.
@@ -92,10 +89,13 @@ def test_only_its_requests_fail(llm, folder, tmp_path, lora_id, change, cause):
     assert generate(llm, bad)[0].token_ids == adapted.token_ids
 
 
-@pytest.mark.asyncio
-async def test_the_load_route_blames_the_adapter():
-    engine = MagicMock(add_lora=AsyncMock(side_effect=ValueError("rank is too high")))
-    models = OpenAIServingModels(engine, [BaseModelPath("base", "base")])
-    request = LoadLoRAAdapterRequest(lora_name="bad", lora_path="adapter")
-    with pytest.raises(VLLMValidationError, match="'bad': rank is too high"):
-        await models.load_lora_adapter(request)
+@pytest.mark.parametrize(
+    ("cause", "kind"),
+    [
+        ("rank is too high", VLLMValidationError),
+        ("CUDA out of memory", RetryableRequestError),
+    ],
+)
+def test_the_load_route_blames_the_adapter_unless_memory_ran_out(cause, kind):
+    error = load_error("bad", RuntimeError(cause))
+    assert isinstance(error, kind) and f"'bad': {cause}" in str(error)

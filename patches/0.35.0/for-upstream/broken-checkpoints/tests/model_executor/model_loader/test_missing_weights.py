@@ -10,6 +10,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from vllm import SamplingParams
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = [1, 30, 40, 50]
 
 
@@ -44,12 +45,11 @@ def load(vllm_runner, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     return lambda **options: vllm_runner(
         str(tmp_path),
-        skip_tokenizer_init=True,
         dtype="float32",
         enforce_eager=True,
         max_model_len=128,
         kv_cache_memory_bytes=64 << 20,
-        **options,
+        **{"skip_tokenizer_init": True} | options,
     )
 
 
@@ -81,6 +81,7 @@ def test_another_missing_layer_is_named(save, load, caplog_vllm):
 
 def test_a_pooling_model_needs_no_head(save, load):
     save(HEAD)
-    with load(runner="pooling", convert="embed") as runner:
+    pooling = {"runner": "pooling", "convert": "embed", "skip_tokenizer_init": False}
+    with load(tokenizer_name=TOKENIZER, **pooling) as runner:
         (result,) = runner.llm.embed([PROMPT])
     assert len(result.outputs.embedding) == 128

@@ -143,7 +143,8 @@ def test_what_cannot_be_enforced_is_refused(llm, spec, place):
         {"not": {"enum": [1, "a"]}},
         {"if": {"type": "string"}, "then": {"minLength": 2}, "else": {"const": 4}},
         {"type": "array", "contains": {"const": 1}},
-        {"type": "object", "dependentRequired": {"a": ["b"]}},
+        # Keys come in the order of `properties`.
+        {"properties": {"a": {}, "b": {}}, "dependentRequired": {"a": ["b"]}},
         {"type": "array", "items": {"anyOf": [{"const": 1}, {"$ref": "#"}]}},
     ],
     ids=json.dumps,

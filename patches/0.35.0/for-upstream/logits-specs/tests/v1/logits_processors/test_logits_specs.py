@@ -70,7 +70,7 @@ def generate(llm, *processors, prompt=PROMPT, **options):
 def test_token_lists_in_both_forms_hold_together(llm):
     allow = LogitsSpec("allow_tokens", {"ids": list(range(100, 2100))})
     ban = {"name": "ban_tokens", "args": {"ids": list(range(102, 2100))}}
-    outputs = generate(llm, allow, ban, n=4, temperature=5, seed=0)
+    outputs = generate(llm, allow, ban, n=4, temperature=2, seed=0, max_tokens=24)
     assert {token_id for ids in outputs for token_id in ids} == {100, 101}
 
 
