@@ -157,9 +157,14 @@ def test_refusals(team, text, message):
     assert message in team.refuses(*backport(team, text))
 
 
-def test_a_fix_to_a_file_of_a_later_release(team):
+def test_a_fix_whose_place_cannot_be_found(team):
     output = team.fails(*backport(team, edit("vllm/newer.py", line_hunk(20))))
     assert "it changes vllm/newer.py, which this release does not have" in output
+    bare = edit("vllm/engine.py", "@@ -20,0 +21 @@\n+new = 1\n")
+    assert "without -U0" in team.fails(*backport(team, bare))
+    hunk = line_hunk(20, at=70).replace("@@ line_16 = 16", "@@ def newer():")
+    output = team.fails(*backport(team, edit("vllm/engine.py", hunk)))
+    assert "unsure\n  hunk #1 fits only outside `newer`" in output
 
 
 def test_no_such_file(team):

@@ -7,7 +7,7 @@ import pytest
 from team import diff
 from toy import NUMBERED, edit, line_hunk, verdicts
 
-HEADER = "Origin: our ticket 7\n\nWhy we need it.\n\n"
+HEADER = "Origin: our ticket 7\n\nWhy we need it.\n---\nA note.\n\n"
 MINE = edit("vllm/engine.py", line_hunk(20).replace("'patched'", "'mine'"))
 ON_MINE = (
     MINE.replace("-line_20 = 20\n+line_20", " line_20")
@@ -120,6 +120,20 @@ def test_several_commits_in_one_file_are_not_folded(team, checkout):
     team.add_patch("both.patch", MINE + ON_MINE)
     update(checkout, "line_1 = 1\n", "shift = 0\nline_1 = 1\n")
     assert "acme/both.patch holds several commits" in team.refuses("refresh")
+
+
+def test_a_failure_leaves_nothing_to_export(team):
+    team.add_patch("gone.patch", diff("vllm/gone.py", "a = 1", "a = 2"))
+    assert "which this release does not have" in team.fails("refresh")
+    assert "nothing to export" in team.refuses("export")
+
+
+def test_a_last_line_without_its_end_conflicts_with_lines_after_it(team, checkout):
+    team.write("0.35.0/series", "")
+    bare = "\\ No newline at end of file\n"
+    hunk = f"@@ -9,2 +9,2 @@\n line_19 = 19\n-line_20 = 20\n{bare}+line_20 = 0\n{bare}"
+    team.add_patch("end.patch", edit("vllm/engine.py", hunk))
+    assert verdicts(team.fails("refresh")) == {"end": "conflict vllm/engine.py"}
 
 
 def test_names_that_another_release_lacks(team, checkout, publish):

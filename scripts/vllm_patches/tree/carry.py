@@ -83,7 +83,8 @@ def how_to_go_on(carried: list[Carried], onto: str, target: Path) -> str:
     if any(each.verdict.word == "unsure" for each in carried):
         advice += (
             "\n  If unsure:   it stops after that patch. Read `git -C vllm show`, and\n"
-            "               amend it if a hunk is misplaced, before you continue"
+            "               amend or drop it (`git -C vllm reset --hard HEAD^`);\n"
+            "               then `git -C vllm rebase --continue`"
         )
     return advice
 

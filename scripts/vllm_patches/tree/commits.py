@@ -178,7 +178,9 @@ def _as_written(tree: Path, commit: str, patch: Patch, former: Patch) -> Patch:
     after = checkout.files_at(tree, commit, patch.edits)
     if exact_result(former, before) == {path: after.get(path) for path in patch.edits}:
         return former
-    return replace(patch, header=former.header)
+    notes = re.split(rb"(?m)^(?:diff |--- |Index: )", former.diff)[0]
+    notes = re.sub(rb"(?m)^ (.* \| .*|\d+ files? changed.*)\n", b"", notes)
+    return replace(patch, header=former.header + notes)
 
 
 def name_for(subject: str) -> str:

@@ -69,7 +69,9 @@ def _require_on(base: str, head: str, last: State) -> None:
     if not git.run(paths.TREE, "merge-base", "--is-ancestor", base, head).returncode:
         return
     if last.refreshing:
-        raise Failure("`make refresh` was given up, so there is nothing to export.")
+        raise Failure(
+            "`make refresh` failed or was given up, so there is nothing to export."
+        )
     if last.overlay:
         raise Failure(
             "An overlay cannot change our commits, up to the tag `distribution`. Make "

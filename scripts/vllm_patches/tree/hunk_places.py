@@ -1,5 +1,6 @@
 """Where a hunk belongs in a file that has changed since the patch was made."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -15,6 +16,7 @@ _MOST_INSERTED = 30
 _NEAR = 5
 """Within this many lines of where it is expected, a hunk has hardly moved."""
 _RECOGNIZED, _CLOSE, _PATCHED = 0.5, 0.75, 0.99
+_DEFINITION = re.compile(rb"( *)(?:class|def|async def) (\w+)")
 
 
 @dataclass(frozen=True)
@@ -25,15 +27,15 @@ class Place:
     """The share of the hunk's old text that stands there."""
 
 
-def find(lines: Lines, hunk: Hunk, first: int, expected: int) -> list[Place]:
-    """The places from line `first` on that may be the hunk's, the likeliest first.
+def find(lines: Lines, hunk: Hunk, first: int, expected: int) -> tuple[Place, str]:
+    """The likeliest place from line `first` on, and why that is in doubt, if it is.
 
-    There are several only if it is in doubt. One of no lines means that none is alike.
+    A place of no lines means that none is alike.
     """
     old, new = file_diffs.before(hunk), file_diffs.after(hunk)
     found = [Place(at, at + len(old), 1) for at in exact(lines, hunk) if at >= first]
     if there := [place for place in found if place.start == expected]:
-        return there
+        return there[0], ""
     others = [Place(at, at + len(new), _PATCHED) for at in _starts(lines, new)]
     others += sorted(_alike(lines, old), key=lambda p: (-p.likeness, p.end - p.start))
     for place in others:
@@ -42,17 +44,21 @@ def find(lines: Lines, hunk: Hunk, first: int, expected: int) -> list[Place]:
             found.append(place)
     if not found:
         start = max(first, min(expected, len(lines) - 1))
-        return [Place(start, start, 0)]
+        return Place(start, start, 0), ""
 
+    home = _home(hunk)
+    at_home = [place for place in found if not home or home in _homes(lines, place)]
+    found = at_home or found
     found = [place for place in found if place.likeness >= _CLOSE] or found
-    heading = file_diffs.heading(hunk)
-    under = [p for p in found if heading and _heading(lines, p).startswith(heading)]
 
     def unlikeliness(place: Place) -> tuple[bool, float, int]:
         distance = abs(place.start - expected)
         return distance > _NEAR, -place.likeness, distance
 
-    return sorted(under or found, key=unlikeliness)
+    best = min(found, key=unlikeliness)
+    if not at_home:
+        return best, f"fits only outside `{home.decode()}`"
+    return best, f"fits {len(found)} places" if found[1:] else ""
 
 
 def exact(lines: Lines, hunk: Hunk) -> list[int]:
@@ -75,10 +81,17 @@ def _alike(lines: Lines, old: Lines) -> Iterator[Place]:
         yield Place(start + blocks[0].b, end, min(shared / _weight(old), 0.98))
 
 
-def _heading(lines: Lines, place: Place) -> bytes:
-    """The class or function that git would name after a hunk's `@@` there."""
-    above = reversed(lines[: place.start])
-    return next((line for line in above if line[:1].isalpha() or line[:1] == b"_"), b"")
+def _home(hunk: Hunk) -> bytes:
+    """The class or function named after the hunk's `@@`, unless the hunk leaves it."""
+    named = _DEFINITION.match(file_diffs.heading(hunk))
+    inside = filter(None, map(_DEFINITION.match, file_diffs.before(hunk)))
+    return named[2] if named and all(each[1] for each in inside) else b""
+
+
+def _homes(lines: Lines, place: Place) -> list[bytes]:
+    """The last definition above the place, and the last one at the top level."""
+    above = list(filter(None, map(_DEFINITION.match, lines[: place.start])))
+    return [each[2] for each in above[-1:] + [d for d in above if not d[1]][-1:]]
 
 
 def _weight(lines: Lines) -> int:

@@ -28,7 +28,7 @@ class Base:
     patch: Patch
     """The patch, with the line numbers that its hunks have in these files."""
     doubts: list[str]
-    """A line for each hunk that could belong in more than one place."""
+    """A line for each hunk that may belong in another place."""
 
 
 def of_patch(
@@ -52,24 +52,28 @@ def of_patch(
             content = file_diffs.before(diff[0]) if diff else []
             files[path] = File(b"".join(content), executable)
             continue
+        if any(file_diffs.start(h) and not any(x.is_context for x in h) for h in diff):
+            raise Failure(
+                f"{patch.where(path)}: it has no lines around its changes, by which "
+                "to find their place. Make the diff again, without -U0."
+            )
         stated = re.search(r"(?m)^index (\w+)\.\.", str(diff.patch_info))
         known = [stated and blob(stated[1]), current, *(f.get(path) for f in earlier)]
         if not (versions := [_lines(file) for file in known if file]):
             raise Failure(
                 f"{patch.where(path)}: it changes {path}, which this release does not "
-                "have. Take that file's part out, and make its change as a commit in "
-                "vllm/ if it is needed."
+                "have. Correct that path, or take that file's part out of the patch."
             )
         # Without today's file, git may still find where an earlier one has moved.
         lines = _lines(current) if current else versions[0]
         model = _likeliest(diff, versions) or lines
         found = list(_places(diff, model))
         doubts += [
-            f"hunk #{number} fits {len(places)} places in {path}"
-            for number, places in enumerate(found, 1)
-            if len(places) > 1
+            f"hunk #{number} {doubt} in {path}"
+            for number, (_, doubt) in enumerate(found, 1)
+            if doubt
         ]
-        places = _carried_over([each[0] for each in found], model, lines)
+        places = _carried_over([place for place, _ in found], model, lines)
         lines, starts = _put_back(diff, places, lines)
         files[path] = File(b"".join(lines), executable)
         moved.append((diff, starts))
@@ -86,13 +90,14 @@ def _likeliest(diff: PatchedFile, versions: list[Lines]) -> Lines | None:
     return None
 
 
-def _places(diff: PatchedFile, lines: Lines) -> Iterator[list[Place]]:
+def _places(diff: PatchedFile, lines: Lines) -> Iterator[tuple[Place, str]]:
     """Each hunk is expected to have moved as far as the one before it."""
     done = shift = 0
     for hunk in diff:
-        found = hunk_places.find(lines, hunk, done, file_diffs.start(hunk) + shift)
-        done, shift = found[0].end, found[0].start - file_diffs.start(hunk)
-        yield found
+        own = file_diffs.start(hunk)
+        place, doubt = hunk_places.find(lines, hunk, done, own + shift)
+        done, shift = place.end, place.start - own
+        yield place, doubt
 
 
 def _carried_over(places: list[Place], old: Lines, new: Lines) -> list[Place]:
@@ -122,7 +127,8 @@ def _put_back(
         result += lines[done : place.start]
         starts.append(len(result))
         result += file_diffs.before(hunk)
-        done = max(done, place.end)
+        ends_file = result and not result[-1].endswith(b"\n")
+        done = len(lines) if ends_file else max(done, place.end)
     return result + lines[done:], starts
 
 

@@ -49,6 +49,11 @@ def _merge(release: Release, overlay: Overlay, earlier: list[Files]) -> None:
     with files.exclusive("tree"):
         checkout.require_no_work()
         start = checkout.fill(release, ours)
+        # Until the merge is done, the branch is not on ours. So a failure leaves
+        # nothing that `make export` could take for an overlay without patches.
+        git.output(paths.TREE, "checkout", "--quiet", "-B", state.BRANCH, state.BASE)
+        upstream = git.text(paths.TREE, "rev-parse", "HEAD")
+        replace(start, head=upstream, refreshing=True).save(paths.TREE)
         width = max(len(patch.name) for patch in patches)
         carried = []
         for each in carry.try_out(
@@ -58,11 +63,6 @@ def _merge(release: Release, overlay: Overlay, earlier: list[Files]) -> None:
             for doubt in each.doubts:
                 say(f"  {doubt}")
             carried.append(each)
-        # Until the merge is done, the branch is not on ours. So giving up leaves
-        # nothing that `make export` could take for an overlay without patches.
-        git.output(paths.TREE, "checkout", "--quiet", "-B", state.BRANCH, state.BASE)
-        upstream = git.text(paths.TREE, "rev-parse", "HEAD")
-        replace(start, head=upstream, refreshing=True).save(paths.TREE)
         finished = carry.rebase(start.base, carried)
     if not finished:
         onto = release.ours.patched_version

@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The `logits_processors` field of request bodies."""
 
+import json
+
 import pytest
 import requests
 
@@ -55,7 +57,10 @@ def test_a_processor_is_applied(server, only_z, route):
 )
 def test_a_wrong_spec_is_a_400(server, spec, cause, stream):
     answer = post(server, "v1/completions", logits_processors=[spec], stream=stream)
-    assert answer.status_code == 400 and cause in answer.text
+    # A stream may have begun. Then the error is its first event.
+    assert stream or answer.status_code == 400
+    error = json.loads(answer.text.splitlines()[0].removeprefix("data: "))["error"]
+    assert error["code"] == 400 and cause in error["message"]
 
 
 def test_beam_search_would_ignore_them(server, only_z):
