@@ -35,6 +35,7 @@ def test_contents(checkout):
             "Requires-Dist: fastapi[standard]>=1",
             "Requires-Dist: aiohttp>=3.14.4",
             "Requires-Dist: torch==2.14.0",
+            "Provides-Extra: audio",
             "Requires-Dist: colorama; os_name == 'nt'",
             "",
             "Version: prose",

@@ -115,6 +115,7 @@ def make_wheel():
             b"Metadata-Version: 2.4\nName: vllm\nVersion: 0.35.0\n"
             b"License-File: LICENSE\nRequires-Dist: fastapi[standard]>=1\n"
             b"Requires-Dist: aiohttp>=3.14.4\nRequires-Dist: torch==2.14.0\n"
+            b"Provides-Extra: audio\n"
             b"Requires-Dist: colorama; os_name == 'nt'\n\nVersion: prose\n"
         ),
         f"{info}/WHEEL": (
