@@ -126,7 +126,7 @@ class Builder(contextlib.AbstractContextManager):
         checkout = self.home / "checkout"
         for folder in ("scripts", "patches"):
             shutil.copytree(REPO / folder, checkout / folder)
-        for name in ("Makefile", "Containerfile"):
+        for name in ("Makefile", "Containerfile", "pyproject.toml"):
             shutil.copy(REPO / name, checkout)
         # Credentials for a host that the build never asks.
         netrc = self.home / "netrc"
