@@ -23,22 +23,18 @@ def lint(releases: list[Release]) -> None:
         applied = recipe.plan_on_any_host(release).applied
         problems += series_rules.unlisted_problems(release)
         problems += overlay_lock.problems(release)
-        problems += _undefined_names(applied)
+        problems += _undefined_names(applied.of_overlay)
     if problems:
         say("\n".join(problems))
         raise Failure("Lint failed: the overlay's checks.")
     say("The overlay is in order.")
 
 
-def _undefined_names(applied: Applied) -> Iterator[str]:
+def _undefined_names(theirs: Applied) -> Iterator[str]:
     """A fix can merge cleanly, and use a name that only its own base had imported."""
-    ours = Applied({}, [step for step in applied.steps if not step[0].owner])
-    last = {
-        path: patch for patch, step in applied.steps if patch.owner for path in step
-    }
-    before = applied.originals | ours.changes
-    known = _findings({path: before.get(path) for path in last})
-    found = _findings({path: applied.changes[path] for path in last})
+    last = {path: patch for patch, step in theirs.steps for path in step}
+    known = _findings({path: theirs.originals.get(path) for path in last})
+    found = _findings(theirs.changes)
     for (path, message), line in found.items():
         if (path, message) not in known:
             yield (

@@ -28,6 +28,13 @@ class Applied:
         return {path: file for _, step in self.steps for path, file in step.items()}
 
     @property
+    def of_overlay(self) -> "Applied":
+        """Only the overlay's steps. Its originals are the files as ours leave them."""
+        ours = Applied({}, [step for step in self.steps if not step[0].owner])
+        below = {p: f for p, f in (self.originals | ours.changes).items() if f}
+        return Applied(below, self.steps[len(ours.steps) :])
+
+    @property
     def digest(self) -> str:
         """Stands for the series: each patch and the files that it adds, in order."""
         parts: list[bytes | str] = []

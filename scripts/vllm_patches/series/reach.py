@@ -23,7 +23,11 @@ _NEVER_SHIPPED = (
 )
 # Of upstream's other lists of requirements, a wheel's metadata follows its own.
 _BUILD_REQUIREMENTS = ("requirements/build/", "requirements/cpu.txt")
-_WHEEL_REQUIREMENTS = ("requirements/common.txt", "requirements/cuda.txt")
+WHEEL_REQUIREMENTS = {
+    "cuda": ("requirements/common.txt", "requirements/cuda.txt"),
+    # requirements/cpu.txt is read by the CPU wheel's own build.
+    "cpu": ("requirements/common.txt",),
+}
 _CPU_ONLY = (
     "cmake/cpu_",
     "csrc/cpu/",
@@ -47,7 +51,7 @@ def build_changes(applied: Applied) -> Changes:
 def is_never_shipped(path: str) -> bool:
     """Whether it is a test, a doc or the like, which has no part in any wheel."""
     if path.startswith("requirements/"):
-        return not path.startswith(_BUILD_REQUIREMENTS + _WHEEL_REQUIREMENTS)
+        return not path.startswith(_BUILD_REQUIREMENTS + WHEEL_REQUIREMENTS["cuda"])
     return path.startswith(_NEVER_SHIPPED) or path.endswith(".md")
 
 

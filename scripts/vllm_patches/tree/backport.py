@@ -47,7 +47,7 @@ def backport(release: Release, typed: str) -> None:
             say(f"  {doubt}")
         if left_out:
             say(f"Left out, as no wheel holds them: {', '.join(left_out)}")
-        finished = carry.rebase(last.head, carried, as_one=True)
+        finished = carry.rebase(last.head, carried)
     if not finished:
         raise Failure(carry.how_to_go_on(carried, release.patched_version, target))
     export.export(release.version, release.overlay)
@@ -55,9 +55,11 @@ def backport(release: Release, typed: str) -> None:
 
 def _can_be_undone(parts: list[Patch], touched: list[str]) -> bool:
     """Whether `vllm/` has the sum of commits of which a later one revises the first."""
+    if len(parts) == 1:
+        return False
     with tempfile.TemporaryDirectory() as name:
         sdist.place(sdist.collect(touched, paths.TREE), Path(name))
-        return len(parts) > 1 and not any(
+        return not any(
             git.run(Path(name), "apply", "--reverse", stdin=part.diff).returncode
             for part in reversed(parts)
         )

@@ -53,13 +53,14 @@ def try_out(
             yield Carried(patch, commit, verdict, base.doubts)
 
 
-def rebase(onto: str, carried: list[Carried], *, as_one: bool = False) -> bool:
+def rebase(onto: str, carried: list[Carried]) -> bool:
     """Make the branch `onto` and these commits. False if git stops for the user.
 
-    `as_one` folds them into one. Giving up restores the branch.
+    The parts of a single patch become one commit. Giving up restores the branch.
     """
     steps = []
-    if as_one := as_one and len(carried) > 1:
+    as_one = len(carried) > 1 and len({each.patch.name for each in carried}) == 1
+    if as_one:
         # If the first were skipped, the others would be folded into another patch.
         empty = Applied({}, [(carried[0].patch, {})])
         steps.append(f"pick {checkout.commit_series(paths.TREE, onto, empty)}")

@@ -15,7 +15,10 @@ _MOST_INSERTED = 30
 """How many lines may have come between those of a hunk that is still recognized."""
 _NEAR = 5
 """Within this many lines of where it is expected, a hunk has hardly moved."""
-_RECOGNIZED, _CLOSE, _PATCHED = 0.5, 0.75, 0.99
+_RECOGNIZED, _CLOSE = 0.5, 0.75
+"""The likeness from which a place counts at all, and from which it rivals the best."""
+_PATCHED, _INEXACT = 0.99, 0.98
+"""The likeness of a hunk's own result, and the most that any other inexact one has."""
 _DEFINITION = re.compile(rb"( *)(?:class|def|async def) (\w+)")
 
 
@@ -77,8 +80,7 @@ def _alike(lines: Lines, old: Lines) -> Iterator[Place]:
         *blocks, _ = matcher.get_matching_blocks()
         shared = sum(_weight(old[at : at + size]) for at, _, size in blocks)
         end = start + blocks[-1].b + blocks[-1].size
-        # All of its lines with others in between are less than the hunk itself.
-        yield Place(start + blocks[0].b, end, min(shared / _weight(old), 0.98))
+        yield Place(start + blocks[0].b, end, min(shared / _weight(old), _INEXACT))
 
 
 def _home(hunk: Hunk) -> bytes:

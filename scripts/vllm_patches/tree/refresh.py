@@ -9,7 +9,7 @@ from packaging.version import Version
 from ..host import files, git, paths
 from ..host.errors import Failure, say
 from ..series import file_diffs, missing_names, pin, series, whole
-from ..series.apply import Applied, apply_more
+from ..series.apply import apply_more
 from ..series.overlay import Overlay
 from ..series.patch import Patch
 from ..series.pin import Release
@@ -24,10 +24,7 @@ def refresh(release: Release) -> None:
     old = _start_from_other_release(release, overlay)
     _merge(release, overlay, [_made_against(old)] if old else [])
     if old:
-        applied = whole.applied(release)
-        ours = Applied({}, [step for step in applied.steps if not step[0].owner])
-        below = applied.originals | {p: f for p, f in ours.changes.items() if f}
-        theirs = Applied(below, applied.steps[len(ours.steps) :])
+        theirs = whole.applied(release).of_overlay
         if names := missing_names.report(old, release, theirs):
             raise Failure(
                 f"{paths.shown(release.top_folder)} is written, but is not finished.\n"

@@ -9,15 +9,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ..host.errors import Failure
+from ..series import reach
 from ..series.apply import Applied
 from ..series.pin import Release
 from ..series.sdist import File
-
-_LISTED_IN = {
-    "cuda": ("requirements/common.txt", "requirements/cuda.txt"),
-    # requirements/cpu.txt is read by the CPU wheel's own build.
-    "cpu": ("requirements/common.txt",),
-}
 
 
 def of_wheel(
@@ -25,7 +20,7 @@ def of_wheel(
 ) -> list[str]:
     """The wheel's `Requires-Dist` values, given those of its base."""
     lines = list(upstream)
-    lists = {*_LISTED_IN[device], release.requirements_file}
+    lists = {*reach.WHEEL_REQUIREMENTS[device], release.requirements_file}
     state: dict[str, File | None] = dict(applied.originals)
     for patch, step in applied.steps:
         for path in sorted(path for path in step if path in lists):
