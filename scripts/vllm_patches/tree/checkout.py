@@ -29,7 +29,7 @@ def make_tree(release: Release, *, quiet: bool = False) -> Applied:
     if not quiet:
         if git.gitlink(paths.ROOT) and not has_history(release):
             say("`make submodule` puts upstream's history under it.")
-        theirs = sum(bool(patch.owner) for patch, _ in applied.steps)
+        theirs = len(applied.of_overlay.steps)
         held = f" and {len(applied.steps)} patches"
         if release.overlay:
             held = (
@@ -154,7 +154,7 @@ def _fill(tree: Path, release: Release, applied: Applied) -> state.State:
     shutil.rmtree(state.bump_folder(tree), ignore_errors=True)
     filled = state.State(release.version, upstream, head, stored)
     if release.overlay:
-        theirs = sum(bool(patch.owner) for patch, _ in applied.steps)
+        theirs = len(applied.of_overlay.steps)
         base = git.text(tree, "rev-parse", f"{head}~{theirs}")
         filled = replace(filled, base=base, overlay=str(release.overlay.folder))
         git.output(tree, "update-ref", state.OURS, base)
