@@ -30,16 +30,16 @@ image: ## Build the pinned container image (DEVICE=, BASE_IMAGE=, TAG=, CONTAINE
 test-image: ## Build the CPU image on a local base, and serve from it (DEVICE=, K=)
 	$(RUN) test-image $(ON) --device="$$DEVICE" --keyword="$$K"
 
-env: ## Make an environment with the CPU wheel and test dependencies (VENV=, STOCK=1)
+env: ## Make a test environment with the CPU wheel (VENV=; STOCK=1 for the stock CPU build)
 	$(RUN) env $(ON) --venv="$$VENV" --stock="$$STOCK"
 
-demo: ## Show stock and patched side by side on a small real model
+demo: ## Show the stock CPU build beside the patched one, on small real models
 	$(RUN) demo $(ON)
 
 test: ## Run all tests of all releases (RELEASE=, SUITE=unit|tooling|engine, K=, DEVICE=)
 	$(RUN) test $(ON) --suite="$$SUITE" --keyword="$$K" --device="$$DEVICE"
 
-test-upstream: ## Run upstream's own tests on stock and patched, and compare (RELEASE=, K=)
+test-upstream: ## Compare upstream's own tests on the stock CPU build and the patched one (RELEASE=, K=)
 	$(RUN) test-upstream $(ON) --keyword="$$K"
 
 lint: ## Run ruff, mypy, import-linter, actionlint and the series checks (RELEASE=)
@@ -57,7 +57,7 @@ refresh: ## Carry your overlay's patches over an update of ours (OVERLAY=)
 backport: ## Merge an upstream fix into the series or your overlay (FROM=file)
 	$(RUN) backport $(ON) --from="$$FROM"
 
-status: ## Show each series and who needs whom, and write docs/patches.md
+status: ## Show each series and which patch needs which, and write docs/patches.md
 	$(RUN) status $(ON)
 
 release: ## Record each series' revision as released, so that lint guards it (RELEASE=)

@@ -1,4 +1,7 @@
-"""What the checks of a request cost, over HTTP. Its argument is stock's Python."""
+"""What the checks of a request cost, over HTTP.
+
+Its argument is the Python of the stock CPU build.
+"""
 
 import json
 import random

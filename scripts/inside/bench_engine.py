@@ -1,4 +1,4 @@
-"""One engine of `make bench`, stock or patched.
+"""One engine of `make bench`: the stock CPU build or the patched one.
 
 Each line that it reads names some work, of which it does one step. It answers 0, or
 with the work's figure after the last step.

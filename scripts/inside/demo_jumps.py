@@ -1,4 +1,4 @@
-"""Steps and seconds of one extraction: with jumps, or on stock. Writes JSON."""
+"""Writes one extraction's steps and seconds: with jumps, or on the stock CPU build."""
 
 import json
 import sys

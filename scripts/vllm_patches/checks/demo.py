@@ -1,4 +1,4 @@
-"""`make demo`: stock and patched side by side on a small real model."""
+"""`make demo`: the stock CPU build beside the patched one, on small real models."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def demo(release: Release) -> None:
     say("Starting the patched server")
     served = engine_env.run_script(python, "demo_server.py", release.server)
 
-    print(f"\nvLLM {stock['version']} and {patched['version']}")
+    print(f"\nvLLM {stock['version']} (the stock CPU build) and {patched['version']}")
     print(
         f"{stock['model']} has {stock['rows']:,} rows and {stock['tokens']:,} tokens."
     )
@@ -63,7 +63,7 @@ def demo(release: Release) -> None:
         or stock.get("padding") == 0
         or not stock.get("hung", True)
     ):
-        raise Failure("Stock did not show every fault. A patch may be obsolete.")
+        raise Failure("The stock CPU build lacks a fault. A patch may be obsolete.")
     if not patched.get("text") or patched.get("padding") != 0 or patched.get("hung"):
         raise Failure("The patched wheel shows a fault. Run `make test`.")
 

@@ -45,7 +45,7 @@ def dependencies(release: Release) -> Path:
 
 
 def install_stock_beside(release: Release) -> Path:
-    """A folder with stock vLLM alone. On `PYTHONPATH` it hides the patched one."""
+    """A folder with the stock CPU build. On `PYTHONPATH` it hides the patched one."""
     built = recipe.build(release, "cpu", paths.CACHE / "wheels", stock=True)
     return venvs.ensure_folder(
         paths.CACHE / "stock" / release.version, built, dependencies(release)

@@ -1,4 +1,4 @@
-"""`make test-upstream`: upstream's tests of the patched files, on stock and patched.
+"""`make test-upstream`: upstream's tests, on the stock CPU build and the patched one.
 
 Many need a GPU or a model, and fail on both. None may fail only on patched.
 The tests that go upstream with the patches run on patched alone, and must all pass.
@@ -40,14 +40,14 @@ def test_upstream(releases: list[Release], keyword: str) -> None:
         + "".join(f"  {name}\n" for name in names[:20])
         + f"See {paths.shown(paths.CACHE / 'logs')}/upstream-*-{log}.log."
         for names, what, log in [
-            (lost, "of upstream's tests pass on stock and not on patched", "patched"),
+            (lost, "of upstream's tests pass only on the stock CPU build", "patched"),
             (failed, "of the tests in for-upstream/ do not pass", "for-upstream"),
         ]
         if names
     ]
     if problems:
         raise Failure("\n".join(problems))
-    print("Every test that passes on stock passes on patched.")
+    print("Every test that passes on the stock CPU build passes on the patched one.")
 
 
 def _print_counts(release: Release, row: str, results: dict[str, Outcome]) -> None:
@@ -58,12 +58,15 @@ def _print_counts(release: Release, row: str, results: dict[str, Outcome]) -> No
 
 
 def regressions(stock: dict[str, Outcome], patched: dict[str, Outcome]) -> list[str]:
-    """The tests that pass only on stock. Raises `Failure` if none passes there."""
+    """The tests that pass only on the stock CPU build.
+
+    Raises `Failure` if none passes there.
+    """
     passing = [name for name, outcome in stock.items() if outcome == "passed"]
     if not passing:
         raise Failure(
-            "No test passed on stock, so nothing was compared. Check K=, and "
-            f"{paths.shown(paths.CACHE / 'logs')}/upstream-*-stock.log."
+            "No test passed on the stock CPU build, so nothing was compared. Check K=, "
+            f"and {paths.shown(paths.CACHE / 'logs')}/upstream-*-stock.log."
         )
     return [name for name in passing if patched.get(name) != "passed"]
 
@@ -74,7 +77,7 @@ def _run(release: Release, keyword: str) -> list[dict[str, Outcome]]:
         raise Failure(f"The pin of {release.version} has no upstream_tests. List some.")
     pythons = [engine_env.install(release, stock=side == "stock") for side in SIDES]
     selection = [f"tests/{path}" for path in release.upstream_tests]
-    say(f"Running the tests of vLLM {release.version} on stock and patched")
+    say(f"Running the tests of vLLM {release.version} without and with the patches")
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder = Path(name)
         _place_upstreams_tests(release, folder)

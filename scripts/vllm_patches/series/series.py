@@ -10,7 +10,7 @@ from . import added_files, pin
 from .patch import Patch
 from .pin import Release
 
-# The patch that makes the engine run on a CPU. "Stock" is upstream plus this one.
+# The patch that makes the engine run on a CPU. With it alone: the stock CPU build.
 CPU_PATCH = "cpu-build.patch"
 # Stands as a patch for the files of an overlay that no `Adds:` line names.
 LOOSE_FILES = "files"

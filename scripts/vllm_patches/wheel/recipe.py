@@ -100,6 +100,7 @@ def plan(
     """Everything that goes into a wheel, checked and ready to write.
 
     `patches` are a part of the series to test. They must include all that they need.
+    `stock` gives the stock CPU build, whose only patch is the CPU one.
     """
     compiled = is_compiled(release, device)
     if device == "cpu" and arch not in ("", host()):

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from ...host.errors import say
 from ...series.pin import Release
 from .. import engine_env
-from .figures import Figure
+from .figures import STOCK, Figure
 
 
 def measure(release: Release) -> Iterator[Figure]:
     """The figures, from real servers."""
-    say("Sending schemas to stock and patched in turn, and then wide requests")
+    say("Sending schemas to the stock CPU build and ours in turn, then wide requests")
     report = engine_env.run_script(
         engine_env.install(release),
         "bench_budget.py",
@@ -20,8 +20,8 @@ def measure(release: Release) -> Iterator[Figure]:
     )
     work = "First token under `structured_outputs`"
     for key in ("known", "new"):
-        yield Figure(f"{work}, {key} schema", "Stock", report[key], "s", at_most=1.1)
-    yield Figure(f"{work}, a server's first", "Stock", [report["cold"]], "s")
+        yield Figure(f"{work}, {key} schema", STOCK, report[key], "s", at_most=1.1)
+    yield Figure(f"{work}, a server's first schema", STOCK, [report["cold"]], "s")
     for request, found in report["wide"].items():
         for what, unit in (("time", "s"), ("memory", "MB")):
             work = f"{request}: {what}"

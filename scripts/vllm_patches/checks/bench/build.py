@@ -37,7 +37,8 @@ def measure(release: Release) -> Iterator[Figure]:
 
     pairs = in_turn(ours, theirs, ROUNDS)
     yield Figure("`make wheel`, warm", "`wheel unpack` + `pack`", pairs, "s", speed=4)
-    yield Figure("Its peak memory", "A limit", [(max(peaks), 500)], "MB", at_most=1)
+    work = "`make wheel`: peak memory"
+    yield Figure(work, "A limit", [(max(peaks), 500)], "MB", at_most=1)
 
 
 def _run(command: process.Command) -> tuple[float, float]:

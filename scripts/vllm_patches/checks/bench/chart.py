@@ -5,7 +5,7 @@ from html import escape
 
 from .figures import Figure, short
 
-_LEFT, _WIDTH, _ROW = 430, 400, 24
+_LEFT, _WIDTH, _ROW = 530, 400, 24
 
 
 def render(figures: list[Figure]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from ...host.errors import Failure, say
 from ...series.pin import Release
 from .. import engine_env
-from .figures import Figure
+from .figures import STOCK, Figure
 
 
 def measure(release: Release) -> Iterator[Figure]:
@@ -18,7 +18,7 @@ def measure(release: Release) -> Iterator[Figure]:
         if output["tokens"] != unspeculated[name]["tokens"]:
             raise Failure(f"Speculation changes the text of {name}. Run `make test`.")
     for name, others, against, goal in [
-        ("regex", stock, "Stock `structured_outputs`", 1.1),
+        ("regex", stock, f"{STOCK}, `structured_outputs`", 1.1),
         ("allow_tokens", unspeculated, "No speculation", 0.9),
         ("ban_tokens", unspeculated, "No speculation", 0.9),
     ]:
@@ -36,7 +36,7 @@ def measure(release: Release) -> Iterator[Figure]:
     )
     say(f"The engine's first constraint held the stream for {gaps['first']:.2f} s")
     work = "A stream's longest gap while a schema compiles"
-    yield Figure(work, "That compile", gaps["pairs"], "s", at_most=0.25)
+    yield Figure(work, "The time to compile it", gaps["pairs"], "s", at_most=0.25)
 
 
 def _steps(release: Release, speculation: str, stock: bool = False) -> Any:

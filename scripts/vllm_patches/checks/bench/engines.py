@@ -1,4 +1,4 @@
-"""Generation, start and memory of a patched engine, against stock."""
+"""Generation, start and memory of a patched engine, against the stock CPU build."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from ...host.errors import say
 from ...series.pin import Release
 from .. import engine_env
-from .figures import Figure, Pairs
+from .figures import STOCK, Figure, Pairs
 from .turns import Engine, side_by_side
 
 STARTS = 6
@@ -17,9 +17,9 @@ COMPILE_LIMIT = 5.0
 
 
 def measure(release: Release) -> Iterator[Figure]:
-    """The release's figures for generation, start and memory, against stock."""
+    """The release's figures for generation, start and memory."""
     pythons = [engine_env.install(release, stock=stock) for stock in (False, True)]
-    say(f"Generating with stock and patched {release.version} in turn")
+    say(f"Generating on {release.version}: the stock CPU build and ours in turn")
     for python in pythons:  # Fetches the model, and warms the disk cache.
         with ExitStack() as stack:
             Engine(python, stack)
@@ -40,19 +40,21 @@ def measure(release: Release) -> Iterator[Figure]:
 
     for batch in (1, 32):
         work = f"no processors, batch {batch}"
-        yield figure(f"plain {batch}", work, "Stock", "tokens/s", speed=0.99)
-    yield figure("start", "engine start", "Stock", "s", at_most=1.02)
-    yield figure("memory", "peak memory", "Stock", "MB", at_most=1.02)
+        yield figure(f"plain {batch}", work, STOCK, "tokens/s", speed=0.99)
+    yield figure("start", "engine start", STOCK, "s", at_most=1.02)
+    yield figure("memory", "peak memory", STOCK, "MB", at_most=1.02)
     work = "one spec among 32 requests"
-    yield figure("one_spec", work, "Stock, 32 plain", "tokens/s", speed=0.97)
+    yield figure("one_spec", work, f"{STOCK}, no spec", "tokens/s", speed=0.97)
     work = "`json_schema` on all 32"
     if release.engine == "v1":
-        yield figure("json", work, "Stock `structured_outputs`", "tokens/s", speed=1)
+        against = f"{STOCK}, `structured_outputs`"
+        yield figure("json", work, against, "tokens/s", speed=1)
         yield figure("refusal", "refusing a costly schema", "A limit", "s", at_most=1)
     else:
-        yield figure("json", work, "Stock `guided_json`", "tokens/s", speed=1.2)
+        against = f"{STOCK}, `guided_json`"
+        yield figure("json", work, against, "tokens/s", speed=1.2)
         work = "first token for a new schema"
-        yield figure("new_schema", work, "Stock `guided_json`", "s", speed=20)
+        yield figure("new_schema", work, against, "s", speed=20)
 
 
 def _rounds(

@@ -8,6 +8,9 @@ HEADER = (
     "| Work | Against | Medians | Ratio (quartiles) | Goal |\n|---|---|---|---|---|"
 )
 
+STOCK = "Stock CPU build"
+"""In a row, the side that has only the CPU patch."""
+
 Pairs = list[tuple[float, float]]
 """Ours and the comparison's, from the same round."""
 

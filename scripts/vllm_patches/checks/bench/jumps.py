@@ -1,4 +1,4 @@
-"""Jump-forward on a small real model, against stock's faster backend."""
+"""Jump-forward on a small real model, against upstream's faster backend."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,12 +9,12 @@ from statistics import median
 from ...host.errors import say
 from ...series.pin import Release
 from .. import engine_env
-from .figures import Figure, Pairs, in_turn
+from .figures import STOCK, Figure, Pairs, in_turn
 from .turns import Engine, side_by_side
 
 STARTS = 3
 BACKENDS = ("xgrammar", "guidance")
-_STOCK = "Stock `structured_outputs`"
+_STRUCTURED = f"{STOCK}, `structured_outputs`"
 _WORKS = {  # The engines that do it, and the rounds for each start.
     "extraction 1": (("on", *BACKENDS), 2),
     "extraction 16": (("on", *BACKENDS), 1),
@@ -25,7 +25,7 @@ _ROWS = [  # Our engine, its work, the row's title, the unit and the goal.
     ("on", "extraction 1", "Jump-forward: six short fields, batch 1", "s", 3),
     ("on", "extraction 16", "Jump-forward: six short fields, batch 16", "s", 2),
     ("on", "free text", "Jump-forward: mostly free text", "tokens/s", 0.98),
-    ("off", "free text", "Jump-forward off: the same", "tokens/s", 0.99),
+    ("off", "free text", "Jump-forward off: mostly free text", "tokens/s", 0.99),
     ("on", "plain", "Jump-forward: no constraints", "tokens/s", 0.99),
 ]
 
@@ -59,10 +59,10 @@ def measure(release: Release) -> Iterator[Figure]:
         faster = min(backends, key=median) if unit == "s" else max(backends, key=median)
         pairs = list(zip(found[mode, work], faster, strict=True))
         yield Figure(
-            title, "Stock" if work == "plain" else _STOCK, pairs, unit, speed=goal
+            title, STOCK if work == "plain" else _STRUCTURED, pairs, unit, speed=goal
         )
     work = "A jump's own cost after 2,000 tokens"
-    yield Figure(work, "200 tokens", contexts, "µs", at_most=1.2)
+    yield Figure(work, "After 200 tokens", contexts, "µs", at_most=1.2)
 
     say("Counting steps under async scheduling")
     steps, stocks_steps = (
@@ -70,4 +70,4 @@ def measure(release: Release) -> Iterator[Figure]:
         for python in (ours, stock)
     )
     work = "Jump-forward: six short fields, GPU runner, async"
-    yield Figure(work, _STOCK, [(steps, stocks_steps)], "steps", at_most=0.5)
+    yield Figure(work, _STRUCTURED, [(steps, stocks_steps)], "steps", at_most=0.5)

@@ -13,6 +13,7 @@ from ...host import files, paths
 from ...host.errors import Failure, say
 from ...series.pin import Release
 from .. import engine_env
+from .figures import STOCK
 
 _FORM = '{"name": ..., "schema": ..., "tests": [{"valid": true, "data": ...}]}'
 _OUTCOMES = {
@@ -37,7 +38,7 @@ def measure(release: Release, corpus: str, hardware: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         plain = Path(folder, "corpus.json")
         plain.write_text(json.dumps(entries))
-        for side, is_stock in (("Patched", False), ("Stock", True)):
+        for side, is_stock in (("Patched", False), (STOCK, True)):
             python = engine_env.install(release, stock=is_stock)
             say(f"{side}: judging {len(entries):,} schemas")
             results[side] = engine_env.run_script(

@@ -33,10 +33,10 @@ def measure(release: Release) -> Iterator[Figure]:
         f"{report['slowest_health']:.2f} s"
     )
     _, half, _, end = report["memory"]
-    work = f"Server memory after {REQUESTS:,} requests at the limits"
-    yield Figure(work, "After half of them", [(end, half)], "MB", at_most=1.02)
+    work = f"Storm: server memory after {REQUESTS:,} requests"
+    yield Figure(work, "Halfway through", [(end, half)], "MB", at_most=1.02)
     # The first half includes what the engine sets up on first use.
     for which, gaps in (("first", report["gaps"][:2]), ("second", report["gaps"][2:])):
-        work = f"A stream's longest gap during their {which} half"
+        work = f"Storm: a stream's longest gap in the {which} half"
         pair = (max(gaps), report["control_gap"])
         yield Figure(work, "Beside plain requests", [pair], "s")
