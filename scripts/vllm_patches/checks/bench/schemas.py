@@ -19,8 +19,8 @@ _FORM = '{"name": ..., "schema": ..., "tests": [{"valid": true, "data": ...}]}'
 _OUTCOMES = {
     "passed": "Pass",
     "refused": "Refused",
-    "blocked": "Blocks a valid one",
-    "widened": "Admits an invalid one",
+    "blocked": "Blocks a valid instance",
+    "widened": "Admits an invalid instance",
     "failed": "Fails midway",
 }
 _MOST_P99_SECONDS = 0.1
