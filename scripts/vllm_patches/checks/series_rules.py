@@ -40,7 +40,8 @@ def series_problems() -> Iterator[str]:
             for problem in _header_problems(patch, patches[:position]):
                 yield f"{paths.shown(release.folder / patch.name)}: {problem}"
         yield from unlisted_problems(release)
-    for folder in [paths.SHARED_FILES, *(release.own_files for release in releases)]:
+    shared = {folder for release in releases for folder in release.shared_files}
+    for folder in [*sorted(shared), *(release.own_files for release in releases)]:
         for path in added_files.stored_in(folder):
             if path not in used:
                 yield f"{paths.shown(path)}: no patch adds it. Add or remove it."

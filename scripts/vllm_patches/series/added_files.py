@@ -1,6 +1,7 @@
 """Where the whole files that patches add are stored.
 
-A release's own `files/` folder is looked up first, then the shared `patches/files/`.
+A release's own `files/` folder is looked up first, then `patches/files-<engine>/`, which
+the releases of one engine share, and then `patches/files/`, which all share.
 An overlay's patches take theirs from the overlay's `files/` alone.
 """
 
@@ -21,8 +22,8 @@ _LITTER = re.compile(r"\..*|.*~|.*\.(orig|rej)|Thumbs\.db|desktop\.ini")
 
 def places(release: Release, path: str) -> list[Path]:
     """Where the top series could store the file, in the order of look-up."""
-    shared = [] if release.overlay else [paths.SHARED_FILES / path]
-    return [release.top_folder / "files" / path, *shared]
+    shared = [] if release.overlay else release.shared_files
+    return [folder / path for folder in (release.top_folder / "files", *shared)]
 
 
 def find(release: Release, path: str) -> Path | None:
@@ -64,10 +65,11 @@ def of_patches(release: Release, patches: list[Patch]) -> dict[str, Path]:
 
 def place_for_new(release: Release, path: str) -> Path:
     """Where a new file belongs: shared if it lies in a shared package, else own."""
-    found = places(release, path)
-    package = PurePosixPath(path).parts[:2]
-    is_shared = paths.SHARED_FILES.joinpath(*package, "__init__.py").is_file()
-    return found[-1] if is_shared else found[0]
+    for folder in [] if release.overlay else release.shared_files:
+        packages = (folder / each for each in PurePosixPath(path).parents)
+        if any((package / "__init__.py").is_file() for package in packages):
+            return folder / path
+    return places(release, path)[0]
 
 
 def stored_in(folder: Path) -> Iterator[Path]:

@@ -74,13 +74,26 @@ def report(old: Release, new: Release, applied: Applied) -> str:
 
 
 def _own_names(applied: Applied) -> set[str]:
-    """The functions and classes of the added files."""
+    """The functions and classes of the added files, and the fields that hooks add."""
+    names = set()
+    for path, file in applied.changes.items():
+        if not _is_module(path):
+            continue
+        if original := applied.originals.get(path):
+            names |= _fields(file) - _fields(original)
+        else:
+            names |= {n.name for n in _nodes(file) if isinstance(n, _DEFINITIONS)}
+    return names
+
+
+def _fields(file: File | None) -> set[str]:
+    """The names that the file's classes declare with a type."""
     return {
-        node.name
-        for patch, step in applied.steps
-        for path in filter(_is_module, patch.adds)
-        for node in _nodes(step[path])
-        if isinstance(node, _DEFINITIONS)
+        ast.unparse(statement.target)
+        for node in _nodes(file)
+        if isinstance(node, ast.ClassDef)
+        for statement in node.body
+        if isinstance(statement, ast.AnnAssign)
     }
 
 

@@ -89,6 +89,11 @@ class Release:
         return self.folder / "files"
 
     @property
+    def shared_files(self) -> list[Path]:
+        """The folders of those that it shares: with its engine's releases, with all."""
+        return [paths.PATCHES / f"files-{self.engine}", paths.SHARED_FILES]
+
+    @property
     def build_lock(self) -> Path:
         return self.folder / "requirements-build.txt"
 

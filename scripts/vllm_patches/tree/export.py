@@ -191,9 +191,11 @@ def _last_seen(last: State, release: Release, path: str) -> str | None:
     A release's new copy of a shared file starts from that file's.
     """
     own = f"{state.stored_name(release.own_files)}/"
-    if path not in last.stored and path.startswith(own):
-        path = state.stored_name(paths.SHARED_FILES / path.removeprefix(own))
-    return last.stored.get(path)
+    names = [path]
+    if path.startswith(own):
+        places = added_files.places(release, path.removeprefix(own))
+        names = [state.stored_name(place) for place in places]
+    return next((last.stored[name] for name in names if name in last.stored), None)
 
 
 def _added_by_others(release: Release) -> dict[str, list[str]]:

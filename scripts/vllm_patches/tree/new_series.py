@@ -4,6 +4,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from ..host import files, git, paths
 from ..host.errors import Failure, say
 from ..series import for_upstream, pin, series
@@ -52,10 +54,8 @@ def finish(last: State, version: str, base: str, head: str) -> State:
             if owner == old.version:
                 files.write(folder / below, file.data, file.mode)
         files.write(folder / "series", series.render(old, order))
-        for extras in (for_upstream.root(old) / Path(name).stem for name in order):
-            if extras.exists():
-                copy = folder / extras.relative_to(old.folder)
-                shutil.copytree(extras, copy, dirs_exist_ok=True)
+        if Version(version) > Version(old.version):  # Only the newest goes upstream.
+            _copy_for_upstream(old, order, folder)
         if new.exists():  # With the user's variants of shared files.
             shutil.copytree(new, folder, dirs_exist_ok=True)
             shutil.rmtree(new)
@@ -64,10 +64,17 @@ def finish(last: State, version: str, base: str, head: str) -> State:
     shared = {
         path: mark
         for path, mark in last.stored.items()
-        if (paths.PATCHES / path).is_relative_to(paths.SHARED_FILES)
+        if not path.startswith(f"{last.release}/")
     }
     started = State(version, base, base, shared)
     git.output(paths.TREE, "update-ref", state.BASE, base)
     started.save(paths.TREE)
     shutil.rmtree(waiting)
     return started
+
+
+def _copy_for_upstream(old: Release, order: list[str], folder: Path) -> None:
+    for extras in (for_upstream.root(old) / Path(name).stem for name in order):
+        if extras.exists():
+            copy = folder / extras.relative_to(old.folder)
+            shutil.copytree(extras, copy, dirs_exist_ok=True)
