@@ -5,6 +5,7 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
 from vllm.transformers_utils.repo_utils import list_repo_files
 from vllm.vocab.rows import (
@@ -19,12 +20,14 @@ from vllm.vocab.rows import (
     vocab_tensor_rows,
 )
 from vllm.vocab.shapes import read_vocab_shapes
+from vllm.vocab.token_ids import has_token
 
 from .load import LoadConfig
 from .vocab_limit import configured_eos_ids, try_get_tokenizer
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig, VllmConfig
+    from vllm.tokenizers import TokenizerLike
 
 logger = init_logger(__name__)
 
@@ -121,3 +124,16 @@ def row_policy(vllm_config: "VllmConfig | None") -> RowPolicy:
     assert config is not None
     masked = frozenset(config.masked_token_ids or ())
     return RowPolicy(config.get_vocab_size(), padding, masked)
+
+
+def refuse_rowless_token(
+    tokenizer: "TokenizerLike | None", token_id: int, rows: int, parameter: str | None
+) -> None:
+    """Raise `VLLMValidationError` if a prompt's id past the rows is a real token."""
+    if tokenizer is not None and has_token(tokenizer, token_id):
+        (token,) = tokenizer.convert_ids_to_tokens([token_id])
+        raise VLLMValidationError(
+            f"Token id {token_id} is out of vocabulary: the model has {rows} rows, "
+            f"and none for the token {token!r}. Remove it from the prompt.",
+            parameter=parameter,
+        )
