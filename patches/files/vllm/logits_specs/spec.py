@@ -140,12 +140,12 @@ def _check_plain(value: object) -> None:
         )
 
 
-def shorten(text: str, most: int = 800) -> str:
+def shorten(text: str) -> str:
     """The text with long lines cut, for a message that quotes a large argument."""
     lines = (
         line if len(line) <= 300 else f"{line[:300]}..." for line in text.split("\n")
     )
-    return "\n".join(lines).strip()[:most]
+    return "\n".join(lines).strip()[:800]
 
 
 def processor_label(position: int, name: str | None) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 _LISTED = "_vllm_listed_ids"
+_MOST_RANGES_SHOWN = 8
 
 ConvertIds = Callable[[list[int]], Sequence[str | None]]
 """A tokenizer's `convert_ids_to_tokens`."""
@@ -96,16 +97,16 @@ def ordinary_tokens(tokenizer: Tokenizer) -> set[tuple[str, int]]:
     return {(token, i) for token, i in tokenizer.get_vocab().items() if i not in added}
 
 
-def format_ids(ids: Iterable[int], most: int = 8) -> str:
-    """The ids as text, such as `990-1009, 1020`, cut off after `most` ranges."""
+def format_ids(ids: Iterable[int]) -> str:
+    """The ids as text, such as `990-1009, 1020`, cut off after a few ranges."""
     runs: list[list[int]] = []
     for i in sorted(ids):
         if runs and runs[-1][1] == i - 1:
             runs[-1][1] = i
         else:
             runs.append([i, i])
-    shown = [str(a) if a == b else f"{a}-{b}" for a, b in runs[:most]]
-    if len(runs) > most:
+    shown = [str(a) if a == b else f"{a}-{b}" for a, b in runs[:_MOST_RANGES_SHOWN]]
+    if len(runs) > _MOST_RANGES_SHOWN:
         shown.append("...")
     return ", ".join(shown)
 

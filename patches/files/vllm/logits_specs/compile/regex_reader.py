@@ -162,7 +162,7 @@ class _Reader:
             case "AT_BEGINNING" | "AT_BEGINNING_STRING":
                 return Start(is_per_line and name == "AT_BEGINNING")
             case "AT_END" if is_per_line:
-                return Ahead(seq(optional(seq(Text("\n"), ANY_TEXT))), True)
+                return Ahead(optional(seq(Text("\n"), ANY_TEXT)), True)
             case "AT_END" if self.dialect == "python" or self.is_wide:
                 return End(optional(Text("\n")))
             case "AT_END" | "AT_END_STRING":

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from .automata import has_a_match
-from .characters import ALL, Ranges, complement, intersection
+from .characters import Ranges, complement, intersection
 from .nodes import (
     NOTHING,
     Alt,
@@ -75,7 +75,7 @@ def without_dead_ends(rules: Rules) -> Rules:
 class Alphabet:
     """The characters that a tokenizer can write."""
 
-    def __init__(self, ranges: Ranges = ALL) -> None:
+    def __init__(self, ranges: Ranges) -> None:
         self._ranges = ranges
         count = sum(high - low + 1 for low, high in ranges)
         self._any_text = repeat(chars(ranges)) if count < _MOST_CHARS_TO_LIST else None
