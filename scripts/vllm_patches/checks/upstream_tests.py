@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..host import paths, process
-from ..host.errors import Failure, say
+from ..host.errors import Failure, indented, say
 from ..series import for_upstream, sdist, series
 from ..series.pin import Release
 from . import engine_env, junit, testing
@@ -37,7 +37,7 @@ def test_upstream(releases: list[Release], keyword: str) -> None:
             lost += [f"{release.version} {n}" for n in regressions(stock, patched)]
     problems = [
         f"{len(names)} {what}:\n"
-        + "".join(f"  {name}\n" for name in names[:20])
+        + indented(names[:20])
         + f"See {paths.shown(paths.CACHE / 'logs')}/upstream-*-{log}.log."
         for names, what, log in [
             (lost, "of upstream's tests pass only on the stock CPU build", "patched"),

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -13,6 +13,13 @@ class Failure(Exception):
 def say(message: str) -> None:
     """Report progress. Standard output is kept for results."""
     print(message, file=sys.stderr, flush=True)
+
+
+def indented(lines: Sequence[str], most: int | None = None) -> str:
+    """The lines as a list within a message. Those past `most` are only counted."""
+    if most is not None and len(lines) > most:
+        lines = [*lines[:most], f"and {len(lines) - most} more"]
+    return "".join(f"  {line}\n" for line in lines)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from ..host import git, venvs
-from ..host.errors import Failure
+from ..host.errors import Failure, indented
 
 
 def check(upstream: Path, name: str) -> None:
@@ -25,7 +25,7 @@ def check(upstream: Path, name: str) -> None:
     if new:
         raise Failure(
             f"Upstream's ruff settings reject {name}:\n"
-            + "".join(f"  {line}\n" for line in new)
+            + indented(new)
             + "Correct the patch or its test, and stage it again."
         )
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..host import files, git, paths
-from ..host.errors import Failure
+from ..host.errors import Failure, indented
 from ..series.pin import Release
 from ..series.sdist import File
 
@@ -101,8 +101,8 @@ def require_committed() -> None:
     if status := git.output(tree, "status", "--porcelain").decode().splitlines():
         raise Failure(
             "vllm/ has uncommitted changes:\n"
-            + "\n".join(f"  {line}" for line in status[:10])
-            + "\nCommit them and run `make export`, or set them aside with "
+            + indented(status[:10])
+            + "Commit them and run `make export`, or set them aside with "
             "`git -C vllm stash -u`."
         )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
 
-from ..host.errors import Failure
+from ..host.errors import Failure, indented
 from ..series import python_files
 from ..series.apply import Applied
 from ..series.patch import Patch
@@ -42,11 +42,9 @@ def check(
 
     problems = list(_unmet_imports(release, applied, base, changes))
     if problems:
-        if (more := len(problems) - _MOST_SHOWN) > 0:
-            problems[_MOST_SHOWN:] = [f"and {more} more"]
         raise Failure(
             "The wheel would lack what it imports:\n"
-            + "".join(f"  {problem}\n" for problem in problems)
+            + indented(problems, _MOST_SHOWN)
             + "Put the patch that provides it into the series, take out those that "
             "need it, or correct the import."
         )

@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ..host import files, paths
-from ..host.errors import Failure
+from ..host.errors import Failure, indented
 from ..series import series
 from ..series.apply import apply
 from ..series.pin import Release
@@ -87,6 +87,6 @@ def _stale(release: Release, lock: Path, causes: list[str]) -> Failure:
     whose = "" if lock.is_relative_to(paths.PATCHES) else " with your OVERLAY"
     return Failure(
         f"{paths.shown(lock)} is stale:\n"
-        + "".join(f"  {cause}\n" for cause in causes[:5])
+        + indented(causes[:5])
         + f"Run `make lock RELEASE={release.version}`{whose}."
     )

@@ -16,7 +16,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from ..host import files
-from ..host.errors import Failure
+from ..host.errors import Failure, indented
 from ..series import pin
 from ..series.apply import Applied
 from ..series.overlay import Overlay
@@ -59,11 +59,9 @@ def _verify(path: Path, overlay: Overlay | None) -> None:
     if not problems and files.sha256(path) != sha256:
         problems = [f"{path.name}: its files are right, but the archive was rewritten"]
     if problems:
-        if (more := len(problems) - _MOST_SHOWN) > 0:
-            problems[_MOST_SHOWN:] = [f"and {more} more"]
         raise Failure(
             f"{path.name} is not what the pin and the series give:\n"
-            + "".join(f"  {problem}\n" for problem in problems)
+            + indented(problems, _MOST_SHOWN)
             + "Check out the commit that built it. If it fails there too, discard it."
         )
 
