@@ -38,7 +38,7 @@ def test_upstream(releases: list[Release], keyword: str) -> None:
     problems = [
         f"{len(names)} {what}:\n"
         + indented(names[:20])
-        + f"See {paths.shown(paths.CACHE / 'logs')}/upstream-*-{log}.log."
+        + f"See {paths.shown(paths.LOGS)}/upstream-*-{log}.log."
         for names, what, log in [
             (lost, "of upstream's tests pass only on the stock CPU build", "patched"),
             (failed, "of the tests in for-upstream/ do not pass", "for-upstream"),
@@ -66,7 +66,7 @@ def regressions(stock: dict[str, Outcome], patched: dict[str, Outcome]) -> list[
     if not passing:
         raise Failure(
             "No test passed on the stock CPU build, so nothing was compared. Check K=, "
-            f"and {paths.shown(paths.CACHE / 'logs')}/upstream-*-stock.log."
+            f"and {paths.shown(paths.LOGS)}/upstream-*-stock.log."
         )
     return [name for name in passing if patched.get(name) != "passed"]
 
@@ -154,6 +154,4 @@ def _place_upstreams_tests(release: Release, folder: Path) -> None:
 
 
 def _log(release: Release, name: str) -> Path:
-    path = paths.CACHE / "logs" / f"upstream-{release.version}-{name}.log"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    return process.log_file(f"upstream-{release.version}-{name}")

@@ -16,6 +16,12 @@ DEV_LOCK = ROOT / "scripts" / "requirements-dev.txt"
 CACHE = (
     Path(os.environ.get("VLLM_PATCHES_CACHE") or ROOT / ".cache").expanduser().resolve()
 )
+LOGS = CACHE / "logs"
+
+
+def typed(text: str) -> Path:
+    """The absolute path that a user means. A relative one starts from the checkout."""
+    return (ROOT / Path(text).expanduser()).resolve()
 
 
 def shown(path: Path) -> str:

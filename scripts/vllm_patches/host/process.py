@@ -53,12 +53,17 @@ def run_interruptibly(command: Command, **options: Any) -> int:
             raise
 
 
+def log_file(name: str) -> Path:
+    """The path of the log of that name. Its folder is made if need be."""
+    paths.LOGS.mkdir(parents=True, exist_ok=True)
+    return paths.LOGS / f"{name}.log"
+
+
 def run_logged(
     what: str, command: Command, env: Mapping[str, str], cwd: Path = paths.ROOT
 ) -> None:
     """Run a command quietly. If it fails, show the end of its log."""
-    log = paths.CACHE / "logs" / f"{what.lower().replace(' ', '-')}.log"
-    log.parent.mkdir(parents=True, exist_ok=True)
+    log = log_file(what.lower().replace(" ", "-"))
     with (
         log.open("wb") as out,
         started(command, stdout=out, stderr=out, env=env, cwd=cwd) as child,

@@ -37,7 +37,7 @@ def load(typed: str) -> Overlay | None:
     """The overlay in the folder that a user named, or None for no name."""
     if not typed:
         return None
-    folder = (paths.ROOT / Path(typed).expanduser()).resolve()
+    folder = paths.typed(typed)
     if not folder.is_dir():
         raise Failure(
             f"OVERLAY={typed} is no folder: there is none at {folder}. A relative "

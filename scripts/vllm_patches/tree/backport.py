@@ -13,7 +13,7 @@ from . import carry, checkout, export, merge, state, upstream_fix
 
 def backport(release: Release, typed: str) -> None:
     """Merge the fix in the named file three-way, and store it unless it conflicts."""
-    file = (paths.ROOT / Path(typed).expanduser()).resolve()
+    file = paths.typed(typed)
     if not file.is_file():
         raise Failure(
             (f"There is no file {typed}. " if typed else "")
