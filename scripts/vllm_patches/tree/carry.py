@@ -4,6 +4,7 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ..host import git, paths
@@ -36,11 +37,11 @@ def try_out(
 
     `earlier` holds versions of files that the patches may have been made against.
     """
-    earlier = list(earlier)
+    earlier, blob = list(earlier), partial(checkout.blob, paths.TREE)
     with merge.scratch(onto) as folder:
         for patch in patches:
             today = sdist.collect(patch.edits, folder)
-            base = lost_base.of_patch(patch, today, earlier, _blob)
+            base = lost_base.of_patch(patch, today, earlier, blob)
             changes = _result(release, base.patch, base.files)
             earlier.insert(0, changes)  # The next patch was made on this one.
             content = base.files.items()
@@ -88,11 +89,6 @@ def how_to_go_on(carried: list[Carried], onto: str, target: Path) -> str:
             "               then `git -C vllm rebase --continue`"
         )
     return advice
-
-
-def _blob(name: str) -> File | None:
-    done = git.run(paths.TREE, "cat-file", "blob", name)
-    return None if done.returncode else File(done.stdout)
 
 
 def _result(release: Release, patch: Patch, base: dict[str, File]) -> Changes:

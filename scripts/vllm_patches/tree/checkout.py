@@ -73,9 +73,15 @@ def files_at(tree: Path, commit: str, wanted: Collection[str]) -> dict[str, File
     )
     found = {}
     for row in listed.decode().split("\0")[:-1]:
-        mode, _, blob, path = row.split(maxsplit=3)
-        found[path] = File(git.output(tree, "cat-file", "blob", blob), mode == "100755")
+        mode, _, name, path = row.split(maxsplit=3)
+        found[path] = File(git.output(tree, "cat-file", "blob", name), mode == "100755")
     return found
+
+
+def blob(tree: Path, name: str) -> File | None:
+    """The bytes that an id or `commit:path` names in git, or None if there are none."""
+    done = git.run(tree, "cat-file", "blob", name)
+    return None if done.returncode else File(done.stdout)
 
 
 def has_history(release: Release) -> bool:

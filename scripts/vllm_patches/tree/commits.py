@@ -49,14 +49,10 @@ def read(
 
 def check_syntax(tree: Path, base: str, head: str) -> None:
     """Raise `Failure` if the commits leave invalid Python or a conflict's marks."""
-
-    def content(commit: str, path: str) -> File | None:
-        done = git.run(tree, "cat-file", "blob", f"{commit}:{path}")
-        return None if done.returncode else File(done.stdout)
-
     changed = git.output(tree, *_DIFF, "--name-only", "-z", base, head)
     for path in changed.decode().split("\0")[:-1]:
-        file, original = content(head, path), content(base, path)
+        file = checkout.blob(tree, f"{head}:{path}")
+        original = checkout.blob(tree, f"{base}:{path}")
         if problem := python_files.syntax_problem(path, file, original):
             raise Failure(
                 f"The commits in vllm/ leave invalid Python:\n  {problem}\n"
