@@ -2,9 +2,9 @@
 
 import re
 
-from ..series.patch import Patch
+from ..series.patch import FIELDS, Patch
 
-_OWN_FIELDS = r"(?m)^(Upstream-Status|Test|Adds|Needs|Drop-When|Patch-Name):.*\n?"
+_OWN_FIELDS = rf"(?m)^(?!Bug:){FIELDS}.*\n?"
 
 
 def subject(patch: Patch) -> str:
