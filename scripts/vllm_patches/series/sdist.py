@@ -55,9 +55,7 @@ def read_remembered(release: Release, only: Collection[str]) -> dict[str, File]:
         zipfile.ZipFile(excerpt) as kept,
     ):
         return {
-            entry.filename: File(
-                kept.read(entry), bool(entry.external_attr >> 16 & 0o100)
-            )
+            entry.filename: File(kept.read(entry), is_executable(entry))
             for entry in kept.infolist()
         }
     found = dict(read(release, only))
@@ -67,6 +65,11 @@ def read_remembered(release: Release, only: Collection[str]) -> dict[str, File]:
             entry.external_attr = file.mode << 16
             new.writestr(entry, file.data)
     return found
+
+
+def is_executable(entry: zipfile.ZipInfo) -> bool:
+    """Whether the owner may execute a zip's member, by its Unix mode."""
+    return bool(entry.external_attr >> 16 & 0o100)
 
 
 def place(changes: Mapping[str, File | None], folder: Path) -> None:

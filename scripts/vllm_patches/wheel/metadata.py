@@ -12,7 +12,7 @@ from ..series.apply import Applied
 from ..series.pin import Release
 from ..series.sdist import File
 from . import dependencies
-from .repack import dist_info
+from .repack import dist_info, dist_info_for
 
 
 def stamps(
@@ -24,7 +24,7 @@ def stamps(
     base: zipfile.ZipFile,
 ) -> dict[str, File]:
     """The version file, the metadata and the notice, by their paths in the wheel."""
-    old_info, info = dist_info(base), f"vllm-{version}.dist-info"
+    old_info, info = dist_info(base), dist_info_for(version)
     patched = applied.originals | {p: f for p, f in applied.changes.items() if f}
     if release.version_file not in patched:
         raise Failure(

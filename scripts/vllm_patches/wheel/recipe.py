@@ -32,7 +32,7 @@ class Recipe:
     @property
     def info(self) -> str:
         """The name of the wheel's dist-info folder."""
-        return f"vllm-{self.version}.dist-info"
+        return repack.dist_info_for(self.version)
 
     @property
     def requirements(self) -> list[str]:
@@ -136,7 +136,7 @@ def plan(
             release, "cpu" if compiled else "cuda", version, origin, applied, archive
         )
     bill = File(sbom.render(release, version, upstream, applied))
-    changes[f"vllm-{version}.dist-info/{sbom.NAME}"] = bill
+    changes[f"{repack.dist_info_for(version)}/{sbom.NAME}"] = bill
     return Recipe(version, base, compiled, applied, changes)
 
 

@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 from typing import IO
 
-from ..series.sdist import Changes, File
+from ..series.sdist import Changes, File, is_executable
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the sizes of name and extra field
 
@@ -20,6 +20,11 @@ def dist_info(wheel: zipfile.ZipFile) -> str:
     tops = {name.partition("/")[0] for name in wheel.namelist()}
     (name,) = (top for top in tops if top.endswith(".dist-info"))
     return name
+
+
+def dist_info_for(version: str) -> str:
+    """The name of the dist-info folder in a wheel of that version."""
+    return f"vllm-{version}.dist-info"
 
 
 def repack(base: Path, target: Path, changes: Changes, new_info: str) -> None:
@@ -78,7 +83,7 @@ def _copy_compressed(
 ) -> None:
     """zipfile cannot copy compressed bytes, but it writes the directory for them."""
     assert new.fp is not None
-    entry = _entry(name, bool(member.external_attr >> 16 & 0o100))
+    entry = _entry(name, is_executable(member))
     entry.compress_type = member.compress_type
     entry.CRC = member.CRC
     entry.compress_size = member.compress_size

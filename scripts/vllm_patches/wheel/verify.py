@@ -21,6 +21,7 @@ from ..series import pin
 from ..series.apply import Applied
 from ..series.overlay import Overlay
 from ..series.pin import Release
+from ..series.sdist import is_executable
 from . import recipe, repack
 
 _MOST_SHOWN = 20
@@ -131,8 +132,7 @@ def _members(path: Path, info: str = "") -> dict[str, _Member]:
                 entry = archive.getinfo(name)
                 top, _, below = name.partition("/")
                 key = f"{info}/{below}" if info and top.endswith(".dist-info") else name
-                executable = bool(entry.external_attr >> 16 & 0o100)
-                members[key] = _Member(digest, entry.file_size, executable)
+                members[key] = _Member(digest, entry.file_size, is_executable(entry))
     except Exception as error:  # zipfile and its decompressors raise many kinds.
         raise Failure(
             f"{path.name} is damaged at {name}: {error}. Build or fetch it again."
