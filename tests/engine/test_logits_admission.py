@@ -44,7 +44,9 @@ def llm(padded, tmp_path_factory):
     (info / "entry_points.txt").write_text(
         "[vllm.logits_specs]\ncount = processors:Counter\nhidden = unlisted:make\n"
     )
-    allowed = [RECORDER, NO_REPEAT, "count", "processors:vandal"] + [LAST_PHRASE] * V1
+    allowed = [RECORDER, NO_REPEAT, "count", "processors:vandal"]
+    if V1:
+        allowed += [LAST_PHRASE]
     allowed += ["my_processors:StopAfter", "outlines", "lm_format_enforcer"]
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)

@@ -179,7 +179,8 @@ def test_it_serves_on_a_ray_cluster(image, shared):
     head += " && until ray status >/dev/null 2>&1; do sleep 1; done"
     worker = f"until {node} --address=127.0.0.2:6379 --block; do sleep 1; done"
     flags = ["--tensor-parallel-size=2"]
-    flags += ["--distributed-executor-backend=ray"] * is_v1(image)
+    if is_v1(image):
+        flags += ["--distributed-executor-backend=ray"]
     # Ray takes a second node only in a mode that listens on every interface.
     cluster = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     # Under chroot the ranks share /dev/shm, and so expect to share Unix sockets too.

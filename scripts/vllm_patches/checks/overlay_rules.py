@@ -49,20 +49,11 @@ def _findings(sources: Mapping[str, File | None]) -> dict[tuple[str, str], int]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         sdist.place(sources, folder)
-        shown = subprocess.check_output(
-            [
-                venvs.dev().with_name("ruff"),
-                "check",
-                "--quiet",
-                "--exit-zero",
-                *options,
-            ],
-            cwd=folder,
-        )
-    return {
-        (str(Path(each["filename"]).relative_to(folder)), each["message"]): each[
-            "location"
-        ]["row"]
-        for each in json.loads(shown)
-        if each["code"] == "F821"
-    }
+        ruff = [venvs.dev().with_name("ruff"), "check", "--quiet", "--exit-zero"]
+        shown = subprocess.check_output([*ruff, *options], cwd=folder)
+    lines = {}
+    for each in json.loads(shown):
+        if each["code"] == "F821":
+            path = str(Path(each["filename"]).relative_to(folder))
+            lines[path, each["message"]] = each["location"]["row"]
+    return lines

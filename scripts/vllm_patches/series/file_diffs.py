@@ -55,7 +55,8 @@ def moved(patch: Patch, starts: list[tuple[PatchedFile, list[int]]]) -> bytes:
 
 def start(hunk: Hunk) -> int:
     """How many lines of the old file come before the hunk."""
-    return int(hunk.source_start - bool(hunk.source_length))
+    # A hunk without old lines states the line before it, and any other its first.
+    return int(hunk.source_start - 1 if hunk.source_length else hunk.source_start)
 
 
 def heading(hunk: Hunk) -> bytes:
