@@ -1,1 +1,1 @@
-"""The container image, and the lock files."""
+"""The container image."""

@@ -1,1 +1,1 @@
-"""Builds a wheel from a series, and verifies one."""
+"""Builds a wheel from a series, verifies one, and locks its dependencies."""
