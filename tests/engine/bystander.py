@@ -12,10 +12,10 @@ from engines import PROMPT, wait_until
 
 
 class Bystander:
-    def __init__(self, server, tokens):
+    def __init__(self, server):
         self.server = server
         self.body = {"model": "tiny", "prompt": PROMPT, "temperature": 0}
-        self.body |= {"max_tokens": tokens, "ignore_eos": True}
+        self.body |= {"max_tokens": 24, "ignore_eos": True}
         self.right = server.complete(**self.body).json()["choices"][0]["text"]
         self.chunks = self.health_checks = 0
         self.longest_gap = self.slowest_health = 0.0
@@ -74,9 +74,9 @@ class Bystander:
 
 
 @contextlib.contextmanager
-def streaming_bystander(server, tokens=24):
+def streaming_bystander(server):
     """It must be served before and after the block, and always get the right text."""
-    bystander = Bystander(server, tokens)
+    bystander = Bystander(server)
 
     def wait_for_more():
         chunks, checks = bystander.progress()

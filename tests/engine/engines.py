@@ -150,8 +150,8 @@ def model_runner(llm):
     return llm.collective_rpc(lambda worker: worker.model_runner)[0]
 
 
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline, "It never happened."
         time.sleep(0.05)

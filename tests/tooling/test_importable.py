@@ -5,10 +5,10 @@ import pytest
 from toy import edit, line_hunk, mail
 
 
-def add_code(checkout, code, name="uses.patch"):
+def add_code(checkout, code):
     """A last patch, which puts the code at line 20 of upstream's engine.py."""
     hunk = line_hunk(20).replace("line_20 = 'patched'", code)
-    checkout.add_patch(name, mail("Uses", edit("vllm/engine.py", hunk)))
+    checkout.add_patch("uses.patch", mail("Uses", edit("vllm/engine.py", hunk)))
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_a_failure_leaves_nothing_to_export(team):
     assert "nothing to export" in team.refuses("export")
 
 
-def test_a_last_line_without_its_end_conflicts_with_lines_after_it(team, checkout):
+def test_a_last_line_without_its_end_conflicts_with_lines_after_it(team):
     team.write("0.35.0/series", "")
     bare = "\\ No newline at end of file\n"
     hunk = f"@@ -9,2 +9,2 @@\n line_19 = 19\n-line_20 = 20\n{bare}+line_20 = 0\n{bare}"

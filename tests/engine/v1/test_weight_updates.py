@@ -12,8 +12,6 @@ from vllm.model_executor.model_loader.reload.lifecycle import (
     start_reload,
 )
 
-PADDING = range(1000, 1032)
-
 
 @dataclass
 class Nothing(base.WeightTransferInitInfo):
