@@ -17,10 +17,9 @@ from checkpoints import (
     save_architecture,
 )
 from engines import PROMPT, V1, Refusal, engine, engine_config, generate, greedy
+from scenarios import PADDING, WEIGHTS
 
 LAYOUTS = ["safetensors", "sharded", "bin", "sharded-bin", "legacy-bin"]
-PADDING = range(1000, 1032)
-WEIGHTS = make_weights(1032, loud=PADDING)
 EXPECTED = reference_greedy(WEIGHTS, PROMPT, 8, PADDING)
 
 

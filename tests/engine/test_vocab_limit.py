@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-from checkpoints import EOS, make_weights, reference_greedy
+from checkpoints import EOS, reference_greedy
 from engines import (
     NGRAM,
     PROMPT,
@@ -21,12 +21,11 @@ from engines import (
     greedy,
     sampled_ids,
 )
+from scenarios import PADDING, WEIGHTS
 from vllm import SamplingParams
 from vllm.engine.arg_utils import EngineArgs
 
 WHISPER = "openai/whisper-tiny"
-PADDING = range(1000, 1032)
-WEIGHTS = make_weights(1032, loud=PADDING)
 
 
 def masked(model, **options):

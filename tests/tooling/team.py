@@ -1,6 +1,5 @@
 """A team's overlay, beside a toy checkout."""
 
-import sys
 import zipfile
 
 from toy import PATCHED, snapshot
@@ -75,12 +74,6 @@ def texts(wheel):
 def diff(path, old, new):
     """A plain diff of a file of one line."""
     return f"--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@\n-{old}\n+{new}\n"
-
-
-def borrow_ruff(checkout):
-    """From the real checkout's environment: the toy index has none."""
-    path = "scripts/vllm_patches/checks/overlay_rules.py"
-    checkout.replace(path, "venvs.dev()", f"Path({sys.executable!r})")
 
 
 def lock_dependencies(checkout, index):

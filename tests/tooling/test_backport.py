@@ -1,6 +1,6 @@
 import pytest
 
-from team import INFO, borrow_ruff, diff
+from team import INFO, diff
 from toy import edit, line_hunk
 
 
@@ -132,7 +132,7 @@ def test_a_fix_that_is_there_already(team):
 
 
 def test_lint_finds_a_name_that_only_the_fixs_base_had(team, checkout):
-    borrow_ruff(checkout)
+    checkout.borrow_ruff()
     team.make(*backport(team, FIX.replace("'fixed'", "math.pi")))
     assert "Undefined name `math` in vllm/engine.py, line 20" in team.fails("lint")
 

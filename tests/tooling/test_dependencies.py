@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from team import INFO, LOCK, borrow_ruff, lock_dependencies
+from team import INFO, LOCK, lock_dependencies
 from toy import edit, mail
 
 UPSTREAM = [
@@ -61,7 +61,7 @@ def test_a_patch_to_upstreams_list_loses_nothing(checkout, pin):
 
 
 def test_the_lock_moves_only_as_far_as_it_must(team, checkout, index):
-    borrow_ruff(checkout)
+    checkout.borrow_ruff()
     lock_dependencies(checkout, index)
     ours = pins((checkout.release / LOCK).read_text())
     team.set('requires = ["aiohttp>=3.14.4,<4"]')

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from team import INFO, SETTINGS, borrow_ruff, diff
+from team import INFO, SETTINGS, diff
 from test_wheel import pip
 from toy import edit, line_hunk
 
@@ -184,5 +184,5 @@ def test_a_wheel_never_silently_lacks_the_teams_patches(team, checkout):
     team.write("0.35.0/ids.patch", PLAIN)
     assert "series is missing" in team.refuses("wheel")
     team.write("0.35.0/series", "")
-    borrow_ruff(checkout)
+    checkout.borrow_ruff()
     assert "ids.patch: not in the series" in team.fails("lint")

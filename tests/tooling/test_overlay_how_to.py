@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from team import LOCK, borrow_ruff, lock_dependencies, texts
+from team import LOCK, lock_dependencies, texts
 from test_backport import FIX
 from toy import REPO, edit, mail
 
@@ -21,7 +21,7 @@ def test_from_an_empty_folder_through_an_update(checkout, index):
     page = (REPO / "docs/overlays.md").read_text()
     *first, update = re.findall(r"(?s)```sh\n(.*?)```", page)
     root, acme = checkout.root, checkout.root.parent / "acme"
-    borrow_ruff(checkout)
+    checkout.borrow_ruff()
     lock_dependencies(checkout, index)
     checkout.write("../fix.patch", FIX)
     for step in (["init", "-qbmain"], ["add", "."], ["commit", "-qm", "All"]):

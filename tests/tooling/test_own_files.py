@@ -6,10 +6,9 @@ import shutil
 
 import pytest
 
-from toy import NUMBERED, OFFICIAL, SOURCE, make_sdist
+from toy import MASK, NUMBERED, OFFICIAL, SOURCE, make_sdist
 
 SHARED, OWN = "patches/files/vllm/mask.py", "patches/0.35.0/files/vllm/mask.py"
-MASK = "[Bugfix] Mask the padding, naïvely"
 
 
 def text(checkout, path):

@@ -34,12 +34,7 @@ def checkout(checkout):
     checkout.write(f"{EXTRAS}/mask/tests/test_mask.py", TEST)
     checkout.write(f"{EXTRAS}/mask/docs/mask.md", "# Mask\n")
     checkout.write(f"{EXTRAS}/mask/pull-request.md", TEXT)
-    # ruff comes from the real checkout's environment: the toy index has none.
-    checkout.replace(
-        "scripts/vllm_patches/staging/upstream_style.py",
-        "venvs.dev()",
-        f"Path({sys.executable!r})",
-    )
+    checkout.borrow_ruff()
     return checkout
 
 

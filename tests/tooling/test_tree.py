@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from toy import NUMBERED, REPO, SDIST, snapshot
+from toy import MASK, NUMBERED, REPO, SDIST, snapshot
 
-MASK = "[Bugfix] Mask the padding, naïvely"
 CACHES = shutil.ignore_patterns("__pycache__")
 
 

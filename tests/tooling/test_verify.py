@@ -6,9 +6,8 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from toy import FILES, OFFICIAL, record_line
+from toy import FILES, INFO, OFFICIAL, record_line
 
-INFO = "vllm-0.35.0+patched.1.dist-info"
 RECORD, SBOM = f"{INFO}/RECORD", f"{INFO}/sboms/vllm-patches.cdx.json"
 
 

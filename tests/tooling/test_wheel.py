@@ -5,9 +5,17 @@ import zipfile
 
 import pytest
 
-from toy import FILES, KERNEL, OFFICIAL, Checkout, edit, line_hunk, mail, record_line
-
-INFO = "vllm-0.35.0+patched.1.dist-info"
+from toy import (
+    FILES,
+    INFO,
+    KERNEL,
+    OFFICIAL,
+    Checkout,
+    edit,
+    line_hunk,
+    mail,
+    record_line,
+)
 
 
 def test_contents(checkout):

@@ -22,6 +22,9 @@ TAGS = f"cp38-abi3-manylinux_2_17_{platform.machine()}"
 OFFICIAL = f"vllm-0.35.0-{TAGS}.whl"
 NEW_WHEEL = OFFICIAL.replace("0.35.0", "0.36.0")
 PATCHED = f"vllm-0.35.0+patched.1-{TAGS}.whl"
+INFO = "vllm-0.35.0+patched.1.dist-info"
+MASK = "[Bugfix] Mask the padding, naïvely"
+"""The subject of mask.patch."""
 
 NUMBERED = "".join(f"line_{n} = {n}\n" for n in range(1, 41))
 SOURCE = {
@@ -80,7 +83,7 @@ PATCHES = {
         + edit("setup.py", "@@ -1 +1 @@\n-build = 'upstream'\n+build = 'portable'\n"),
     ),
     "mask.patch": mail(
-        "[Bugfix] Mask the padding, naïvely",
+        MASK,
         edit("vllm/engine.py", line_hunk(10))
         + edit("vllm/sampler.py", "@@ -1 +1 @@\n-MASK = False\n+MASK = True\n"),
         adds=["vllm/mask.py"],
@@ -266,6 +269,12 @@ class Checkout:
         digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
         lock = f"borrow @ {wheel.as_uri()} --hash=sha256:{digest}\n"
         self.write("patches/0.35.0/requirements-engine.txt", lock)
+
+    def borrow_ruff(self):
+        """From the real checkout's environment: the toy index has none."""
+        for module in ("checks/overlay_rules.py", "staging/upstream_style.py"):
+            path = f"scripts/vllm_patches/{module}"
+            self.replace(path, "venvs.dev()", f"Path({sys.executable!r})")
 
     def problems(self, function):
         """What one of lint's checks says."""
