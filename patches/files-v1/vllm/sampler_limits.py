@@ -6,10 +6,10 @@ import math
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from vllm import envs
 from vllm.config.vocab_limit import masked_except
 from vllm.exceptions import VLLMValidationError
 from vllm.outputs import RequestError
+from vllm.stop_token_limit import max_stop_token_ids
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig
@@ -78,9 +78,8 @@ def _check_sizes(params: "SamplingParams") -> None:
         MAX_NUM_LOGIT_BIAS_TOKENS,
         remedy="To ban ids, the ban_tokens logits processor takes any number.",
     )
-    _check_size(
-        "stop_token_ids", params.stop_token_ids, envs.VLLM_MAX_STOP_TOKEN_IDS, with_eos
-    )
+    if (most := max_stop_token_ids()) is not None:
+        _check_size("stop_token_ids", params.stop_token_ids, most, with_eos)
     if params.min_tokens:
         _check_size(
             "stop_token_ids",

@@ -49,7 +49,7 @@ def _findings(sources: Mapping[str, File | None]) -> dict[tuple[str, str], int]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         sdist.place(sources, folder)
-        ruff = [venvs.dev().with_name("ruff"), "check", "--quiet", "--exit-zero"]
+        ruff = [str(venvs.dev().with_name("ruff")), "check", "--quiet", "--exit-zero"]
         shown = subprocess.check_output([*ruff, *options], cwd=folder)
     lines = {}
     for each in json.loads(shown):

@@ -1,7 +1,7 @@
 """Where the whole files that patches add are stored.
 
-A release's own `files/` folder is looked up first, then `patches/files-<engine>/`, which
-the releases of one engine share, and then `patches/files/`, which all share.
+A release's own `files/` folder is looked up first, then `patches/files-<engine>/`,
+which the releases of one engine share, and then `patches/files/`, which all share.
 An overlay's patches take theirs from the overlay's `files/` alone.
 """
 

@@ -14,6 +14,7 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from vllm.config import VllmConfig
+from vllm.config.lora_head import adapts_head_by_default
 from vllm.config.vocab_limit import masks_by_tokenizer
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
@@ -158,7 +159,7 @@ class AdapterTokens:
         assert lora is not None
         rows = config.get_vocab_size()
         used = (config.vocab_padding or Padding()).start or rows
-        adapts_head = lora.enable_embedding_modules
+        adapts_head = adapts_head_by_default(lora)
         if lora.target_modules is not None:
             adapts_head = any("lm_head" in name for name in lora.target_modules)
         shapes = read_adapter_shapes(folder)

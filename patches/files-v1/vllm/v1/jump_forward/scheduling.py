@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.utils import check_stop
+from vllm.v1.jump_forward.placeholders import clear_placeholders
 from vllm.v1.request import Request, RequestStatus
 
 if TYPE_CHECKING:
@@ -94,4 +95,4 @@ def _drop_guesses(request: Request, start: int, has_drafts: bool) -> None:
     request.spec_token_ids = []
     request.drop_stale_output = True
     request.num_stale_output_tokens = request.num_in_flight_tokens
-    request.num_output_placeholders = request.num_output_placeholder_steps = 0
+    clear_placeholders(request)

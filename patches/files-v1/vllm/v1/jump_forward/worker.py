@@ -34,7 +34,7 @@ def jump_on_gpu(runner: "GPUModelRunner", step: SchedulerOutput) -> None:
         states.num_computed_tokens.stage_write_elem(slot, num_computed[req_id])
         states.prefill_len.np[slot] = end
         if rope is not None:  # A prefill reads M-RoPE's positions from a table.
-            positions = np.arange(start - 1, end) + rope.get_prefill_delta(slot)
+            positions = np.arange(start - 1, end) + rope.prefill_delta.np[slot]
             for row in range(slot * rope.num_dims, (slot + 1) * rope.num_dims):
                 rope.prefill_positions.stage_write(row, start - 1, positions)
     # Only once in a step, as a second time would reuse the buffers of a step in flight.

@@ -23,6 +23,7 @@ from vllm.logits_specs.runtime.chain import (
 from vllm.sampling_params import SamplingParams
 from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 from vllm.v1.core.sched.utils import check_sequence_repetition
+from vllm.v1.logits_specs.stop_ids import is_stop_id
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 
 Fail = Callable[[str, ProcessorFailure], None]
@@ -61,7 +62,7 @@ class ChainedSequence:
         params, last = self.params, self.output[-1]
         return (
             last == params.eos_token_id
-            or last in params.stop_token_ids_set
+            or is_stop_id(params, last)
             or len(self.output) == params.max_tokens
             or (
                 params.repetition_detection is not None
