@@ -5,10 +5,11 @@
 from collections.abc import Collection, Sequence
 
 import msgspec
+import torch
 
 from vllm.config import VllmConfig
 from vllm.logits_specs.placement import Placement
-from vllm.logits_specs.runtime.bitmask import TokenMask
+from vllm.logits_specs.runtime.bitmask import TokenMask, apply_masks
 from vllm.logits_specs.runtime.chain import Chain
 from vllm.logits_specs.runtime.reasoning import for_the_answer
 from vllm.sampling_params import SamplingParams
@@ -31,7 +32,10 @@ class _CoreMask(TokenMask):
 
 
 class ConstrainedLogitsProcessors(RequestLogitsProcessors):
-    """In each step the runner calls `take_masks` after `begin_step`."""
+    """In each step the runner calls `take_masks` after `begin_step`.
+
+    A runner without a fast kernel for grammars calls `mask_early` between the two.
+    """
 
     def __init__(
         self,
@@ -43,14 +47,18 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
         self._has_grammar_kernel = has_grammar_kernel
         self._reasoners = Reasoners(vllm_config)
         self._masked_by_core: set[str] = set()
+        self._masked_early: set[str] = set()
         self._stand_ins: dict[str, _CoreMask] = {}
 
     def start(self, slot: int, request: NewRequestData) -> None:
         params, placement = request.sampling_params, request.spec_placement
         if params is not None and placement is not None:
-            if self._has_grammar_kernel and _suits_early_mask(params, placement):
-                # The runner masks it, at no more cost than `structured_outputs`.
+            if _suits_early_mask(params, placement):
+                # As a stage of the sampler, it would make that copy all the logits.
                 self._slots.pop(slot, None)
+                if not self._has_grammar_kernel:
+                    self._masked_by_core.add(request.req_id)
+                    self._masked_early.add(request.req_id)
                 return
             if placement.in_core:
                 self._masked_by_core.add(request.req_id)
@@ -59,8 +67,25 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
     def finish(self, req_ids: Collection[str]) -> None:
         for req_id in req_ids if self._masked_by_core else ():
             self._masked_by_core.discard(req_id)
+            self._masked_early.discard(req_id)
             self._stand_ins.pop(req_id, None)
         super().finish(req_ids)
+
+    def mask_early(
+        self, output: GrammarOutput | None, logits: torch.Tensor, req_ids: list[str]
+    ) -> None:
+        """Mask those requests in place that need no more. Each has one row."""
+        if output is None or not self._masked_early:
+            return
+        row_of = {req_id: row for row, req_id in enumerate(req_ids)}
+        given = output.structured_output_request_ids, output.grammar_bitmask
+        masks = {
+            row_of[req_id]: bitmask.tobytes()
+            for req_id, bitmask in zip(*given, strict=True)
+            if req_id in self._masked_early
+        }
+        if masks:
+            apply_masks(logits, list(masks), list(masks.values()))
 
     def take_masks(self, output: GrammarOutput | None) -> GrammarOutput | None:
         """The core's masks without this stage's, or None if that leaves none.
