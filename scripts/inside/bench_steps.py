@@ -37,8 +37,18 @@ def in_turn(*sides: Callable[[], float]) -> list[list[float]]:
     return [[side() for side in sides[::order]][::order] for order in orders][1:]
 
 
-def mask(batch: int) -> list[list[float]]:
-    """Both calls are the samplers' own. Each meets logits that were just written."""
+def softmax(logits: torch.Tensor) -> torch.Tensor:
+    return logits.softmax(dim=-1)
+
+
+def sampling_step(logits: torch.Tensor) -> torch.Tensor:
+    """A token for each row, at a temperature, and without top-k, top-p or penalties."""
+    weights = softmax(logits / 0.7)
+    return weights.div_(torch.empty_like(weights).exponential_()).argmax(dim=-1)
+
+
+def mask(batch: int, against: Callable[[torch.Tensor], object]) -> list[list[float]]:
+    """The model runners' call, and another. Each meets freshly written logits."""
     scores = torch.randn(batch, ROWS, device=DEVICE)
     logits, ids = scores.clone(), torch.arange(TOKENS, ROWS, device=DEVICE)
 
@@ -48,7 +58,7 @@ def mask(batch: int) -> list[list[float]]:
 
     return in_turn(
         partial(after_the_head, lambda: logits.index_fill_(-1, ids, -torch.inf)),
-        partial(after_the_head, lambda: logits.softmax(dim=-1)),
+        partial(after_the_head, lambda: against(logits)),
     )
 
 
@@ -103,8 +113,8 @@ def main() -> None:
     single = partial(cost, spec(SCHEMA), one)
     report = {
         "device": torch.cuda.get_device_name() if DEVICE.type == "cuda" else "",
-        "mask 32": mask(32),
-        "mask 256": mask(256),
+        "mask 32": mask(32, sampling_step),
+        "mask 256": mask(256, softmax),
         "enforcer": in_turn(single, enforcer(tokenizer, one)),
         "batch": in_turn(partial(single, 320), partial(single, 32)),
     }

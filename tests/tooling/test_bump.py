@@ -141,6 +141,16 @@ def test_names_that_the_new_release_lacks(checkout, publish):
     assert len(new_series(checkout)) == 4
 
 
+def test_a_name_that_a_hook_declares_is_not_missing(checkout, publish):
+    """The old release happens to use the word too, and the new one does not."""
+    hook = line_hunk(20).replace("line_20 = 'patched'", "class Own: size: int")
+    checkout.add_patch("hook.patch", mail("Hook", edit("vllm/engine.py", hook)))
+    checkout.write("patches/files/vllm/mask.py", "IDS = [object().size]\n")
+    publish({"vllm/platform.py": "class Config:\n    rows: int\n"})
+    output = checkout.make("bump", "TO=0.36.0")
+    assert "Next: make lock lint" in output and "up to date" not in output
+
+
 def test_an_obsolete_patch_waits_for_the_maintainer(checkout, publish):
     publish({"vllm/engine.py": NUMBERED.replace("= 30\n", "= 'patched'\n")})
     assert verdicts(checkout.fails("bump", "TO=0.36.0"))["late"].startswith("obsolete")

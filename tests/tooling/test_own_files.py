@@ -9,6 +9,7 @@ import pytest
 from toy import MASK, NUMBERED, OFFICIAL, SOURCE, make_sdist
 
 SHARED, OWN = "patches/files/vllm/mask.py", "patches/0.35.0/files/vllm/mask.py"
+OF_V1 = "patches/files-v1/vllm/mask.py"
 
 
 def text(checkout, path):
@@ -94,6 +95,32 @@ def test_a_new_release_gets_its_own_copy(checkout, index, conflict):
     assert not (checkout.root / "patches/0.36.0/released.txt").exists()
     assert 'server = "vllm serve"' in text(checkout, "patches/0.36.0/release.toml")
     assert checkout.problems("series_problems") == ""
+
+
+def test_the_releases_of_an_engine_share_a_folder(checkout, index):
+    checkout.write(OF_V1, "IDS = [2]\n")
+    checkout.write(OF_V1.replace("v1", "v0"), "IDS = [0]\n")
+    assert checkout.read_wheel("vllm/mask.py") == "IDS = [2]\n"
+    (checkout.root / SHARED).unlink()
+    checkout.write("patches/0.35.0/for-upstream/late/tests/test_late.py", "")
+    publish(index, "0.34.0")
+    checkout.make("bump", "TO=0.34.0")
+    for folder in ("files", "for-upstream"):  # Nor does an older release go upstream.
+        assert not (checkout.root / "patches/0.34.0" / folder).exists()
+    assert checkout.problems("series_problems") == ""
+
+    checkout.write("patches/files-v1/vllm/v1/jumps/__init__.py", "")
+    checkout.amend(MASK, {"vllm/mask.py": "IDS = [3]\n", "vllm/v1/jumps/new.py": ""})
+    assert f"{OF_V1}, shared with 0.35.0" in checkout.make("export")
+    assert (checkout.root / "patches/files-v1/vllm/v1/jumps/new.py").exists()
+    assert "__init__.py: no patch adds" in checkout.problems("series_problems")
+
+    variant = OWN.replace("0.35.0", "0.34.0")
+    checkout.amend(MASK, {"vllm/mask.py": "IDS = [4]\n"})
+    checkout.write(variant, text(checkout, OF_V1))
+    checkout.make("export")
+    assert text(checkout, variant) == "IDS = [4]\n"
+    assert text(checkout, OF_V1) == "IDS = [3]\n"
 
 
 def test_a_variant_is_made_after_the_edit(checkout):

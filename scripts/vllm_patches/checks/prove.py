@@ -1,6 +1,7 @@
 """`make prove`: each patch's test fails just before that patch, and passes with it."""
 
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from ..host import files, paths, process, venvs
@@ -65,29 +66,32 @@ def _outcomes(release: Release, earlier: list[Patch], patch: Patch) -> tuple[str
     memo = paths.CACHE / "proofs" / _key(release, [*earlier, patch])
     if memo.exists():
         return _PROOF
-    found = (
-        _outcome(release, earlier, patch),
-        _outcome(release, [*earlier, patch], patch),
-    )
-    if found == _PROOF:
+    sides = {"before": earlier, "with": [*earlier, patch]}
+    runs = {}
+    for side, patches in sides.items():
+        say(f"Testing {release.version} {side} {patch.name}")
+        log = process.log_file(f"prove-{release.version}-{side}-{patch.name}")
+        runs[log] = _install(release, patches)
+    found = _run_together(runs, patch.tests)
+    if None in found and "gpu" in release.runners:  # Only that runner speculates.
+        found = _run_together(runs, [*patch.tests, "--runner=gpu"])
+    before, after = (outcome or "breaks" for outcome in found)
+    if (before, after) == _PROOF:
         files.write(memo, b"")
-    return found
+    return before, after
 
 
-def _outcome(release: Release, patches: list[Patch], proven: Patch) -> str:
-    side = "with" if proven in patches else "before"
-    say(f"Testing {release.version} {side} {proven.name}")
+def _install(release: Release, patches: list[Patch]) -> Path:
+    """The Python of an environment with just these patches.
+
+    Two environments take turns, so the one with a patch is then before the next.
+    """
     # Upstream cannot be built for a CPU without that patch: its own wheel stands in.
     on_cpu = any(patch.name == series.CPU_PATCH for patch in patches)
     device, out = "cpu" if on_cpu else "cuda", paths.CACHE / "wheels" / "prove"
     built = recipe.plan(release, device, patches=patches).write(out)
-    home = paths.VENVS / f"{release.version}-prove"
-    python = venvs.ensure(home, release.engine_lock, built, release.python)
-    log = paths.CACHE / "logs" / f"prove-{release.version}-{side}-{proven.name}.log"
-    outcome = _run(python, proven.tests, log)
-    if outcome is None and "gpu" in release.runners:  # Only that runner speculates.
-        outcome = _run(python, [*proven.tests, "--runner=gpu"], log)
-    return outcome or "breaks"
+    home = paths.VENVS / f"{release.version}-prove-{len(patches) % 2}"
+    return venvs.ensure(home, release.engine_lock, built, release.python)
 
 
 def _key(release: Release, patches: list[Patch]) -> str:
@@ -106,21 +110,28 @@ def _key(release: Release, patches: list[Patch]) -> str:
     )
 
 
-def _run(python: Path, tests: list[str], log: Path) -> str | None:
+def _run_together(pythons: dict[Path, Path], tests: list[str]) -> list[str | None]:
+    """The tests' outcome in each Python, all at once. The keys are the logs."""
+    env = engine_env.environment(PYTEST_ADDOPTS="")
+    with ExitStack() as stack:
+        runs = []
+        for log, python in pythons.items():
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            out, report = stack.enter_context(log.open("wb")), Path(folder, "junit.xml")
+            command = [str(python), "-Pm", "pytest", "-x", f"--junitxml={report}"]
+            child = process.started(
+                [*command, *tests], cwd=paths.ROOT, env=env, stdout=out, stderr=out
+            )
+            runs.append((stack.enter_context(child), report))
+        return [_outcome(child.wait(), report) for child, report in runs]
+
+
+def _outcome(status: int, report: Path) -> str | None:
     """Returns "passes", "fails" in a test's own body, or "breaks" before that.
 
     None if none of the tests is for this model runner.
     """
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder, log.open("wb") as out:
-        report = Path(folder, "report.xml")
-        command = [str(python), "-Pm", "pytest", "-x", f"--junitxml={report}", *tests]
-        env = engine_env.environment(PYTEST_ADDOPTS="")
-        with process.started(
-            command, cwd=paths.ROOT, env=env, stdout=out, stderr=out
-        ) as child:
-            status = child.wait()
-        found = set(junit.outcomes(report).values())
+    found = set(junit.outcomes(report).values())
     if status == testing.NO_TESTS:
         return None
     if "failed" in found:

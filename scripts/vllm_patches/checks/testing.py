@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..host import paths, pip_config, process, venvs
 from ..host.errors import Failure, say
+from ..series import series
 from ..series.pin import Release
 from ..wheel import recipe
 from . import engine_env, quilt
@@ -76,7 +77,8 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
             if "unit" in suites:
                 pytest.finish([_start_unit(pytest, release, device)])
             if "engine" in suites:
-                pytest.finish(_start_engine(pytest, release))
+                tests = engine_tests(release, releases, keyword)
+                pytest.finish(_start_engine(pytest, release, tests))
         pytest.finish(background)
 
     results = pytest.results
@@ -86,6 +88,18 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
     if failed := [name for name, status in results.items() if status not in passing]:
         raise Failure(f"Tests failed: {'; '.join(failed)}.")
     say(f"Tests passed: {'; '.join(results)}.")
+
+
+def engine_tests(release: Release, releases: list[Release], keyword: str) -> list[str]:
+    """What pytest gets for one of the `releases`, which come oldest first.
+
+    Beside a newer release of its engine, that is only each patch's own test.
+    """
+    newest = [other for other in releases if other.engine == release.engine][-1]
+    if keyword or release is newest:
+        return ["tests/engine"]
+    own = (test for patch in series.load(release) for test in patch.tests)
+    return list(dict.fromkeys(own))
 
 
 def test_image(release: Release, device: str, keyword: str) -> None:
@@ -114,14 +128,17 @@ def _start_unit(pytest: _Pytest, release: Release, device: str) -> _Run:
     return pytest.start(name, python, args, process.environment(), live=True)
 
 
-def _start_engine(pytest: _Pytest, release: Release) -> list[_Run]:
-    """A run of `tests/engine/` for each of the pin's runners.
+def _start_engine(pytest: _Pytest, release: Release, tests: list[str]) -> list[_Run]:
+    """A run of these engine tests for each of the pin's runners.
 
     A process imports vLLM for one runner, so each gets its own.
     """
     python = engine_env.install(release)
     stock = engine_env.install_stock_beside(release)
-    args = ["tests/engine", f"--engine={release.engine}", f"--stock={stock}"]
+    if tests != ["tests/engine"]:
+        all_of_them = f"make test RELEASE={release.version}"
+        say(f"\nOnly each patch's own test runs next. `{all_of_them}` runs all.")
+    args = [*tests, f"--engine={release.engine}", f"--stock={stock}"]
     return [
         pytest.start(
             f"vLLM {release.version} on the {runner.upper()} model runner",

@@ -74,26 +74,26 @@ def report(old: Release, new: Release, applied: Applied) -> str:
 
 
 def _own_names(applied: Applied) -> set[str]:
-    """The functions and classes of the added files, and the fields that hooks add."""
+    """The functions and classes of the added files, and what hooks add to a class."""
     names = set()
     for path, file in applied.changes.items():
         if not _is_module(path):
             continue
         if original := applied.originals.get(path):
-            names |= _fields(file) - _fields(original)
+            names |= _members(file) - _members(original)
         else:
             names |= {n.name for n in _nodes(file) if isinstance(n, _DEFINITIONS)}
     return names
 
 
-def _fields(file: File | None) -> set[str]:
-    """The names that the file's classes declare with a type."""
+def _members(file: File | None) -> set[str]:
+    """The methods of the file's classes, and the fields that they declare."""
+    bodies = (node.body for node in _nodes(file) if isinstance(node, ast.ClassDef))
     return {
-        ast.unparse(statement.target)
-        for node in _nodes(file)
-        if isinstance(node, ast.ClassDef)
-        for statement in node.body
-        if isinstance(statement, ast.AnnAssign)
+        ast.unparse(each.target) if isinstance(each, ast.AnnAssign) else each.name
+        for body in bodies
+        for each in body
+        if isinstance(each, (ast.AnnAssign, *_DEFINITIONS))
     }
 
 

@@ -59,7 +59,6 @@ def bump(old: Release, to: str) -> None:
             + _TAG
         )
     export.export(version)
-    say(f"Next: make lock RELEASE={version}, then make prove test RELEASE={version}")
 
 
 def _verdicts(applied: Applied, last: State, base: str) -> set[str]:

@@ -51,9 +51,11 @@ def export(version: str, overlay: Overlay | None = None) -> None:
         report = _write(release, last, head, old_order, before)
     if not release.overlay and status.PAGE.exists():
         status.write_page()
-    say("\n".join(report))
+    if report or not bumped:
+        say("\n".join(report or ["The series is up to date."]))
     if bumped:
         _require_names(old, release)
+        say(f"Next: make lock lint prove test test-upstream RELEASE={held}")
 
 
 def _require_names(old: Release, new: Release) -> None:
@@ -61,7 +63,9 @@ def _require_names(old: Release, new: Release) -> None:
     if lines := missing_names.report(old, new, whole.applied(new)):
         raise Failure(
             f"patches/{new.version} is written, but is not finished.\n{lines}\n"
-            "Correct those commits in vllm/, and export again."
+            "Correct those commits in vllm/, and export again. A shared file must "
+            "still suit the other releases: see docs/maintaining.md. From now on, "
+            f"`make lock lint RELEASE={new.version}` checks the added files' names."
         )
 
 
@@ -178,7 +182,6 @@ def _write(
     stored = {path: state.on_disk(path) for path in wanted}
     stored |= {path: last.stored.get(path) for path in edited}
     replace(last, head=head, stored=stored, refreshing=False).save(paths.TREE)
-    report = report or ["The series is up to date."]
     if edited:
         kept = ", ".join(sorted(edited))
         report.append(f"Kept edits under {store}/ ({kept}); run `make tree`.")

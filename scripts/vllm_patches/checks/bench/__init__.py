@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from ...host import files, paths
@@ -10,9 +11,10 @@ from ...host.errors import Failure, say
 from ...series.pin import Release
 from ...wheel import recipe
 from . import budget, build, chart, constraints, engines, jumps, schemas, steps, storm
-from .figures import HEADER, Figure
+from .figures import HEADER, Figure, settled
 
 SUITES = ("engines", "constraints", "jumps", "budget", "steps", "wheel", "storm")
+_ON_ANY_ENGINE = ("engines", "steps", "wheel")
 
 
 def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None:
@@ -45,21 +47,18 @@ def _measure(
 ) -> Iterator[Figure]:
     """`releases` come oldest first. What they share is measured on the newest."""
     newest = releases[-1]
-    if "engines" in suites:
-        for release in reversed(releases):
-            yield from engines.measure(release)
-    if "constraints" in suites and newest.engine == "v1":
-        yield from constraints.measure(newest)
-    if "jumps" in suites and newest.engine == "v1":
-        yield from jumps.measure(newest)
-    if "budget" in suites and newest.engine == "v1":
-        yield from budget.measure(newest)
-    if "steps" in suites:
-        yield from steps.measure(newest, device)
-    if "wheel" in suites:
-        yield from build.measure(newest)
-    if "storm" in suites and newest.engine == "v1":
-        yield from storm.measure(newest)
+    runs = [("engines", partial(engines.measure, each)) for each in reversed(releases)]
+    runs += [
+        ("constraints", partial(constraints.measure, newest)),
+        ("jumps", partial(jumps.measure, newest)),
+        ("budget", partial(budget.measure, newest)),
+        ("steps", partial(steps.measure, newest, device)),
+        ("wheel", partial(build.measure, newest)),
+        ("storm", partial(storm.measure, newest)),
+    ]
+    for suite, measure in runs:
+        if suite in suites and (newest.engine == "v1" or suite in _ON_ANY_ENGINE):
+            yield from settled(measure)
 
 
 def _hardware() -> str:

@@ -1,8 +1,10 @@
 """A measured ratio, its spread and its goal."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from statistics import median, quantiles
+
+from ...host.errors import say
 
 HEADER = (
     "| Work | Against | Medians | Ratio (quartiles) | Goal |\n|---|---|---|---|---|"
@@ -54,7 +56,14 @@ class Figure:
     @property
     def met(self) -> bool:
         """Whether the median ratio meets the goal."""
-        ratio = median(self.ratios)
+        return self._meets(median(self.ratios))
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it is missed, although a quarter of the rounds or more meet it."""
+        return not self.met and any(map(self._meets, self.quartiles))
+
+    def _meets(self, ratio: float) -> bool:
         return (self.speed or 0) <= ratio <= (self.at_most or ratio)
 
     def row(self) -> str:
@@ -67,6 +76,23 @@ class Figure:
         cells = [self.work, self.against, f"{ours} and {theirs} {self.unit}"]
         cells += [f"**{middle}** ({low}–{high})" if self.pairs[1:] else f"**{middle}**"]
         return f"| {' | '.join(cells)} | {goal}{'' if self.met else ', missed'} |"
+
+
+def settled(measure: Callable[[], Iterable[Figure]], most: int = 3) -> list[Figure]:
+    """A suite's figures. While one is in doubt, it runs again, `most` times in all.
+
+    No round is thrown away: each figure is over those of all the runs.
+    """
+    figures = list(measure())
+    for _ in range(most - 1):
+        if not (doubtful := [figure.work for figure in figures if figure.in_doubt]):
+            break
+        say(f"Measuring more rounds, as the noise hides: {'; '.join(doubtful)}")
+        figures = [
+            replace(figure, pairs=figure.pairs + more.pairs)
+            for figure, more in zip(figures, measure(), strict=True)
+        ]
+    return figures
 
 
 def short(value: float, decimals: int = 2) -> str:

@@ -12,9 +12,9 @@ def measure(release: Release, device: str) -> Iterator[Figure]:
     python = engine_env.install(release)
     found = engine_env.run_script(python, "bench_steps.py", device, OMP_NUM_THREADS="1")
     on = f", on {found['device']}" if found["device"] else ""
-    for batch in (32, 256):
+    for batch, against in ((32, "One sampling step"), (256, "One softmax")):
         work = f"The padding mask, batch {batch}{on}"
-        yield Figure(work, "One softmax", found[f"mask {batch}"], "µs", at_most=0.01)
+        yield Figure(work, against, found[f"mask {batch}"], "µs", at_most=0.01)
     work = f"`json_schema` per token{on}"
     yield Figure(work, "lm-format-enforcer", found["enforcer"], "µs", speed=20)
     for key, work, against in [
