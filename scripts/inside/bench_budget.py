@@ -66,9 +66,9 @@ def first_tokens(ours: Server, stock: Server, schema: Callable[[], Any]) -> Pair
     pairs = []
     for number in range(FIRST_TOKEN_ROUNDS):
         fields = {"structured_outputs": {"json": schema()}, "max_tokens": 1}
-        order = -1 if number % 2 else 1
-        seconds = [side.seconds(**fields) for side in (ours, stock)[::order]][::order]
-        pairs.append((seconds[0], seconds[1]))
+        order = (stock, ours) if number % 2 else (ours, stock)
+        seconds = {side: side.seconds(**fields) for side in order}
+        pairs.append((seconds[ours], seconds[stock]))
     return pairs
 
 

@@ -76,7 +76,7 @@ def own_cost(llm: LLM, context: int) -> Iterator[float]:
         return call
 
     with (
-        patch.object(Jumps, "follow", timed(Jumps.follow)),
+        patch.object(Jumps, "append_forced", timed(Jumps.append_forced)),
         patch.object(Jumps, "send_with", timed(Jumps.send_with)),
         patch.object(runner, "jump_on_cpu", timed(runner.jump_on_cpu)),
     ):

@@ -33,8 +33,11 @@ def timed(work: Callable[[], object]) -> float:
 
 def in_turn(*sides: Callable[[], float]) -> list[list[float]]:
     """The first round warms up."""
-    orders = [-1 if number % 2 else 1 for number in range(ROUNDS + 1)]
-    return [[side() for side in sides[::order]][::order] for order in orders][1:]
+    rounds = []
+    for number in range(ROUNDS + 1):
+        found = {side: side() for side in (reversed(sides) if number % 2 else sides)}
+        rounds.append([found[side] for side in sides])
+    return rounds[1:]
 
 
 def softmax(logits: torch.Tensor) -> torch.Tensor:

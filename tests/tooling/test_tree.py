@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -126,11 +127,13 @@ def quilt_tree(sdist, release, folder):
     with tarfile.open(sdist) as tar:
         tar.extractall(folder, filter="data")
     (tree,) = folder.iterdir()
+    engine = tomllib.loads((release / "release.toml").read_text())["engine"]
+    stores = [release / "files", *map(release.with_name, (f"files-{engine}", "files"))]
     for patch in release.glob("*.patch"):
         for line in patch.read_text().splitlines():
             if line.startswith("Adds: "):
                 (tree / line[6:]).parent.mkdir(parents=True, exist_ok=True)
-                places = [f / "files" / line[6:] for f in (release, release.parent)]
+                places = [folder / line[6:] for folder in stores]
                 shutil.copy(next(filter(Path.exists, places)), tree / line[6:])
     output = subprocess.check_output(
         [os.environ.get("QUILT", "quilt"), "--quiltrc", "-", "push", "-a", "--fuzz=0"],

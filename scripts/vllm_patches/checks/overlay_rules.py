@@ -49,8 +49,10 @@ def _findings(sources: Mapping[str, File | None]) -> dict[tuple[str, str], int]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         sdist.place(sources, folder)
-        ruff = [str(venvs.dev().with_name("ruff")), "check", "--quiet", "--exit-zero"]
-        shown = subprocess.check_output([*ruff, *options], cwd=folder)
+        ruff = venvs.dev().with_name("ruff")
+        shown = subprocess.check_output(
+            [ruff, "check", "--quiet", "--exit-zero", *options], cwd=folder
+        )
     lines = {}
     for each in json.loads(shown):
         if each["code"] == "F821":

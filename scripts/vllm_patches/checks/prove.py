@@ -44,7 +44,7 @@ def prove(releases: list[Release], name: str) -> None:
         print(row(release.version, patch.name, before, after, verdict), flush=True)
     print(f"{len(chosen) - unproven} of {len(chosen)} patches proven", flush=True)
     if unproven:
-        logs = paths.shown(paths.CACHE / "logs")
+        logs = paths.shown(paths.LOGS)
         raise Failure(
             f"Correct each unproven patch or its Test: line, or drop the patch. "
             f"The tests' output is in {logs}/prove-*.log."
@@ -100,7 +100,7 @@ def _key(release: Release, patches: list[Patch]) -> str:
     read = [release.folder / "release.toml", paths.ROOT / "pyproject.toml"]
     read += sorted(release.folder.glob("requirements-*.txt"))
     read += added_files.of_patches(release, patches).values()
-    read += [paths.ROOT / test.partition("::")[0] for test in proven.tests]
+    read += [paths.ROOT / file for file in proven.test_files]
     helpers = sorted((paths.ROOT / "tests" / "engine").rglob("*.py"))
     read += [path for path in helpers if not path.name.startswith("test_")]
     return files.digest(

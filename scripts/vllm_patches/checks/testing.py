@@ -41,8 +41,7 @@ class _Pytest:
         if live:
             say(f"\nTesting {name}")
         else:
-            log = paths.CACHE / "logs" / f"{name.lower().replace(' ', '-')}.log"
-            log.parent.mkdir(parents=True, exist_ok=True)
+            log = process.log_file(name.lower().replace(" ", "-"))
             out = self._stack.enter_context(log.open("wb"))
         # -P keeps the checkout's vllm/ from shadowing the installed wheel.
         command = [str(python), "-Pm", "pytest", *args, *self._selection]

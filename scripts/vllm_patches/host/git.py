@@ -54,6 +54,11 @@ def resolve(cwd: Path, name: str) -> str | None:
     return done.stdout.decode().strip() or None
 
 
+def is_ancestor(cwd: Path, earlier: str, later: str) -> bool:
+    """Whether the commit `later` is `earlier`, or comes after it."""
+    return run(cwd, "merge-base", "--is-ancestor", earlier, later).returncode == 0
+
+
 def gitlink(checkout: Path) -> str | None:
     """The commit that the checkout records for `vllm/`, if any."""
     entry = run(checkout, "ls-files", "--stage", "vllm").stdout.decode().split()

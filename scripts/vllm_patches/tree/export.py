@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..host import files, git, paths
-from ..host.errors import Failure, say
+from ..host.errors import Failure, indented, say
 from ..series import added_files, missing_names, pin, sdist, series, status, whole
 from ..series import overlay as overlays
 from ..series.overlay import Overlay
@@ -70,7 +70,7 @@ def _require_names(old: Release, new: Release) -> None:
 
 
 def _require_on(base: str, head: str, last: State) -> None:
-    if not git.run(paths.TREE, "merge-base", "--is-ancestor", base, head).returncode:
+    if git.is_ancestor(paths.TREE, base, head):
         return
     if last.refreshing:
         raise Failure(
@@ -106,9 +106,7 @@ def _with_overlay(last: State, given: Overlay | None) -> tuple[State, Release]:
     if last.overlay:
         raise Failure(f"vllm/ holds the overlay {last.overlay}. Omit OVERLAY.")
     # A team's first commits, made before it had an overlay.
-    on_ours = not git.run(
-        paths.TREE, "merge-base", "--is-ancestor", last.head, "HEAD"
-    ).returncode
+    on_ours = git.is_ancestor(paths.TREE, last.head, "HEAD")
     if not on_ours or series.load_overlay(release) or whole.left_out(release):
         raise Failure(
             "vllm/ was made without that overlay. Keep your commits with `git -C vllm "
@@ -159,7 +157,7 @@ def _write(
     if clashes:
         raise Failure(
             f"These changed both under {store}/ and in vllm/:\n"
-            + "".join(f"  {state.shown(path)}\n" for path in sorted(clashes))
+            + indented([state.shown(path) for path in sorted(clashes)])
             + "Nothing was written. Carry those edits into the commits in vllm/, "
             f"undo them under {store}/, and export again."
         )
@@ -172,9 +170,8 @@ def _write(
         if path not in edited and state.on_disk(path) != state.fingerprint(file):
             files.write(paths.PATCHES / path, file.data, file.mode)
             others = ", ".join(shared_with.get(path, []))
-            report.append(
-                f"Wrote {state.shown(path)}{others and f', shared with {others}'}"
-            )
+            note = f", shared with {others}" if others else ""
+            report.append(f"Wrote {state.shown(path)}{note}")
     for path in sorted(gone):
         (paths.PATCHES / path).unlink(missing_ok=True)
         report.append(f"Removed {state.shown(path)}")

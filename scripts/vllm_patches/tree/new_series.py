@@ -29,8 +29,7 @@ def target(head: str) -> tuple[str, str] | None:
     if not (record := state.bump_folder() / "target").exists():
         return None
     version, base = record.read_text().split()
-    given_up = git.run(paths.TREE, "merge-base", "--is-ancestor", base, head).returncode
-    return None if given_up else (version, base)
+    return (version, base) if git.is_ancestor(paths.TREE, base, head) else None
 
 
 def finish(last: State, version: str, base: str, head: str) -> State:

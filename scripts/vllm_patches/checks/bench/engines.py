@@ -26,10 +26,9 @@ def measure(release: Release) -> Iterator[Figure]:
     found: dict[str, Pairs] = defaultdict(list)
     for number in range(STARTS):
         with ExitStack() as stack:
-            order = -1 if number % 2 else 1
-            ours, stock = [Engine(python, stack) for python in pythons[::order]][
-                ::order
-            ]
+            order = reversed(pythons) if number % 2 else pythons
+            started = {python: Engine(python, stack) for python in order}
+            ours, stock = (started[python] for python in pythons)
             found["start"].append((ours.seconds_to_start, stock.seconds_to_start))
             _rounds(
                 found, ours, stock, constraints=release.engine == "v1" or number < 2

@@ -24,8 +24,7 @@ class Engine:
     ) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         name = "-".join(["bench", python.parents[1].name, *args])
-        self._log = paths.CACHE / "logs" / f"{name}.log"
-        self._log.parent.mkdir(parents=True, exist_ok=True)
+        self._log = process.log_file(name)
         ours, theirs = socket.socketpair()
         path = paths.ROOT / "scripts" / "inside" / script
         start = time.perf_counter()

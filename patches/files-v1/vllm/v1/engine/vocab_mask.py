@@ -60,7 +60,7 @@ class _FrontEndMask:
         self._latest = self._saved.describe(copy.deepcopy(tokenizer))
         return self._latest.ids.to_data()
 
-    def _follow(self, states: list[dict[str, Any] | None]) -> None:
+    def _take_over(self, states: list[dict[str, Any] | None]) -> None:
         """Take over what the workers' `get_vocab_mask_state` gave."""
         if (state := states[0]) is None or state["tokens"] is None:
             return
@@ -117,7 +117,7 @@ class VocabMaskMixin(_FrontEndMask):
             self._fetch_mask()
 
     def _fetch_mask(self) -> None:
-        self._follow(self.engine_core.collective_rpc("get_vocab_mask_state"))
+        self._take_over(self.engine_core.collective_rpc("get_vocab_mask_state"))
         self._is_stale = False
 
 
@@ -149,7 +149,7 @@ class AsyncVocabMaskMixin(_FrontEndMask):
                 self._is_stale = False  # A call that ends meanwhile sets it again.
                 try:
                     await asyncio.to_thread(
-                        self._follow, await call("get_vocab_mask_state")
+                        self._take_over, await call("get_vocab_mask_state")
                     )
                 except asyncio.CancelledError:  # That request's client has left.
                     self._is_stale = True

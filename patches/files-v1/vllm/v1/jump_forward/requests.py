@@ -40,7 +40,7 @@ class ForcedByGrammars:
         if own is None or not own.reasoning_ended:
             return []
         if (may_jump := self._may_jump.get(request)) is None:
-            may_jump = self._may_jump[request] = _has_no_other_wishes(request)
+            may_jump = self._may_jump[request] = _options_allow_jumps(request)
         grammar = own.grammar
         if not may_jump or not isinstance(grammar, SpecGrammar | BudgetedGrammar):
             return []
@@ -69,7 +69,7 @@ class ForcedByGrammars:
         return ids if self._masked_ids.isdisjoint(ids) else []
 
 
-def _has_no_other_wishes(request: Request) -> bool:
+def _options_allow_jumps(request: Request) -> bool:
     """Whether nothing but its grammar could ban a token, or needs to see each one."""
     params = request.sampling_params
     assert params is not None

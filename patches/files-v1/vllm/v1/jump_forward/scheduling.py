@@ -23,7 +23,7 @@ class Jumps:
         self._unsent: dict[str, tuple[int, list[int]]] = {}
         self._num_tokens = 0
 
-    def follow(
+    def append_forced(
         self, scheduler: "Scheduler", request: Request, new_ids: list[int]
     ) -> bool:
         """Add the forced ids to the request and to `new_ids`, which it has just got.

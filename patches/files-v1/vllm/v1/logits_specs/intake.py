@@ -26,10 +26,10 @@ class SpecIntake:
         sent, client_index = params.logits_processors, request.client_index
         params.logits_processors = self._receiver.unpack(sent, client_index)
         if request.use_structured_output:
-            _blame_token_list(request, params.logits_processors)
+            _explain_by_token_list(request, params.logits_processors)
 
 
-def _blame_token_list(request: Request, processors: Sequence[object]) -> None:
+def _explain_by_token_list(request: Request, processors: Sequence[object]) -> None:
     """Its grammar rejects a token where a token list has left none to sample."""
     for position, entry in enumerate(processors):
         if (name := spec_name(entry)) in TOKEN_LISTS:

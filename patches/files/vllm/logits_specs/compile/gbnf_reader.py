@@ -20,6 +20,7 @@ from .language.nodes import (
     ANY_CHAR,
     EMPTY,
     NOTHING,
+    QUANTIFIERS,
     Native,
     Node,
     Opaque,
@@ -54,7 +55,6 @@ COUNT: /[*+?]|\{\s*\d+\s*(,\s*\d*\s*)?\}/
 _IS_GBNF = re.compile(r"(?:\s|#[^\n]*+)*+[\w-]+\s*::=")
 _CHAR = re.compile(r"\\(?:x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|.)|.", re.DOTALL)
 _ESCAPES = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
-_COUNTS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 
 
 def is_gbnf(grammar: str) -> bool:
@@ -145,8 +145,8 @@ def _char(spelled: str, token: Token) -> str:
 
 
 def _count(token: Token) -> tuple[int, int | None]:
-    if token in _COUNTS:
-        return _COUNTS[token]
+    if token in QUANTIFIERS:
+        return QUANTIFIERS[token]
     least, comma, most = map(str.strip, token[1:-1].partition(","))
     if most and int(most) < int(least):
         raise _error(token, "runs backwards")

@@ -22,6 +22,7 @@ from .language.automata import as_re_match_reads
 from .language.greed import for_a_greedy_lexer
 from .language.nodes import (
     NOTHING,
+    QUANTIFIERS,
     Native,
     Node,
     Opaque,
@@ -40,7 +41,6 @@ from .schema.grammar import embedded_schema
 
 _LIBRARIES = ("common", "unicode", "lark", "python")
 """The grammars that come with `lark`."""
-_COUNTS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 # The usual way to write a quoted string, as in common.ESCAPED_STRING.
 _UP_TO_A_QUOTE = re.compile(re.escape(r".*?(?<!\\)(\\\\)*?") + "(['\"])$")
 _MOST_TEMPLATE_USES = 10_000
@@ -121,7 +121,10 @@ class _Reader:
             case "maybe":
                 return optional(self._part(inner[0], given, is_alone))
             case "expr":
-                least, most = _COUNTS.get(inner[1]) or (int(inner[2]), int(inner[-1]))
+                least, most = QUANTIFIERS.get(inner[1]) or (
+                    int(inner[2]),
+                    int(inner[-1]),
+                )
                 if least < 0 or (most is not None and most < least):
                     raise self._error(f"the count ~{least}..{most} is no range")
                 return repeat(self._part(inner[0], given, False), least, most)

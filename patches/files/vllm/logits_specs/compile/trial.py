@@ -122,7 +122,7 @@ class Trials:
         child = None
         try:
             child = self._start(trial)
-            if self._follow(trial, child, QUICK_SECONDS):
+            if self._wait_for(trial, child, QUICK_SECONDS):
                 return self._process.keep(child)
             with self._lock:
                 if self._num_slow >= _SLOW_PLACES + MAX_SLOW_WAITING:
@@ -138,7 +138,7 @@ class Trials:
     def _run_slowly(self, trial: _Trial, child: Child | None) -> None:
         try:
             child = child or self._start(trial)
-            self._follow(trial, child)
+            self._wait_for(trial, child)
             child.end()
         except BaseException as e:
             self._give_up(trial, child, e)
@@ -154,7 +154,9 @@ class Trials:
             raise _busy()
         return self._process.start(trial.job, trial.limit.value)
 
-    def _follow(self, trial: _Trial, child: Child, until: float | None = None) -> bool:
+    def _wait_for(
+        self, trial: _Trial, child: Child, until: float | None = None
+    ) -> bool:
         """Whether the trial has ended, before it has used `until` processor seconds."""
         deadline = time.monotonic() + _MAX_WAIT_SECONDS + 10 * trial.limit.value
         while (answer := child.answer(timeout=QUICK_SECONDS / 4)) is None:

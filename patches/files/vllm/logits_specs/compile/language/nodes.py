@@ -11,6 +11,9 @@ from dataclasses import dataclass, replace
 
 from .characters import ALL, Ranges
 
+QUANTIFIERS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
+"""The least and the most repeats that each sign stands for. None is no bound."""
+
 
 @dataclass(eq=False, slots=True)
 class Node:

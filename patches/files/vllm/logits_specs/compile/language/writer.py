@@ -7,6 +7,7 @@ from json.encoder import encode_basestring
 
 from .characters import Ranges
 from .nodes import (
+    QUANTIFIERS,
     Alt,
     Both,
     Chars,
@@ -21,7 +22,7 @@ from .nodes import (
     Text,
 )
 
-_COUNTS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
+_COUNTS = {counts: sign for sign, counts in QUANTIFIERS.items()}
 _LONGEST_INLINE = 80
 """A longer part gets a name. That bounds the nesting, and keeps shared parts shared."""
 
