@@ -33,13 +33,14 @@ HEALTHCHECK --interval=30s --timeout=10s --start-period=15m CMD ["python", "-Ic"
 ENTRYPOINT ["sh", "-c", "exec $SERVER \"$@\"", "serve"]
 
 # The dependencies. The index's address and credentials exist only during this step.
+# The lock is whole but for vLLM, which --no-deps keeps ray[llm] from fetching.
 COPY requirements.txt /opt/vllm/requirements.txt
 RUN --mount=type=bind,source=uv,target=/run/uv \
     --mount=type=secret,id=index --mount=type=secret,id=NETRC \
     --mount=type=secret,id=SSL_CERT_FILE --mount=type=secret,id=SSL_CLIENT_CERT \
     . /run/secrets/index \
     && /run/uv pip install --python /opt/vllm --no-config --no-cache --compile-bytecode \
-        --require-hashes --only-binary :all: -r /opt/vllm/requirements.txt
+        --no-deps --require-hashes --only-binary :all: -r /opt/vllm/requirements.txt
 
 # The CUDA toolkit, where the lock has nvcc and the base has none.
 COPY cuda_toolkit.py /opt/vllm/cuda_toolkit.py

@@ -29,6 +29,15 @@ def test_the_newest_release(checkout, publish, index):
     assert len(new_series(checkout)) == 3
 
 
+def test_companions_stay_with_their_release(checkout, publish):
+    line = 'companions = ["ray[llm]==2.61.*"]\n'
+    checkout.replace("patches/0.35.0/release.toml", "[sdist]", f"{line}[sdist]")
+    publish({})
+    checkout.make("bump", "TO=0.36.0")
+    assert line in (checkout.release / "release.toml").read_text()
+    assert "ray" not in (checkout.root / "patches/0.36.0/release.toml").read_text()
+
+
 def test_clean_and_merged(checkout, publish):
     crlf = edit("vllm/windows.py", "@@ -1,2 +1,2 @@\n a = 1\r\n-b = 2\r\n+b = 3\r\n")
     checkout.add_patch("crlf.patch", mail("[Core][V1] Brackets", crlf))

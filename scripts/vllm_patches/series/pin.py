@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from ..host import files, paths
@@ -57,6 +58,8 @@ class Release:
     """The file of the sdist that lists all of the wheel's dependencies, if one does."""
     compile_cpu: bool = True
     """If not, the CPU wheel is the official one less its compiled kernels."""
+    companions: tuple[str, ...] = ()
+    """Requirements that suit only this release, for its environment and its images."""
     overlay: Overlay | None = None
     """The team's overlay that a command was given. It is no part of the pin."""
 
@@ -161,7 +164,8 @@ def load_all() -> list[Release]:
 def render(release: Release) -> str:
     """The text of the release's pin, in the current format."""
     keys = ["version", "tag", "commit", "revision", "engine", "server", "runners"]
-    keys += [key for key in _OPTIONAL if getattr(release, key) != getattr(Release, key)]
+    optional = [*_OPTIONAL, "companions"]
+    keys += [key for key in optional if getattr(release, key) != getattr(Release, key)]
     values = {"format": FORMAT} | {key: getattr(release, key) for key in keys}
     lines = [f"{key} = {json.dumps(v)}" for key, v in values.items() if v is not None]
     lines.append(f"upstream_tests = {json.dumps(release.upstream_tests, indent=4)}")
@@ -213,8 +217,19 @@ def _parse(pin: dict[str, Any]) -> Release:
         upstream_tests=toml_keys.strings(pin, "upstream_tests"),
         sdist=_artifact(pin, "sdist"),
         wheels={arch: _artifact(wheels, arch) for arch in wheels},
+        companions=_requirements(pin, "companions") if "companions" in pin else (),
         **optional,
     )
+
+
+def _requirements(table: dict[str, Any], key: str) -> tuple[str, ...]:
+    lines = toml_keys.strings(table, key)
+    for line in lines:
+        try:
+            Requirement(line)
+        except InvalidRequirement:
+            raise ValueError(f"{key} lists {line!r}, which is no requirement") from None
+    return lines
 
 
 def _artifact(table: dict[str, Any], key: str) -> Artifact:

@@ -28,7 +28,7 @@ def newest() -> str:
 
 
 def find(version: str, like: Release) -> Release:
-    """A pin with the architectures and the optional keys of `like`."""
+    """A pin with the architectures and the optional keys of `like`, less companions."""
     listed = download.listed()
     source = f"vllm-{version}.tar.gz"
     if source not in listed:
@@ -50,6 +50,7 @@ def find(version: str, like: Release) -> Release:
         version=version,
         tag=f"v{version}",
         revision=1,
+        companions=(),
         sdist=Artifact(source, listed[source] or download.digest(source)),
         wheels=wheels,
     )

@@ -8,6 +8,7 @@ from ..host.errors import say
 from ..series import sdist
 from ..series.pin import Release
 from . import lock_check, overlay_lock, recipe, resolve
+from .recipe import Recipe
 
 
 def lock(release: Release, upgrade: bool) -> None:
@@ -28,14 +29,17 @@ def _lock_release(release: Release, upgrade: bool) -> None:
         _write(resolve.on_hosts(release, build), release.build_lock, upgrade)
 
     for device in ("cpu", "cuda") if release.compile_cpu else ("cpu",):
-        runtime = recipe.plan(release, device).requirements
+        planned = recipe.plan(release, device)
+        runtime = planned.requirements
         if device == "cpu":
-            _write(resolve.for_engine(release, runtime), release.engine_lock, upgrade)
+            wanted = resolve.for_engine(release, runtime)
+            _write(wanted, release.engine_lock, upgrade, beside=planned)
         compiled = recipe.is_compiled(release, device)
         _write(
             resolve.for_image(release, runtime),
             release.image_lock(device),
             upgrade,
+            beside=planned,
             like=release.engine_lock,
             note=f"{lock_check.inputs_line(release)}\n" if compiled else "",
         )
@@ -45,6 +49,7 @@ def _write(
     requirements: list[str],
     lock: Path,
     upgrade: bool,
+    beside: Recipe | None = None,
     like: Path | None = None,
     note: str = "",
 ) -> None:
@@ -61,5 +66,6 @@ def _write(
         [*preferred.values()],
         keep_extras=bool(like),
         main_index_only=True,
+        beside=beside,
     )
     files.write(lock, f"{resolve.HEADER}{note}{pins}".encode())

@@ -93,6 +93,7 @@ def _write(release: Release, planned: Recipe, ours: Path, upgrade: bool) -> None
             preferred,
             keep_extras=True,
             main_index_only=False,
+            beside=planned,
         )
     except Failure as error:
         raise Failure(

@@ -35,11 +35,16 @@ class Recipe:
         return repack.dist_info_for(self.version)
 
     @property
-    def requirements(self) -> list[str]:
-        """What the wheel needs, less its extras."""
+    def stamped_metadata(self) -> bytes:
+        """The wheel's METADATA file."""
         stamped = self.changes[f"{self.info}/METADATA"]
         assert stamped
-        return metadata.requirements(stamped.data)
+        return stamped.data
+
+    @property
+    def requirements(self) -> list[str]:
+        """What the wheel needs, less its extras."""
+        return metadata.requirements(self.stamped_metadata)
 
     @property
     def new_requirements(self) -> list[str]:

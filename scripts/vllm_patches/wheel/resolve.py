@@ -3,6 +3,7 @@
 import re
 import tempfile
 import tomllib
+import zipfile
 from pathlib import Path
 
 from packaging.dependency_groups import resolve_dependency_groups
@@ -10,6 +11,7 @@ from packaging.requirements import Requirement
 
 from ..host import files, paths, uv
 from ..series.pin import Release
+from .recipe import Recipe
 
 HEADER = "# Written by `make lock`.\n"
 
@@ -22,12 +24,13 @@ def group(name: str) -> list[str]:
 
 def for_engine(release: Release, runtime: list[str]) -> list[str]:
     """What `make env` installs for a wheel that needs `runtime`."""
-    return on_hosts(release, runtime + group(f"engine-{release.engine}"))
+    tests = group(f"engine-{release.engine}")
+    return on_hosts(release, [*runtime, *tests, *release.companions])
 
 
 def for_image(release: Release, runtime: list[str]) -> list[str]:
     """What `make image` installs for a wheel that needs `runtime`."""
-    return on_hosts(release, runtime + group("image"))
+    return on_hosts(release, [*runtime, *group("image"), *release.companions])
 
 
 def on_hosts(release: Release, lines: list[str]) -> list[str]:
@@ -58,11 +61,13 @@ def pins(
     *,
     keep_extras: bool,
     main_index_only: bool,
+    beside: Recipe | None = None,
 ) -> str:
     """A version and hashes for each package. Raises `Failure` if there are none.
 
     A package stays at its `preferred` entry if it can, and at the higher one of two.
-    `lock_check` can judge only a lock that keeps the extras.
+    `lock_check` can judge only a lock that keeps the extras. A package that requires
+    vLLM gets the wheel that the lock is installed `beside`, which is not listed.
     """
     with tempfile.TemporaryDirectory() as folder:
         wanted, result = Path(folder, "wanted.in"), Path(folder, "result.txt")
@@ -75,6 +80,26 @@ def pins(
             *["--universal", "--python-version", "3.11", "--generate-hashes"],
             *["--no-header", "--no-annotate"],
             *(["--no-strip-extras"] if keep_extras else []),
+            *(_as_vllm(beside, Path(folder)) if beside else []),
             main_index_only=main_index_only,
         )
         return result.read_text()
+
+
+def _as_vllm(planned: Recipe, folder: Path) -> list[str]:
+    """uv's options for taking the planned wheel's version and extras as vLLM's.
+
+    The index's vLLM would bring CUDA's packages into a CPU wheel's lock.
+    """
+    # Its other requirements are among those to resolve, limited to our hosts.
+    extras = re.sub(
+        rb"(?m)^Requires-Dist:(?!.*extra ==).*\n", b"", planned.stamped_metadata
+    )
+    stub = folder / f"vllm-{planned.version}-py3-none-any.whl"
+    with zipfile.ZipFile(stub, "w") as archive:
+        archive.writestr(f"{planned.info}/METADATA", extras)
+        archive.writestr(f"{planned.info}/WHEEL", "Wheel-Version: 1.0\n")
+        archive.writestr(f"{planned.info}/RECORD", "")
+    constraint = folder / "vllm.in"
+    constraint.write_text(f"vllm @ {stub.as_uri()}")
+    return ["--constraints", str(constraint), "--no-emit-package", "vllm"]
