@@ -16,9 +16,11 @@ import pytest
 import torch
 from prometheus_client.parser import text_string_to_metric_families
 
+import vllm
 from vllm import LLM, SamplingParams
 from vllm.engine.arg_utils import EngineArgs
 
+RELEASE = vllm.__version__.partition("+")[0]
 V1 = find_spec("vllm.v1") is not None
 if V1:
     from vllm.distributed import cleanup_dist_env_and_memory

@@ -16,7 +16,16 @@ from checkpoints import (
     reference_greedy,
     save_architecture,
 )
-from engines import PROMPT, V1, Refusal, engine, engine_config, generate, greedy
+from engines import (
+    PROMPT,
+    RELEASE,
+    V1,
+    Refusal,
+    engine,
+    engine_config,
+    generate,
+    greedy,
+)
 from scenarios import PADDING, WEIGHTS
 
 LAYOUTS = ["safetensors", "sharded", "bin", "sharded-bin", "legacy-bin"]
@@ -106,6 +115,8 @@ class TestLoading:
         self, checkpoint, rows, head_rows, layout, tensor
     ):
         model = checkpoint(1032, rows, 1032, head_rows=head_rows, layout=layout)
+        if (RELEASE, tensor) == ("0.34.0", "embed_tokens"):  # Its Llama gives no name.
+            tensor = "VocabParallelEmbedding"
         message = (
             rf"{tensor} has shape \(1000, 128\), but the model needs \(1032, 128\)"
         )

@@ -6,15 +6,14 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
+from vllm.engine.arg_utils import EngineArgs
 from vllm.lora.request import LoRARequest
 
-LORA = {
-    "enable_lora": True,
-    "enable_lora_embedding_modules": True,
-    "max_loras": 3,
-    "max_lora_rank": 8,
-    "dtype": "bfloat16",
-}
+# Before 0.35.0 there is no such option, and an adapter's head always applies.
+HEAD_IS_OPTIONAL = hasattr(EngineArgs, "enable_lora_embedding_modules")
+LORA = {"enable_lora": True, "max_loras": 3, "max_lora_rank": 8, "dtype": "bfloat16"}
+if HEAD_IS_OPTIONAL:
+    LORA["enable_lora_embedding_modules"] = True
 _ids = itertools.count(1)
 
 

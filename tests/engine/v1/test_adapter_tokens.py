@@ -6,7 +6,7 @@ import shutil
 import pytest
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adapters import LORA, save_adapter
+from adapters import HEAD_IS_OPTIONAL, LORA, save_adapter
 from checkpoints import make_tokenizer, with_added_tokens
 from engines import NGRAM, PROMPT, Refusal, engine, metric, model_runner, serve
 from processors import spec
@@ -235,9 +235,11 @@ class TestOneEngine:
 
 @pytest.mark.once
 def test_what_stock_ignores_is_not_refused(padded, tmp_path):
-    """By default it skips an adapter's head, whatever its size."""
+    """It skips a head that is not among the modules to adapt, whatever its size."""
     adapter = save_adapter(tmp_path, padded, rows=1096, targets=["q_proj", "lm_head"])
-    with engine(padded, enable_lora=True, dtype="bfloat16") as llm:
+    modules = None if HEAD_IS_OPTIONAL else ["qkv_proj"]
+    options = {"enable_lora": True, "lora_target_modules": modules}
+    with engine(padded, dtype="bfloat16", **options) as llm:
         assert len(run(llm, [adapter])[0].token_ids) == 4
 
 
@@ -273,7 +275,9 @@ def test_with_speculation(padded, pets):
 def test_over_http(padded, pets, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
     monkeypatch.setenv("VLLM_SERVER_DEV_MODE", "1")
-    flags = ["--enable-lora", "--enable-lora-embedding-modules", "--dtype=bfloat16"]
+    flags = ["--enable-lora", "--dtype=bfloat16"]
+    if HEAD_IS_OPTIONAL:
+        flags += ["--enable-lora-embedding-modules"]
     flags += ["--lora-modules", f"pets={pets.lora_path}"]
     large = save_adapter(tmp_path / "large", padded, rows=1096)
     with serve(padded, tmp_path / "log", *flags) as server:
