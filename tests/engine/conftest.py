@@ -4,10 +4,12 @@ import contextlib
 import logging
 import os
 import sys
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 
 def has_module(name):
@@ -19,6 +21,14 @@ def has_module(name):
 def other_engine(config):
     """Tests in the folder, or with the marker, of this name are left out."""
     return "v0" if config.getoption("engine") == "v1" else "v1"
+
+
+def is_rays_release():
+    """Whether the installed Ray's `llm` extra requires this release of vLLM."""
+    return any(
+        wanted.name == "vllm" and metadata.version("vllm") in wanted.specifier
+        for wanted in map(Requirement, metadata.requires("ray"))
+    )
 
 
 def pytest_addoption(parser):
@@ -65,12 +75,15 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "test_ray_llm.py" and not is_rays_release():
+        return True
     return collection_path == Path(__file__).with_name(other_engine(config)) or None
 
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        item.add_marker(pytest.mark.timeout(600))
+        if not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(600))
     elsewhere = "once" if config.getoption("runner") == "gpu" else "gpu_runner"
     others = [
         item

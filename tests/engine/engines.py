@@ -223,7 +223,7 @@ def serve(model, log, *flags):
                 time.sleep(0.5)
             yield server
         finally:
-            _stop(process)
+            stop(process)
 
 
 def _healthy(server):
@@ -231,7 +231,7 @@ def _healthy(server):
         return server.http.get("/health").is_success
 
 
-def _stop(process):
+def stop(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         family = [psutil.Process(process.pid)]
         family += family[0].children(recursive=True)
