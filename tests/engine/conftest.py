@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 
 def has_module(name):
@@ -29,6 +30,11 @@ def is_rays_release():
         wanted.name == "vllm" and metadata.version("vllm") in wanted.specifier
         for wanted in map(Requirement, metadata.requires("ray"))
     )
+
+
+def is_too_new(item):
+    since = item.get_closest_marker("since")
+    return since and Version(metadata.version("vllm")) < Version(since.args[0])
 
 
 def pytest_addoption(parser):
@@ -55,6 +61,7 @@ def pytest_configure(config):
         "gpu_runner: needs a feature that only the GPU model runner has",
         "v0: only for the V0 engine (0.3.3)",
         "v1: only for the V1 engine",
+        "since(release): needs what upstream has only from that release on",
     ):
         config.addinivalue_line("markers", marker)
     # vLLM reads these at import, so test modules are collected after this.
@@ -89,6 +96,7 @@ def pytest_collection_modifyitems(config, items):
         item
         for item in items
         if any(map(item.get_closest_marker, (elsewhere, other_engine(config))))
+        or is_too_new(item)
     ]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if item not in others]

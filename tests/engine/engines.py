@@ -2,12 +2,15 @@
 
 import contextlib
 import gc
+import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import openai
@@ -54,6 +57,8 @@ else:
 
 
 PROMPT = [1, 300, 400, 500, 600]
+BIAS_WITH_DRAFTS = RELEASE != "0.34.0"
+"""Whether upstream takes `logit_bias` under speculation."""
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
 
 
@@ -95,17 +100,28 @@ def engine_config(model, **options):
 def ray_cluster():
     import ray
 
-    ray.init(
-        num_cpus=2,
-        num_gpus=2,
-        include_dashboard=False,
-        _node_ip_address="127.0.0.1",
-        object_store_memory=100 << 20,
-    )
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    with tempfile.TemporaryDirectory() as home:
+        try:
+            with mock.patch.dict(os.environ, HOME=home_for_ray(Path(home))):
+                ray.init(
+                    num_cpus=2,
+                    num_gpus=2,
+                    include_dashboard=False,
+                    _node_ip_address="127.0.0.1",
+                    object_store_memory=100 << 20,
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+def home_for_ray(folder):
+    """The folder as a HOME in which Ray stays on loopback.
+
+    Without this file, Ray asks clouds' metadata addresses, even with statistics off.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return str(folder)
 
 
 def answer(llm, prompts, params):

@@ -8,7 +8,7 @@ import re
 import jsonschema
 
 from checkpoints import make_tokenizer
-from engines import metric, run_together
+from engines import BIAS_WITH_DRAFTS, metric, run_together
 from processors import spec
 
 TOKENIZER = make_tokenizer(1000)
@@ -63,11 +63,12 @@ def check_drawn_requests(llm, seed, count=6, prompt_sizes=(2, 20)):
     rng, requests, checks = random.Random(seed), [], []
     # Drafts change which random number a token gets.
     is_greedy = llm.llm_engine.vllm_config.speculative_config is not None
+    no_jumps = NO_JUMPS if BIAS_WITH_DRAFTS or not is_greedy else {"logprobs": 0}
     for number in range(count):
         constraint, is_valid = draw_constraint(rng, is_schema=number % 3 == 2)
         prompt = list(range(300, 300 + rng.randint(*prompt_sizes)))
         options = draw_options(rng, is_greedy) | {"logits_processors": [constraint]}
-        requests += [(prompt, options), (prompt, options | NO_JUMPS)]
+        requests += [(prompt, options), (prompt, options | no_jumps)]
         checks.append((options, is_valid))
     before = jumped(llm)
     results = run_together(llm, *requests)

@@ -49,7 +49,8 @@ def test_they_are_locked_against_our_wheel(checkout):
     checkout.python(LOCK_RELEASE)
     for name in ("requirements-engine.txt", LOCK):
         lock = (checkout.release / name).read_text()
-        assert {"batch": "1", "arrow": "1", "soxr": "1"}.items() <= pins(lock).items()
+        assert {"batch": "1", "arrow": "1"}.items() <= pins(lock).items()
+        assert ("soxr" in pins(lock)) == (name == LOCK)
         assert "vllm" not in lock
 
 

@@ -80,24 +80,25 @@ def pins(
             *["--universal", "--python-version", "3.11", "--generate-hashes"],
             *["--no-header", "--no-annotate"],
             *(["--no-strip-extras"] if keep_extras else []),
-            *(_as_vllm(beside, Path(folder)) if beside else []),
+            *(_as_vllm(beside, Path(folder), keep_extras) if beside else []),
             main_index_only=main_index_only,
         )
         return result.read_text()
 
 
-def _as_vllm(planned: Recipe, folder: Path) -> list[str]:
-    """uv's options for taking the planned wheel's version and extras as vLLM's.
+def _as_vllm(planned: Recipe, folder: Path, with_extras: bool) -> list[str]:
+    """uv's options for taking the planned wheel as vLLM, with or without its extras.
 
     The index's vLLM would bring CUDA's packages into a CPU wheel's lock.
     """
     # Its other requirements are among those to resolve, limited to our hosts.
-    extras = re.sub(
-        rb"(?m)^Requires-Dist:(?!.*extra ==).*\n", b"", planned.stamped_metadata
+    unwanted = rb"(?!.*extra ==).*" if with_extras else rb".*"
+    stated = re.sub(
+        rb"(?m)^Requires-Dist:%b\n" % unwanted, b"", planned.stamped_metadata
     )
     stub = folder / f"vllm-{planned.version}-py3-none-any.whl"
     with zipfile.ZipFile(stub, "w") as archive:
-        archive.writestr(f"{planned.info}/METADATA", extras)
+        archive.writestr(f"{planned.info}/METADATA", stated)
         archive.writestr(f"{planned.info}/WHEEL", "Wheel-Version: 1.0\n")
         archive.writestr(f"{planned.info}/RECORD", "")
     constraint = folder / "vllm.in"

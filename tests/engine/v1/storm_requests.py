@@ -3,7 +3,7 @@
 import random
 
 from checkpoints import EOS
-from engines import PROMPT
+from engines import PROMPT, RELEASE
 from processors import FAULTS, faulty, spec
 from routes import CHAT, COMPLETIONS
 
@@ -107,6 +107,7 @@ def prompt_is_valid(prompt):
     return 0 < len(prompt) < 256 and prompt[-1] in (300, 1005, 1031)
 
 
+MAX_STOP_IDS = 1032 if RELEASE == "0.34.0" else 128
 # Which of each field's VALUES are within its documented limits.
 IS_VALID = {
     "prompt": prompt_is_valid,
@@ -130,7 +131,7 @@ IS_VALID = {
     "frequency_penalty": between(-2, 2),
     "length_penalty": lambda _: True,
     "allowed_token_ids": lambda values: sized(1024)(values) and values != [1005],
-    "stop_token_ids": lambda values: sized(128)(values) and values != [-1],
+    "stop_token_ids": lambda values: sized(MAX_STOP_IDS)(values) and values != [-1],
     "logit_bias": lambda bias: len(bias) in (1023, 1024) or list(bias) == ["77"],
     "stop": lambda stop: stop != [""] and (isinstance(stop, str) or len(stop) <= 4),
     "bad_words": lambda words: len(words) in (64, 127, 128),

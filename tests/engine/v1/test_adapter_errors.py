@@ -6,11 +6,13 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
-from adapters import LORA, save_adapter
+from adapters import HEAD_IS_OPTIONAL, LORA, save_adapter
 from bystander import streaming_bystander
-from engines import engine
+from checkpoints import make_weights, reference_model
+from engines import PROMPT, Refusal, engine
 from routes import COMPLETIONS, send
 from vllm import SamplingParams
 
@@ -137,3 +139,26 @@ def test_an_adapter_that_is_gone_when_it_is_needed_again(full_server, padded, tm
             for adapter in adapters
         )
     assert gone[0] == 400 and "No adapter found" in gone[1] and there[0] == 200
+
+
+def test_prompt_logprobs_beside_adapters(padded, tmp_path):
+    def logprobs(*adapters):
+        params = SamplingParams(max_tokens=1, prompt_logprobs=0)
+        prompts = [PROMPT] * len(adapters)
+        results = llm.generate(prompts, params, lora_request=list(adapters))
+        return [
+            [each[token].logprob for token, each in zip(PROMPT[1:], found, strict=True)]
+            for found in (result.prompt_logprobs[1:] for result in results)
+        ]
+
+    # It has just been made, so it changes nothing.
+    idle = save_adapter(tmp_path / "idle", padded, targets=["q_proj"])
+    scores = reference_model(make_weights(1032, loud=range(1000, 1032)))
+    scores = scores(torch.tensor([PROMPT])).logits[0].log_softmax(-1)
+    right = [scores[at, token].item() for at, token in enumerate(PROMPT[1:])]
+    with engine(padded, enable_lora=True, dtype="bfloat16") as llm:
+        for found in logprobs(None, idle):
+            assert found == pytest.approx(right, rel=0.03)
+        if not HEAD_IS_OPTIONAL:
+            with pytest.raises(Refusal, match="changes lm_head"):
+                logprobs(save_adapter(tmp_path / "head", padded))

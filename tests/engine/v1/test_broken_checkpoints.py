@@ -96,7 +96,7 @@ def test_a_missing_head_is_refused(copy, architecture):
 
 @pytest.mark.once
 def test_a_bias_does_not_stand_for_its_head(tmp_path):
-    weights = save_architecture(tmp_path, "phi").state_dict()
+    weights = save_architecture(tmp_path, "gptj", rotary_dim=32).state_dict()
     del weights[HEAD]
     save_file(weights, tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="no lm_head.weight"):
@@ -151,6 +151,7 @@ def test_a_pooling_model_needs_no_head(copy):
 
 
 @pytest.mark.gpu_runner
+@pytest.mark.since("0.35.0")  # Before it, Llama's embedding cannot be quantized.
 def test_a_quantized_checkpoint_loads(copy, log):
     """Its int8 embedding has tensors of other names and shapes."""
     from compressed_tensors.compressors import pack_to_int32

@@ -13,7 +13,7 @@ from costly import (
     ref_chain,
     words,
 )
-from engines import PROMPT, engine_config, wait_until
+from engines import PROMPT, engine, engine_config, generate, wait_until
 from routes import (
     BATCH,
     CHAT,
@@ -139,11 +139,25 @@ def test_a_slow_one_is_served_and_holds_up_nobody(full_server):
     assert {each["text"] for each in json.loads(text)["choices"]} <= set(choices)
 
 
+EVEN = {"type": "integer", "multipleOf": 2, "minimum": 11, "maximum": 15}
+"""xgrammar lacks `multipleOf`, so it goes to guidance."""
+SECOND_BACKEND = pytest.mark.since("0.35.0")
+
+
+@pytest.mark.once
+def test_each_sequence_has_its_own_state_on_guidance(padded):
+    """In an engine of its own, as one of 0.34.0 serves only one backend."""
+    with engine(padded, structured_outputs_config={"backend": "guidance"}) as llm:
+        only = StructuredOutputsParams(json=EVEN)
+        outputs = generate(llm, structured_outputs=only, n=16, seed=0, ignore_eos=False)
+    assert {output.text.strip() for output in outputs} == {"12", "14"}
+
+
 @pytest.mark.parametrize(
     "schema",
     [
         {"enum": [12, 14]},
-        {"type": "integer", "multipleOf": 2, "minimum": 11, "maximum": 15},
+        pytest.param(EVEN, marks=SECOND_BACKEND),
     ],
     ids=["xgrammar", "guidance"],
 )
@@ -179,7 +193,8 @@ def test_a_wrong_structural_tag_is_refused_as_on_stock(full_server):
 
 @pytest.mark.once
 @pytest.mark.parametrize(
-    ("pattern", "kind"), [("ab", "structural_tag"), (r"\p{L}+", "regex")]
+    ("pattern", "kind"),
+    [("ab", "structural_tag"), pytest.param(r"\p{L}+", "regex", marks=SECOND_BACKEND)],
 )
 def test_a_format_beside_tools_joins_their_tag_if_xgrammar_parses_it(
     full_server, pattern, kind

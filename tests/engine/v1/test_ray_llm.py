@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from engines import SMALL, stop
+from engines import SMALL, home_for_ray, stop
 from processors import FAULTY, faulty, spec
 
 pytestmark = [pytest.mark.once, pytest.mark.timeout(1200)]
@@ -83,15 +83,13 @@ def report(padded, tmp_path_factory):
     home = tmp_path_factory.mktemp("ray")
     work, found, log = home / "work.json", home / "report.json", home / "log"
     work.write_text(json.dumps(work_for(padded)))
-    # Without this file, Ray asks clouds' metadata addresses, even with statistics off.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
     # Only root can have a network namespace without a user namespace around it.
     command = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
     command += [sys.executable, Path(__file__).with_name("ray_llm.py"), work, found]
     env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     # The path of a socket has at most 107 bytes, too few for pytest's folders.
     with tempfile.TemporaryDirectory() as short, log.open("w") as out:
-        env |= {"HOME": str(home), "RAY_TMPDIR": short, "HF_HUB_OFFLINE": "1"}
+        env |= {"HOME": home_for_ray(home), "RAY_TMPDIR": short, "HF_HUB_OFFLINE": "1"}
         with subprocess.Popen(command, env=env, stdout=out, stderr=out) as process:
             try:
                 process.wait()

@@ -76,11 +76,13 @@ class TestDeepSeek:
     @pytest.mark.parametrize(("answer", "accepted"), [("8", 1), ("7", 2)])
     def test_drafts_that_cross_the_end_of_the_reasoning(self, llm, answer, accepted):
         """From the prompt, the drafts after the first token are `</think>77`."""
-        asked = [*ids("<think>"), 300, *ids("</think>77"), *ids("<think>")]
-        options = {"logit_bias": {300: 100}, "thinking_token_budget": 1}
+        first = ids(THOUGHT)[0]  # What the model has learnt to begin with.
+        asked = [*ids("<think>"), first, *ids("</think>77"), *prompt("talk")]
+        asked += ids("<think>")
+        options = {"thinking_token_budget": 1}
         before = metric(llm, "spec_decode_num_accepted_tokens")
         output = chat(llm, asked, spec("choice", choices=[answer]), **options)
-        assert output == [300, *ids(f"</think>{answer}"), EOS]
+        assert output == [first, *ids(f"</think>{answer}"), EOS]
         assert metric(llm, "spec_decode_num_accepted_tokens") - before == accepted
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from checkpoints import EOS
-from engines import engine, generate, greedy
+from engines import RELEASE, engine, generate, greedy
 from scenarios import expected
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
@@ -44,7 +44,6 @@ REFUSED = [
         {"stop_token_ids": IDS[:127], "min_tokens": 2},
         "129 entries together with .* EOS.* 128",
     ),
-    ({"stop_token_ids": IDS[:128], "ignore_eos": False}, "129 entries"),
     ({"seed": 2**63 - 1, "n": 2}, "seed must be between"),
     ({"seed": 2**64}, "seed must be between"),
     ({"repetition_penalty": 1e-50}, "repetition_penalty must be between"),
@@ -57,6 +56,10 @@ REFUSED = [
     ({"allowed_token_ids": [7], "logit_bias": {7: -1e39}}, "no token.*logit_bias"),
     ({"bad_words": ["\ud800"]}, "valid Unicode"),
 ]
+if RELEASE == "0.34.0":  # Upstream limits them only with min_tokens.
+    SERVED.append({"stop_token_ids": IDS[:1000], "ignore_eos": False})
+else:
+    REFUSED.append(({"stop_token_ids": IDS[:128], "ignore_eos": False}, "129 entries"))
 
 
 @pytest.mark.parametrize("options", SERVED, ids=lambda options: "-".join(options))

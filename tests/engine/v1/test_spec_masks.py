@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from checkpoints import EOS, make_tokenizer
 from engines import (
+    BIAS_WITH_DRAFTS,
     NGRAM,
     PROMPT,
     engine,
@@ -157,7 +158,6 @@ def check_no_token_left(llm):
         "[0] (choice)": [
             having(seven, min_tokens=3),
             having(seven, BAN, allowed_token_ids=[Z]),
-            having(seven, logit_bias={EOS: -torch.inf}),
         ],
         "[1] (ban_tokens)": [having(spec("allow_tokens", ids=[SEVEN]), BAN)],
         "[0] (ban_tokens)": [having(BAN, allowed_token_ids=[SEVEN])],
@@ -165,6 +165,8 @@ def check_no_token_left(llm):
             having(ALLOW, structured_outputs=StructuredOutputsParams(regex="7[a-y]"))
         ],
     }
+    if BIAS_WITH_DRAFTS or not llm.llm_engine.vllm_config.speculative_config:
+        cases["[0] (choice)"].append(having(seven, logit_bias={EOS: -torch.inf}))
     for label, requests in cases.items():
         (bystander,), *results = run_together(llm, (PROMPT, {}), *requests)
         assert list(bystander.token_ids) == expected()
@@ -295,6 +297,7 @@ class TestSpeculation:
         (output,), accepted = self.accepted(llm, having(ALLOW, **stock, **self.ZS))
         assert output.text == "z" * 24 and accepted > 12
 
+    @pytest.mark.since("0.35.0")  # For logit_bias under speculation.
     def test_a_rejected_draft_may_lead_nowhere(self, llm):
         """After `z`, the draft is `a`. Both allow it, and then no token in common."""
         a, b, c = TOKENIZER.convert_tokens_to_ids(["a", "b", "c"])

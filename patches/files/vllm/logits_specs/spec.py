@@ -134,9 +134,12 @@ def _check_plain(value: object) -> None:
         if not math.isfinite(value):
             raise LogitsSpecError(f"numbers in args must be finite, got {value}")
     elif not (value is None or isinstance(value, str)):
+        kind = type(value).__name__
+        # Ray Data turns a dict's lists into arrays, and merges the rows' keys.
+        hint = ". In Ray Data, pass LogitsSpec objects" if kind == "ndarray" else ""
         raise LogitsSpecError(
             "args must be plain data (dict, list, str, int, float, bool, None), "
-            f"got {type(value).__name__}"
+            f"got {kind}{hint}"
         )
 
 

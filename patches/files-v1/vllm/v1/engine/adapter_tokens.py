@@ -101,7 +101,7 @@ class AdapterTokens:
         if known := self._up_to_date(adapter):
             return known.saved
         known = _Adapter()
-        if folder := _find_folder(adapter.lora_path):
+        if folder := find_folder(adapter.lora_path):
             version = self._version_of(folder)
             self._check_shapes(adapter, folder)
             known = _Adapter(folder, version, self._read_tokenizer(adapter, folder))
@@ -204,7 +204,7 @@ def _key(adapter: LoRARequest) -> tuple[int, str]:
     return adapter.lora_int_id, adapter.lora_path
 
 
-def _find_folder(path: str) -> str | None:
+def find_folder(path: str) -> str | None:
     """Where the adapter's files are, after a download if it is on the Hub."""
     if "/" not in path and not os.path.isdir(path):
         return None  # A stand-in for tensors that a trainer gave to the workers.
