@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from vllm import envs
 from vllm.config.vocab_limit import masked_except
 from vllm.exceptions import VLLMValidationError
 from vllm.outputs import RequestError
@@ -77,6 +78,12 @@ def _check_sizes(params: "SamplingParams") -> None:
         params.logit_bias,
         MAX_NUM_LOGIT_BIAS_TOKENS,
         remedy="To ban ids, the ban_tokens logits processor takes any number.",
+    )
+    _check_size(
+        "bad_words",
+        [token_id for word in params.bad_words_token_ids or () for token_id in word],
+        envs.VLLM_MAX_BAD_WORDS_TOTAL_TOKENS,
+        " as token ids",
     )
     if (most := max_stop_token_ids()) is not None:
         _check_size("stop_token_ids", params.stop_token_ids, most, with_eos)

@@ -7,6 +7,11 @@ from engines import PROMPT, RELEASE
 from processors import FAULTS, faulty, spec
 from routes import CHAT, COMPLETIONS
 
+# Upstream's own limits.
+STOP_IDS, LOGPROB_IDS, PRIORITIES = 128, 256, 2**31
+if RELEASE == "0.34.0":
+    STOP_IDS, LOGPROB_IDS, PRIORITIES = 1032, 128, 2**63
+
 
 def around(*limits):
     return [limit + step for limit in limits for step in (-1, 0, 1)]
@@ -42,7 +47,7 @@ VALUES = {
     "stream_interval": INTEGERS,
     "logprobs": [*around(0, 20), 2**63],
     "prompt_logprobs": [*around(0, 20), 2**63],
-    "logprob_token_ids": [[], [1005], [1032], *map(ids, around(256))],
+    "logprob_token_ids": [[], [1005], [1032], *map(ids, around(LOGPROB_IDS))],
     **dict.fromkeys(["temperature", "top_p", "min_p", "repetition_penalty"], REALS),
     **dict.fromkeys(["presence_penalty", "frequency_penalty", "length_penalty"], REALS),
     "allowed_token_ids": [[], [EOS], [77], [1005], [1032], *map(ids, around(1024))],
@@ -107,7 +112,6 @@ def prompt_is_valid(prompt):
     return 0 < len(prompt) < 256 and prompt[-1] in (300, 1005, 1031)
 
 
-MAX_STOP_IDS = 1032 if RELEASE == "0.34.0" else 128
 # Which of each field's VALUES are within its documented limits.
 IS_VALID = {
     "prompt": prompt_is_valid,
@@ -115,14 +119,14 @@ IS_VALID = {
     "min_tokens": between(0, 3),
     "n": between(1, 16384),
     "seed": between(-(2**63), 2**63 - 1),
-    "priority": between(-(2**31), 2**31 - 1),
+    "priority": between(-PRIORITIES, PRIORITIES - 1),
     "top_k": lambda k: k >= -1,
     "truncate_prompt_tokens": lambda n: n == -1 or 1 <= n <= 256,
     "thinking_token_budget": lambda n: n == -1,  # The server has no reasoning parser.
     "stream_interval": between(1, 2**64 - 1),
     "logprobs": between(0, 20),
     "prompt_logprobs": between(0, 20),
-    "logprob_token_ids": lambda values: not values or sized(256)(values),
+    "logprob_token_ids": lambda values: not values or sized(LOGPROB_IDS)(values),
     "temperature": between(0, 2),
     "top_p": between(1e-300, 1),
     "min_p": between(0, 1),
@@ -131,7 +135,7 @@ IS_VALID = {
     "frequency_penalty": between(-2, 2),
     "length_penalty": lambda _: True,
     "allowed_token_ids": lambda values: sized(1024)(values) and values != [1005],
-    "stop_token_ids": lambda values: sized(MAX_STOP_IDS)(values) and values != [-1],
+    "stop_token_ids": lambda values: sized(STOP_IDS)(values) and values != [-1],
     "logit_bias": lambda bias: len(bias) in (1023, 1024) or list(bias) == ["77"],
     "stop": lambda stop: stop != [""] and (isinstance(stop, str) or len(stop) <= 4),
     "bad_words": lambda words: len(words) in (64, 127, 128),
@@ -160,6 +164,10 @@ CLASHES = {
         "structured_outputs",
     },
 }
+# The server reads guided_regex as a spec.
+CLASHES["guided_regex"] = CLASHES["logits_processors"]
+for name in ("allowed_token_ids", "use_beam_search"):
+    CLASHES[name].add("guided_regex")
 # Served in full these would take minutes, so the client hangs up on them.
 LONG = ("max_tokens", "min_tokens")
 

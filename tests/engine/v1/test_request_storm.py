@@ -9,6 +9,7 @@ from pathlib import Path
 
 from adapters import save_adapter
 from bystander import streaming_bystander
+from engines import RELEASE
 from routes import COMPLETIONS, LEAST, send
 from storm_products import draw_product
 from storm_requests import draw
@@ -39,6 +40,11 @@ def megabytes(server):
     return sum(process.memory_info().rss for process in family) / 1e6
 
 
+def is_second_backend(status, text):
+    """Whether it is the refusal by which upstream's 0.34.0 keeps to one backend."""
+    return (RELEASE, status) == ("0.34.0", 400) and "one backend per engine" in text
+
+
 def test_no_request_harms_another(full_server, padded, runner, tmp_path, pytestconfig):
     server = full_server
     count = pytestconfig.getoption("storm_requests") or {"cpu": 700, "gpu": 100}[runner]
@@ -59,6 +65,7 @@ def test_no_request_harms_another(full_server, padded, runner, tmp_path, pytestc
             requests, results, strict=True
         )
         if status not in (*right, "disconnected")
+        and not is_second_backend(status, text)
     ]
     assert not wrong, "\n".join(wrong)
     assert {"200", "400", "disconnected"} <= set(outcomes)
