@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from adapters import HEAD_IS_OPTIONAL, LORA, save_adapter
 from bystander import streaming_bystander
 from checkpoints import make_weights, reference_model
-from engines import PROMPT, Refusal, engine
+from engines import PROMPT, engine
 from routes import COMPLETIONS, send
 from vllm import SamplingParams
 
@@ -141,7 +141,7 @@ def test_an_adapter_that_is_gone_when_it_is_needed_again(full_server, padded, tm
     assert gone[0] == 400 and "No adapter found" in gone[1] and there[0] == 200
 
 
-def test_prompt_logprobs_beside_adapters(padded, tmp_path):
+def test_prompt_logprobs_beside_adapters(padded, tmp_path, log):
     def logprobs(*adapters):
         params = SamplingParams(max_tokens=1, prompt_logprobs=0)
         prompts = [PROMPT] * len(adapters)
@@ -160,5 +160,6 @@ def test_prompt_logprobs_beside_adapters(padded, tmp_path):
         for found in logprobs(None, idle):
             assert found == pytest.approx(right, rel=0.03)
         if not HEAD_IS_OPTIONAL:
-            with pytest.raises(Refusal, match="changes lm_head"):
-                logprobs(save_adapter(tmp_path / "head", padded))
+            assert not log("changes lm_head")
+            logprobs(save_adapter(tmp_path / "head", padded))
+            assert len(log("changes lm_head")) == 1

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from adapters import LORA, save_adapter
-from checkpoints import EOS
+from checkpoints import EOS, save_architecture
 from engines import NGRAM, PROMPT, engine, greedy, metric, run_together
 from jumps import NO_JUMPS, TOKENIZER, check_drawn_requests, draw_constraint, jumped
 from processors import spec
@@ -239,3 +239,11 @@ def test_a_set_up_that_cannot_jump_says_so_and_serves(padded, log):
     assert output.text[1:-3] == TEXT and steps == 25
     (line,) = log("jump_forward does not work")
     assert "with a custom scheduler" in line
+
+
+@pytest.mark.once
+def test_a_prefix_language_model_does_not_jump(tmp_path, log):
+    save_architecture(tmp_path, "hrm_text", head_dim=64)
+    with engine(str(tmp_path), **ON):
+        (line,) = log("jump_forward does not work")
+    assert "a prefix language model" in line

@@ -9,7 +9,7 @@ import torch
 
 from bystander import streaming_bystander
 from costly import nested
-from engines import PROMPT, Refusal, engine, generate, greedy, run_together
+from engines import PROMPT, RELEASE, Refusal, engine, generate, greedy, run_together
 from routes import BATCH, CHAT, COMPLETIONS, LEAST, SCORING, TOKENS, send
 from scenarios import expected
 from vllm import SamplingParams
@@ -71,6 +71,14 @@ def test_sequences_in_all(full_server, more):
         answer = full_server.http.post(COMPLETIONS, json=body)
     assert answer.status_code == 400
     assert "16,777,216 sequences" in answer.text and "limit is 65,536" in answer.text
+
+
+@pytest.mark.once
+def test_stop_ids_are_copied_too(full_server):
+    fields = {"n": 16384, "prompt": [[300]] * 4, "stop_token_ids": list(range(1000))}
+    text = refused(full_server, COMPLETIONS, fields)
+    # From 0.35.0 on, upstream's limit on their number comes first.
+    assert ("COPIED_MIB" if RELEASE == "0.34.0" else "128") in text
 
 
 @pytest.mark.once

@@ -29,6 +29,7 @@ from vllm import SamplingParams
 from vllm.logits_specs.compile.compiler import Compiler
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import StructuredOutputsParams
+from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.logits_specs import masked
 
 TOKENIZER = make_tokenizer(1000)
@@ -285,6 +286,19 @@ class TestSpeculation:
         (output,), accepted = self.accepted(llm, having(*self.CASES[case], **self.ZS))
         assert output.finish_reason != "error" and accepted > 0
         assert output.token_ids == unspeculated[case]
+
+    def test_drafts_are_masked_after_a_pause(self, llm):
+        """The request comes back with its drafts, and with no step in flight."""
+        params = SamplingParams(temperature=0, logits_processors=self.CASES["regex"])
+        core, results = llm.llm_engine, []
+        scheduler = core.engine_core.engine_core.scheduler
+        core.add_request("paused", {"prompt_token_ids": PROMPT}, params)
+        while core.has_unfinished_requests():
+            for state in (PauseState.UNPAUSED, PauseState.PAUSED_ALL):
+                scheduler.set_pause_state(state)
+                results += [*core.step(), *core.step(), *core.step()]
+        scheduler.set_pause_state(PauseState.UNPAUSED)
+        assert results[-1].outputs[0].text == "z" * 16
 
     def test_as_many_as_with_structured_outputs(self, llm):
         stock = {"structured_outputs": StructuredOutputsParams(regex="z{30}")}

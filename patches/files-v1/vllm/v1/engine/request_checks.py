@@ -22,6 +22,9 @@ from vllm.v1.engine.grammar_checks import GrammarChecks
 
 _Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
 
+_BYTES_PER_STOP_ID = 100
+"""The core keeps each as an object in a list, and as another in a set."""
+
 
 class InvalidValue(VLLMValidationError, ValueError):
     """A 400 over HTTP, and still a `ValueError` in Python."""
@@ -92,6 +95,7 @@ def copied_options(params: SamplingParams) -> tuple[object, ...]:
         params.logit_bias,
         params.allowed_token_ids,
         params.prompt_logprob_token_ids,
+        bytes(_BYTES_PER_STOP_ID * len(params.stop_token_ids or ())),
     )
 
 

@@ -67,10 +67,16 @@ def _obstacle_in_config(config: VllmConfig) -> str | None:
 
 def _obstacle_in_worker(worker: Any) -> str | None:
     """Runs in each worker, whose model runner may be any platform's."""
+    from vllm.model_executor.layers.attention import PrefillPrefixLMAttention
+
     state = getattr(getattr(worker, "model_runner", None), "model_state", None)
     if state is None or not type(worker.model_runner).__module__.startswith("vllm."):
         return "this platform's model runner"
     # The others keep more of a request than its tokens and its KV cache.
     if type(state).__name__ != "DefaultModelState":
         return f"this kind of model ({type(state).__name__})"
+    # Its tokens see those after them in a step, so a jump would change the output.
+    layers = worker.model_runner.get_model().modules()
+    if any(isinstance(layer, PrefillPrefixLMAttention) for layer in layers):
+        return "a prefix language model"
     return "video pruning" if state.mm_pruner else None

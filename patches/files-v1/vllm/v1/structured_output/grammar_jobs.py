@@ -35,6 +35,8 @@ def backends_to_try(
         return ["guidance"]
     if configured == "outlines":
         return ["outlines"]
+    if configured == "lm-format-enforcer":  # Only 0.34.0 has it, and it has no trial.
+        return []
     first: list[Backend] = ["xgrammar"] if has_only_xgrammars_keywords(given) else []
     if configured != "auto":
         return first
