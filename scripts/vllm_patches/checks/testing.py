@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,11 +74,14 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
             # It keeps only one core busy, so it goes on beside the other suites.
             background.append(_start_tooling(pytest, live=bool(suite)))
         for release in releases:
-            if "unit" in suites:
+            own = own_tests_only(release, releases, keyword)
+            if "unit" in suites and (suite or not own):
                 pytest.finish([_start_unit(pytest, release, device)])
-            if "engine" in suites:
-                tests = engine_tests(release, releases, keyword)
-                pytest.finish(_start_engine(pytest, release, tests))
+            if "engine" in suites and own:
+                # They fill the idle cores while the next release is built.
+                background += _start_engine(pytest, release, own)
+            elif "engine" in suites:
+                pytest.finish(_start_engine(pytest, release))
         pytest.finish(background)
 
     results = pytest.results
@@ -89,14 +93,16 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
     say(f"Tests passed: {'; '.join(results)}.")
 
 
-def engine_tests(release: Release, releases: list[Release], keyword: str) -> list[str]:
-    """What pytest gets for one of the `releases`, which come oldest first.
+def own_tests_only(
+    release: Release, releases: list[Release], keyword: str
+) -> list[str]:
+    """Each patch's own test, if only those run on this release. Otherwise empty.
 
-    Beside a newer release of its engine, that is only each patch's own test.
+    That is so beside a newer release of its engine. `releases` come oldest first.
     """
     newest = [other for other in releases if other.engine == release.engine][-1]
     if keyword or release is newest:
-        return ["tests/engine"]
+        return []
     own = (test for patch in series.load(release) for test in patch.tests)
     return list(dict.fromkeys(own))
 
@@ -127,16 +133,21 @@ def _start_unit(pytest: _Pytest, release: Release, device: str) -> _Run:
     return pytest.start(name, python, args, process.environment(), live=True)
 
 
-def _start_engine(pytest: _Pytest, release: Release, tests: list[str]) -> list[_Run]:
-    """A run of these engine tests for each of the pin's runners.
+def _start_engine(
+    pytest: _Pytest, release: Release, only: Sequence[str] = ()
+) -> list[_Run]:
+    """A run of `tests/engine/`, or `only` those tests, for each of the pin's runners.
 
     A process imports vLLM for one runner, so each gets its own.
     """
     python = engine_env.install(release)
     stock = engine_env.install_stock_beside(release)
-    if tests != ["tests/engine"]:
-        all_of_them = f"make test RELEASE={release.version}"
-        say(f"\nOnly each patch's own test runs next. `{all_of_them}` runs all.")
+    if only:
+        say(
+            f"\nOn {release.version}, only each patch's own test runs, and reports "
+            f"last. `make test RELEASE={release.version}` runs all tests."
+        )
+    tests = only or ["tests/engine"]
     args = [*tests, f"--engine={release.engine}", f"--stock={stock}"]
     return [
         pytest.start(
@@ -144,7 +155,7 @@ def _start_engine(pytest: _Pytest, release: Release, tests: list[str]) -> list[_
             python,
             [*args, f"--runner={runner}"],
             engine_env.environment(),
-            live=runner == release.runners[0],
+            live=runner == release.runners[0] and not only,
         )
         for runner in release.runners
     ]
