@@ -115,6 +115,15 @@ class TestConflict:
         assert not (checkout.tree / ".git/vllm-patches-bump").exists()
 
 
+def test_upstream_tests_that_the_release_lacks_are_left_out(checkout, publish):
+    listed = '["v1", "v1/test_a.py", "test_gone.py"]'
+    checkout.replace("patches/0.35.0/release.toml", '["test_engine.py"]', listed)
+    publish({"tests/v1/test_a.py": ""})
+    assert "0.36.0 lacks them: test_gone.py\n" in checkout.make("bump", "TO=0.36.0")
+    pin = tomllib.loads((checkout.root / "patches/0.36.0/release.toml").read_text())
+    assert pin["upstream_tests"] == ["v1", "v1/test_a.py"]
+
+
 def test_a_conflict_behind_another_is_named(checkout, publish):
     publish(CLASH | {"vllm/engine.py": NUMBERED.replace("= 30\n", "= 0\n")})
     output = checkout.fails("bump", "TO=0.36.0")

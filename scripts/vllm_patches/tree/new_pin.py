@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from packaging.utils import (
     InvalidSdistFilename,
@@ -11,7 +12,7 @@ from packaging.utils import (
     parse_wheel_filename,
 )
 
-from ..host.errors import Failure
+from ..host.errors import Failure, say
 from ..series import download, sdist
 from ..series.pin import Artifact, Release
 
@@ -54,9 +55,24 @@ def find(version: str, like: Release) -> Release:
         sdist=Artifact(source, listed[source] or download.digest(source)),
         wheels=wheels,
     )
-    stated = b"".join(file.data for _, file in sdist.read(release, [like.version_file]))
+    stated, tests = b"", set[PurePosixPath]()
+    for path, file in sdist.read(release):
+        if path == like.version_file:
+            stated = file.data
+        elif path.startswith("tests/"):
+            test = PurePosixPath(path.removeprefix("tests/"))
+            tests.update([test, *test.parents])
+    kept = tuple(
+        each
+        for each in like.upstream_tests
+        if PurePosixPath(each.partition("::")[0]) in tests
+    )
+    if gone := [each for each in like.upstream_tests if each not in kept]:
+        say(f"Left out of upstream_tests, as {version} lacks them: {', '.join(gone)}")
     commit = re.search(rb"commit_id = ['\"]g([0-9a-f]+)", stated)
-    return replace(release, commit=commit[1].decode() if commit else None)
+    return replace(
+        release, commit=commit[1].decode() if commit else None, upstream_tests=kept
+    )
 
 
 def _is_wheel(name: str, version: str, arch: str) -> bool:
