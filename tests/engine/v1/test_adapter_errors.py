@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from adapters import HEAD_IS_OPTIONAL, LORA, save_adapter
 from bystander import streaming_bystander
-from checkpoints import make_weights, reference_model
 from engines import PROMPT, engine
 from routes import COMPLETIONS, send
+from scenarios import REFERENCE
 from vllm import SamplingParams
 
 LAYERS = {"targets": ("q_proj", "v_proj"), "init_lora_weights": False}
@@ -153,8 +153,7 @@ def test_prompt_logprobs_beside_adapters(padded, tmp_path, log):
 
     # It has just been made, so it changes nothing.
     idle = save_adapter(tmp_path / "idle", padded, targets=["q_proj"])
-    scores = reference_model(make_weights(1032, loud=range(1000, 1032)))
-    scores = scores(torch.tensor([PROMPT])).logits[0].log_softmax(-1)
+    scores = REFERENCE(torch.tensor([PROMPT])).logits[0].log_softmax(-1)
     right = [scores[at, token].item() for at, token in enumerate(PROMPT[1:])]
     with engine(padded, enable_lora=True, dtype="bfloat16") as llm:
         for found in logprobs(None, idle):
