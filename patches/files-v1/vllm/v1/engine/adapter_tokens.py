@@ -25,7 +25,7 @@ from vllm.tokenizers import TokenizerLike
 from vllm.tokenizers.saved import SavedTokenizer, SavedTokenizers
 from vllm.v1.engine import EngineCoreRequest
 from vllm.vocab.adapter_shapes import check_adapter_shapes, read_adapter_shapes
-from vllm.vocab.rows import Padding, VocabRowsError
+from vllm.vocab.rows import Padding, Shapes, VocabRowsError
 from vllm.vocab.token_ids import TokenIds, format_ids
 
 logger = init_logger(__name__)
@@ -41,6 +41,7 @@ class _Adapter:
     version: object = None
     """Changes when the folder must be read again."""
     saved: SavedTokenizer | None = None
+    changes_head: bool = False
 
 
 class AdapterTokens:
@@ -90,9 +91,12 @@ class AdapterTokens:
         """What decodes the adapter's output: its own tokenizer, if that adds tokens."""
         if default is None:
             return default
-        with self._lock:
-            saved = self._known.get(_key(adapter), _Adapter()).saved
+        saved = self._loaded(adapter).saved
         return default if saved is None or saved.decoder is None else saved.decoder
+
+    def changes_head(self, adapter: LoRARequest) -> bool:
+        """Whether the engine applies weights of this admitted adapter to `lm_head`."""
+        return self._loaded(adapter).changes_head
 
     def load(self, adapter: LoRARequest) -> SavedTokenizer | None:
         """The adapter's tokenizer, if it has one that matters. Raises like `admit`."""
@@ -101,10 +105,13 @@ class AdapterTokens:
         if known := self._up_to_date(adapter):
             return known.saved
         known = _Adapter()
-        if folder := find_folder(adapter.lora_path):
+        if folder := _find_folder(adapter.lora_path):
             version = self._version_of(folder)
-            self._check_shapes(adapter, folder)
-            known = _Adapter(folder, version, self._read_tokenizer(adapter, folder))
+            shapes = read_adapter_shapes(folder)
+            self._check_shapes(adapter, shapes)
+            saved = self._read_tokenizer(adapter, folder)
+            has_head = any("lm_head.lora_" in name for name in shapes)
+            known = _Adapter(folder, version, saved, has_head and self._adapts_head)
         with self._lock:
             self._known[_key(adapter)] = known
         return known.saved
@@ -114,6 +121,11 @@ class AdapterTokens:
         if not self._up_to_date(adapter):
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(self._thread, self.load, adapter)
+
+    def _loaded(self, adapter: LoRARequest) -> _Adapter:
+        """What `load` last found, without a look at the folder."""
+        with self._lock:
+            return self._known.get(_key(adapter), _Adapter())
 
     def _up_to_date(self, adapter: LoRARequest) -> _Adapter | None:
         """What is known of the adapter, unless its folder has changed.
@@ -154,17 +166,20 @@ class AdapterTokens:
     def _thread(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(1, thread_name_prefix="adapter_tokens")
 
-    def _check_shapes(self, adapter: LoRARequest, folder: str) -> None:
-        config, lora = self._vllm_config.model_config, self._vllm_config.lora_config
+    @property
+    def _adapts_head(self) -> bool:
+        lora = self._vllm_config.lora_config
         assert lora is not None
+        if lora.target_modules is None:
+            return adapts_head_by_default(lora)
+        return any("lm_head" in name for name in lora.target_modules)
+
+    def _check_shapes(self, adapter: LoRARequest, shapes: Shapes) -> None:
+        config = self._vllm_config.model_config
         rows = config.get_vocab_size()
         used = (config.vocab_padding or Padding()).start or rows
-        adapts_head = adapts_head_by_default(lora)
-        if lora.target_modules is not None:
-            adapts_head = any("lm_head" in name for name in lora.target_modules)
-        shapes = read_adapter_shapes(folder)
         try:
-            check_adapter_shapes(shapes, rows, min(used, rows), adapts_head)
+            check_adapter_shapes(shapes, rows, min(used, rows), self._adapts_head)
         except VocabRowsError as e:
             raise VLLMValidationError(
                 f"Cannot serve the adapter {adapter.lora_name!r}. {e}"
@@ -204,7 +219,7 @@ def _key(adapter: LoRARequest) -> tuple[int, str]:
     return adapter.lora_int_id, adapter.lora_path
 
 
-def find_folder(path: str) -> str | None:
+def _find_folder(path: str) -> str | None:
     """Where the adapter's files are, after a download if it is on the Hub."""
     if "/" not in path and not os.path.isdir(path):
         return None  # A stand-in for tensors that a trainer gave to the workers.
