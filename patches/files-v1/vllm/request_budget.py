@@ -42,14 +42,17 @@ class RequestBudget(msgspec.Struct, dict=True):
     def used(self) -> _Used:
         return _Used()
 
-    def check_copies(self, n: int, *values: object) -> None:
+    def check_copies(self, n: int, *values: object, more_bytes: int = 0) -> None:
         """Raise `VLLMValidationError` if there are too many sequences, or if their
-        copies of `values` and of the prompts so far are too large."""
+        copies of `values` and of the prompts so far are too large.
+
+        Each sequence also takes `more_bytes`.
+        """
         check_sequences(sequences := n * self.num_prompts)
         if sequences == 1:
             return
         try:
-            size = len(pickle.dumps(values))
+            size = len(pickle.dumps(values)) + more_bytes
         except Exception:  # The transport says what is wrong with it.
             return
         check_copied_bytes(size * sequences + self.used.prompt_bytes, sequences)

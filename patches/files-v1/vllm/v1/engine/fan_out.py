@@ -10,7 +10,7 @@ from vllm.pooling_params import PoolingParams
 from vllm.request_budget import TOKEN_BYTES, RequestBudget
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine import EngineCoreRequest
-from vllm.v1.engine.request_checks import check_nesting, copied_options
+from vllm.v1.engine.request_checks import check_copied_options, check_nesting
 
 if TYPE_CHECKING:
     from vllm.v1.engine.async_llm import AsyncLLM
@@ -41,9 +41,9 @@ class FanOut:
         prompt_bytes = TOKEN_BYTES * len(request.prompt_token_ids or ())
         prompt_bytes += 0 if embeds is None else embeds.nbytes
         self._budget.used.prompt_bytes += own.n * prompt_bytes
-        self._budget.check_copies(
-            own.n,
-            copied_options(own),
+        check_copied_options(
+            own,
+            self._budget,
             request.reasoning_parser_kwargs,
             request.request_id,
             request.session_id,

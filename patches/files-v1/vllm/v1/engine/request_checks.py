@@ -85,9 +85,12 @@ def check_nesting(values: object, wrapping: int = 0) -> None:
             raise VLLMValidationError(f"{nesting_refusal(repr(name)[:100])}.")
 
 
-def copied_options(params: SamplingParams) -> tuple[object, ...]:
-    """The options that can be large, and that are sent again for every sequence."""
-    return (
+def check_copied_options(
+    params: SamplingParams, budget: RequestBudget, *others: object
+) -> None:
+    """`check_copies` for the large options that are sent again for every sequence."""
+    budget.check_copies(
+        params.n,
         params.structured_outputs,
         params.extra_args,
         params.stop,
@@ -95,7 +98,8 @@ def copied_options(params: SamplingParams) -> tuple[object, ...]:
         params.logit_bias,
         params.allowed_token_ids,
         params.prompt_logprob_token_ids,
-        bytes(_BYTES_PER_STOP_ID * len(params.stop_token_ids or ())),
+        *others,
+        more_bytes=_BYTES_PER_STOP_ID * len(params.stop_token_ids or ()),
     )
 
 

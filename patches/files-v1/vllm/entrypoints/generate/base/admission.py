@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from vllm.request_budget import RequestBudget
 from vllm.sampling_params import BeamSearchParams, SamplingParams
 from vllm.v1.engine.input_processor import InputProcessor
-from vllm.v1.engine.request_checks import check_values, copied_options
+from vllm.v1.engine.request_checks import check_copied_options, check_values
 
 if TYPE_CHECKING:
     from vllm.engine.protocol import EngineClient
@@ -41,7 +41,7 @@ class AdmissionMixin:
         assert isinstance(params, SamplingParams)
         budget = params._budget = budget or RequestBudget()
         check_values(params, processor.tokenizer)
-        budget.check_copies(params.n, copied_options(params))
+        check_copied_options(params, budget)
         params.logits_processors = budget.used.processors or params.logits_processors
         admitted = await processor.logits_specs.admit_async(params)
         budget.used.processors = admitted.logits_processors
