@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from ...host.errors import say
@@ -22,14 +23,17 @@ def measure(release: Release) -> Iterator[Figure]:
     say(f"Generating on {release.version}: the stock CPU build and ours in turn")
     for python in pythons:  # Fetches the model, and warms the disk cache.
         with ExitStack() as stack:
-            Engine(python, stack)
+            Engine(python, stack).await_start()
     found: dict[str, Pairs] = defaultdict(list)
     for number in range(STARTS):
         with ExitStack() as stack:
             order = reversed(pythons) if number % 2 else pythons
             started = {python: Engine(python, stack) for python in order}
             ours, stock = (started[python] for python in pythons)
-            found["start"].append((ours.seconds_to_start, stock.seconds_to_start))
+            # Both at once, so that the machine's slow moments reach them alike.
+            with ThreadPoolExecutor() as threads:
+                seconds, stocks = threads.map(Engine.await_start, (ours, stock))
+            found["start"].append((seconds, stocks))
             _rounds(
                 found, ours, stock, constraints=release.engine == "v1" or number < 2
             )

@@ -38,12 +38,11 @@ def measure(release: Release) -> Iterator[Figure]:
     contexts: Pairs = []
     for _ in range(STARTS):
         with ExitStack() as stack:
-            engines = {
-                mode: Engine(
-                    stock if mode in BACKENDS else ours, stack, "bench_jumps.py", mode
-                )
-                for mode in ("on", *BACKENDS, "off")
-            }
+            engines = {}
+            for mode in ("on", *BACKENDS, "off"):
+                python = stock if mode in BACKENDS else ours
+                engines[mode] = Engine(python, stack, "bench_jumps.py", mode)
+                engines[mode].await_start()
             for work, (modes, rounds) in _WORKS.items():
                 for _ in range(rounds):
                     figures = side_by_side([(engines[mode], work) for mode in modes])

@@ -13,7 +13,10 @@ from .. import engine_env
 
 
 class Engine:
-    """A script of `scripts/inside/` that answers as `bench_engine.py` does."""
+    """A script of `scripts/inside/` that answers as `bench_engine.py` does.
+
+    It starts in the background, so `await_start` comes before any work.
+    """
 
     def __init__(
         self,
@@ -27,7 +30,7 @@ class Engine:
         self._log = process.log_file(name)
         ours, theirs = socket.socketpair()
         path = paths.ROOT / "scripts" / "inside" / script
-        start = time.perf_counter()
+        self._began = time.perf_counter()
         with ours, theirs, self._log.open("wb") as log:
             self._stream = stack.enter_context(ours.makefile("rw"))
             child = process.started(
@@ -41,8 +44,11 @@ class Engine:
                 pass_fds=[theirs.fileno()],
             )
             self._child = stack.enter_context(child)
+
+    def await_start(self) -> float:
+        """The seconds from its launch to its first token."""
         self.ask("first_token")
-        self.seconds_to_start = time.perf_counter() - start
+        return time.perf_counter() - self._began
 
     def ask(self, work: str) -> float:
         """The work's figure, after all its steps."""
