@@ -1,7 +1,8 @@
 """One engine of `make bench`: the stock CPU build or the patched one.
 
 Each line that it reads names some work, of which it does one step. It answers 0, or
-with the work's figure after the last step.
+with the work's figure after the last step. Arguments after the first are engine
+options to turn on.
 """
 
 import asyncio
@@ -116,7 +117,7 @@ def memory() -> Iterator[float]:
 
 
 def main() -> None:
-    llm = LLM(**engine_options())
+    llm = LLM(**engine_options() | dict.fromkeys(sys.argv[2:], True))
     works: dict[str, Callable[[], Iterator[float]]] = {
         "first_token": partial(generate, llm, 1, tokens=1),
         "plain 1": partial(generate, llm, 1),

@@ -88,14 +88,12 @@ def main() -> None:
     llm = start_engine(sys.argv[2], max_model_len=2304)
     for schema in (ORDER, STORY):  # Compiles them, and warms up.
         llm.generate("Warm up", params(schema, max_tokens=3))
-    plain = SamplingParams(temperature=0, max_tokens=TOKENS, ignore_eos=True)
     take_turns(
         {
             "first_token": partial(story, llm, SamplingParams(max_tokens=1)),
             "extraction 1": partial(extraction, llm, 1),
             "extraction 16": partial(extraction, llm, 16),
             "free text": partial(story, llm, params(STORY, TOKENS)),
-            "plain": partial(story, llm, plain),
             "context 200": partial(own_cost, llm, 200),
             "context 2000": partial(own_cost, llm, 2000),
         }

@@ -51,6 +51,7 @@ def _measure(
     runs += [
         ("constraints", partial(constraints.measure, newest)),
         ("jumps", partial(jumps.measure, newest)),
+        ("jumps", partial(engines.measure_without_jumps, newest)),
         ("budget", partial(budget.measure, newest)),
         ("steps", partial(steps.measure, newest, device)),
         ("wheel", partial(build.measure, newest)),

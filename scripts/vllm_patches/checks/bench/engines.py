@@ -1,9 +1,9 @@
 """Generation, start and memory of a patched engine, against the stock CPU build."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from ...host.errors import say
 from ...series.pin import Release
@@ -19,24 +19,11 @@ COMPILE_LIMIT = 5.0
 
 def measure(release: Release) -> Iterator[Figure]:
     """The release's figures for generation, start and memory."""
-    pythons = [engine_env.install(release, stock=stock) for stock in (False, True)]
     say(f"Generating on {release.version}: the stock CPU build and ours in turn")
-    for python in pythons:  # Fetches the model, and warms the disk cache.
-        with ExitStack() as stack:
-            Engine(python, stack).await_start()
     found: dict[str, Pairs] = defaultdict(list)
-    for number in range(STARTS):
-        with ExitStack() as stack:
-            order = reversed(pythons) if number % 2 else pythons
-            started = {python: Engine(python, stack) for python in order}
-            ours, stock = (started[python] for python in pythons)
-            # Both at once, so that the machine's slow moments reach them alike.
-            with ThreadPoolExecutor() as threads:
-                seconds, stocks = threads.map(Engine.await_start, (ours, stock))
-            found["start"].append((seconds, stocks))
-            _rounds(
-                found, ours, stock, constraints=release.engine == "v1" or number < 2
-            )
+    with closing(_starts(release, found)) as starts:
+        for number, sides in enumerate(starts):
+            _rounds(found, *sides, constraints=release.engine == "v1" or number < 2)
 
     def figure(key: str, work: str, against: str, unit: str, **goal: float) -> Figure:
         return Figure(f"{release.version}: {work}", against, found[key], unit, **goal)
@@ -60,6 +47,49 @@ def measure(release: Release) -> Iterator[Figure]:
         yield figure("new_schema", work, against, "s", speed=20)
 
 
+def measure_without_jumps(release: Release) -> Iterator[Figure]:
+    """The figure for requests without constraints, on an engine with jump-forward."""
+    say("Generating without constraints: the stock CPU build and jump-forward in turn")
+    found: dict[str, Pairs] = defaultdict(list)
+    with closing(_starts(release, found, "jump_forward")) as starts:
+        for ours, stock in starts:
+            found["plain"] += _compare(ours, "plain 1", stock, "plain 1", 2 * ROUNDS)
+    work = "Jump-forward: no constraints"
+    yield Figure(work, STOCK, found["plain"], "tokens/s", speed=0.99)
+
+
+def _starts(
+    release: Release, found: dict[str, Pairs], *our_options: str
+) -> Generator[tuple[Engine, Engine], None, None]:
+    """Our engine and stock's, anew for each start. Their times go into `found`."""
+    pythons = [engine_env.install(release, stock=stock) for stock in (False, True)]
+    for python in pythons:  # Fetches the model, and warms the disk cache.
+        with ExitStack() as stack:
+            Engine(python, stack).await_start()
+    options = {pythons[0]: our_options, pythons[1]: ()}
+    for number in range(STARTS):
+        with ExitStack() as stack:
+            started = {
+                python: Engine(python, stack, "bench_engine.py", *options[python])
+                for python in (reversed(pythons) if number % 2 else pythons)
+            }
+            ours, stock = (started[python] for python in pythons)
+            # Both at once, so that the machine's slow moments reach them alike.
+            with ThreadPoolExecutor() as threads:
+                seconds, stocks = threads.map(Engine.await_start, (ours, stock))
+            found["start"].append((seconds, stocks))
+            yield ours, stock
+
+
+def _compare(
+    ours: Engine, work: str, stock: Engine, stocks_work: str, rounds: int
+) -> Pairs:
+    """The two sides' figures in each round, after one that warms up."""
+    sides = [(ours, work), (stock, stocks_work)]
+    side_by_side(sides)
+    return [(a, b) for a, b in (side_by_side(sides) for _ in range(rounds))]
+
+
 def _rounds(
     found: dict[str, Pairs], ours: Engine, stock: Engine, *, constraints: bool
 ) -> None:
@@ -69,11 +99,7 @@ def _rounds(
     """
 
     def compare(work: str, stocks_work: str, rounds: int = ROUNDS) -> None:
-        sides = [(ours, work), (stock, stocks_work)]
-        side_by_side(sides)  # warms up
-        for _ in range(rounds):
-            figure, stocks_figure = side_by_side(sides)
-            found[work].append((figure, stocks_figure))
+        found[work] += _compare(ours, work, stock, stocks_work, rounds)
 
     compare("plain 1", "plain 1", 2 * ROUNDS)
     compare("plain 32", "plain 32")

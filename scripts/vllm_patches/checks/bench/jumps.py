@@ -19,14 +19,12 @@ _WORKS = {  # The engines that do it, and the rounds for each start.
     "extraction 1": (("on", *BACKENDS), 2),
     "extraction 16": (("on", *BACKENDS), 1),
     "free text": (("on", "off", *BACKENDS), 2),
-    "plain": (("on", "guidance"), 2),
 }
 _ROWS = [  # Our engine, its work, the row's title, the unit and the goal.
     ("on", "extraction 1", "Jump-forward: six short fields, batch 1", "s", 3),
     ("on", "extraction 16", "Jump-forward: six short fields, batch 16", "s", 2),
     ("on", "free text", "Jump-forward: mostly free text", "tokens/s", 0.98),
     ("off", "free text", "Jump-forward off: mostly free text", "tokens/s", 0.99),
-    ("on", "plain", "Jump-forward: no constraints", "tokens/s", 0.99),
 ]
 
 
@@ -54,12 +52,10 @@ def measure(release: Release) -> Iterator[Figure]:
             contexts += in_turn(long, short, 4)[1:]  # The first fills the prefix cache.
 
     for mode, work, title, unit, goal in _ROWS:
-        backends = [found[each, work] for each in BACKENDS if (each, work) in found]
+        backends = [found[each, work] for each in BACKENDS]
         faster = min(backends, key=median) if unit == "s" else max(backends, key=median)
         pairs = list(zip(found[mode, work], faster, strict=True))
-        yield Figure(
-            title, STOCK if work == "plain" else _STRUCTURED, pairs, unit, speed=goal
-        )
+        yield Figure(title, _STRUCTURED, pairs, unit, speed=goal)
     work = "A jump's own cost after 2,000 tokens"
     yield Figure(work, "After 200 tokens", contexts, "µs", at_most=1.2)
 
