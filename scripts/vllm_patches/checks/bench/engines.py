@@ -21,8 +21,9 @@ def measure(release: Release) -> Iterator[Figure]:
     """The release's figures for generation, start and memory."""
     say(f"Generating on {release.version}: the stock CPU build and ours in turn")
     found: dict[str, Pairs] = defaultdict(list)
-    with closing(_starts(release, found)) as starts:
-        for number, sides in enumerate(starts):
+    with closing(_starts(release)) as starts:
+        for number, (sides, seconds) in enumerate(starts):
+            found["start"].append(seconds)
             _rounds(found, *sides, constraints=release.engine == "v1" or number < 2)
 
     def figure(key: str, work: str, against: str, unit: str, **goal: float) -> Figure:
@@ -50,18 +51,17 @@ def measure(release: Release) -> Iterator[Figure]:
 def measure_without_jumps(release: Release) -> Iterator[Figure]:
     """The figure for requests without constraints, on an engine with jump-forward."""
     say("Generating without constraints: the stock CPU build and jump-forward in turn")
-    found: dict[str, Pairs] = defaultdict(list)
-    with closing(_starts(release, found, "jump_forward")) as starts:
-        for ours, stock in starts:
-            found["plain"] += _compare(ours, "plain 1", stock, "plain 1", 2 * ROUNDS)
-    work = "Jump-forward: no constraints"
-    yield Figure(work, STOCK, found["plain"], "tokens/s", speed=0.99)
+    pairs: Pairs = []
+    with closing(_starts(release, "jump_forward")) as starts:
+        for (ours, stock), _ in starts:
+            pairs += _compare(ours, "plain 1", stock, "plain 1", 2 * ROUNDS)
+    yield Figure("Jump-forward: no constraints", STOCK, pairs, "tokens/s", speed=0.99)
 
 
 def _starts(
-    release: Release, found: dict[str, Pairs], *our_options: str
-) -> Generator[tuple[Engine, Engine], None, None]:
-    """Our engine and stock's, anew for each start. Their times go into `found`."""
+    release: Release, *our_options: str
+) -> Generator[tuple[tuple[Engine, Engine], tuple[float, float]], None, None]:
+    """Our engine and stock's, anew for each start, and the seconds that each took."""
     pythons = [engine_env.install(release, stock=stock) for stock in (False, True)]
     for python in pythons:  # Fetches the model, and warms the disk cache.
         with ExitStack() as stack:
@@ -77,8 +77,7 @@ def _starts(
             # Both at once, so that the machine's slow moments reach them alike.
             with ThreadPoolExecutor() as threads:
                 seconds, stocks = threads.map(Engine.await_start, (ours, stock))
-            found["start"].append((seconds, stocks))
-            yield ours, stock
+            yield (ours, stock), (seconds, stocks)
 
 
 def _compare(
