@@ -125,7 +125,7 @@ def test_async_llm_raises_the_cause_for_that_request(padded, monkeypatch):
             with failing(
                 FastIncrementalDetokenizer, "decode_next", lambda _, i: i == 77
             ):
-                results = await asyncio.gather(
+                requests = asyncio.gather(
                     run(llm, "undecodable", seed=1.5),
                     run(llm, "unsendable", extra_args={"key": object()}),
                     run(llm, "plain"),
@@ -133,6 +133,8 @@ def test_async_llm_raises_the_cause_for_that_request(padded, monkeypatch):
                     run(llm, "worker", **MARKED),
                     return_exceptions=True,
                 )
+                # Without the patch they hang, and `make prove` waits for that.
+                results = await asyncio.wait_for(requests, 120)
             assert not llm.output_processor.has_unfinished_requests()
             return results
         finally:
