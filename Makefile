@@ -14,7 +14,7 @@ $(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
 .PHONY: tree export refresh backport status release prove bump stage submodule lock bench
 
 help:
-	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 18
+	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 22
 	@echo 'Variables: RELEASE (0.35.0), DEVICE (cuda or cpu). See docs/building.md.'
 	@echo 'OVERLAY=folder adds your own patches. See docs/overlays.md.'
 
