@@ -19,7 +19,7 @@ from vllm.request_limits import COPIED_MIB, SEQUENCES
 _Item = TypeVar("_Item")
 
 TOKEN_BYTES = 4
-_TURN_SECONDS = 0.005
+TURN_SECONDS = 0.005
 """How long one request may keep the event loop before the others get it."""
 
 
@@ -37,6 +37,9 @@ class RequestBudget(msgspec.Struct, dict=True):
 
     num_prompts: int = 1
     key: bytes = msgspec.field(default_factory=lambda: uuid.uuid4().bytes)
+    is_shallow_json: bool = False
+    """Its free-form values came from a JSON body within the limit on nesting, so
+    nothing has to walk them."""
 
     @cached_property
     def used(self) -> _Used:
@@ -52,16 +55,17 @@ class RequestBudget(msgspec.Struct, dict=True):
         if sequences == 1:
             return
         try:
-            size = len(pickle.dumps(values)) + more_bytes
+            size = len(msgspec.msgpack.encode(values, enc_hook=pickle.dumps))
         except Exception:  # The transport says what is wrong with it.
             return
-        check_copied_bytes(size * sequences + self.used.prompt_bytes, sequences)
+        copied = (size + more_bytes) * sequences
+        check_copied_bytes(copied + self.used.prompt_bytes, sequences)
 
     async def take_turn(self) -> None:
         """Let other requests run, if this one has had the event loop for a while."""
         # Each prompt is a task. The lock keeps them from all running in one round.
         async with self.used.turn:
-            if time.monotonic() - self.used.turn_began > _TURN_SECONDS:
+            if time.monotonic() - self.used.turn_began > TURN_SECONDS:
                 await asyncio.sleep(0)
                 self.used.turn_began = time.monotonic()
 

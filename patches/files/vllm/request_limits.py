@@ -39,6 +39,7 @@ class Limit:
 
 SEQUENCES = Limit("VLLM_MAX_REQUEST_SEQUENCES", 65536)
 COPIED_MIB = Limit("VLLM_MAX_REQUEST_COPIED_MIB", 2048)
+VALUES = Limit("VLLM_MAX_REQUEST_VALUES", 2_000_000)
 # Pickle and deepcopy run out of stack a few hundred levels down.
 NESTING = Limit("VLLM_MAX_REQUEST_NESTING", 64, most=200)
 SPEC_SECONDS = Limit("VLLM_MAX_SPEC_COMPILE_SECONDS", 3)

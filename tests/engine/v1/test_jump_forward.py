@@ -220,11 +220,11 @@ def test_streams_and_usage_over_http(full_server):
         lines = full_server.complete(**body).text.split("\n\n")[:-2]
         *parts, last = (json.loads(line.removeprefix("data: ")) for line in lines)
         texts = [part["choices"][0]["text"] for part in parts]
-        return "".join(texts), last["usage"]["completion_tokens"], max(map(len, texts))
+        return "".join(texts), last["usage"]["completion_tokens"], len(parts)
 
     before = full_server.metric("jump_forward_tokens_total")
-    whole, num_tokens, longest_part = stream()
-    assert (whole, num_tokens) == stream(**NO_JUMPS)[:2] and longest_part > len(TEXT)
+    whole, num_tokens, num_parts = stream()
+    assert (whole, num_tokens) == stream(**NO_JUMPS)[:2] and num_parts == num_tokens
     assert full_server.metric("jump_forward_tokens_total") - before == len(TEXT) + 1
     assert stream(stop="UV")[:2] == (f"{whole[0]}QRST", 7)
     constraint, is_valid = draw_constraint(random.Random(5), is_schema=True)

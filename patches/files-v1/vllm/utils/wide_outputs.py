@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Keeps the merging and aborting of thousands of completions linear in their number."""
 
+import copy
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,16 @@ def candidates(
     for place in range(len(places), len(completions)):
         places[completions[place].index] = place
     return [(places[index], completions[places[index]])] if index in places else ()
+
+
+def with_completions(
+    output: "RequestOutput", completions: list["CompletionOutput"]
+) -> "RequestOutput":
+    """A copy of the output that has these completions instead of its own."""
+    changed = copy.copy(output)
+    changed.outputs = completions
+    vars(changed).pop("_places", None)
+    return changed
 
 
 def child_index(child_request_id: str) -> int:

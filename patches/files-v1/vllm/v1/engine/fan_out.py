@@ -36,7 +36,8 @@ class FanOut:
             ) from None
         if (own := request.sampling_params) is None:
             return
-        check_nesting(request.reasoning_parser_kwargs, wrapping=1)
+        if not self._budget.is_shallow_json:
+            check_nesting(request.reasoning_parser_kwargs, wrapping=1)
         embeds = request.prompt_embeds
         prompt_bytes = TOKEN_BYTES * len(request.prompt_token_ids or ())
         prompt_bytes += 0 if embeds is None else embeds.nbytes

@@ -64,7 +64,8 @@ def check_values(
     """The checks that take no longer than reading the values."""
     if not isinstance(params, SamplingParams):
         return check_nesting(getattr(params, "extra_kwargs", None))
-    check_nesting(params.extra_args)
+    if not _is_shallow_json(params):
+        check_nesting(params.extra_args)
     for name in ("kv_transfer_params", "ec_transfer_params"):
         if not isinstance((params.extra_args or {}).get(name), dict | None):
             raise VLLMValidationError(f"{name} must be an object.", parameter=name)
@@ -76,6 +77,10 @@ def check_values(
                 "less, or have the operator raise VLLM_MAX_BAD_WORDS_TOTAL_TOKENS.",
                 parameter="bad_words",
             )
+
+
+def _is_shallow_json(params: SamplingParams | None) -> bool:
+    return bool(params and params._budget and params._budget.is_shallow_json)
 
 
 def check_nesting(values: object, wrapping: int = 0) -> None:
@@ -110,6 +115,8 @@ def check_in_core(request: EngineCoreRequest, vllm_config: VllmConfig) -> None:
     """
     if request.prompt_embeds is not None:
         check_prompt_embeds(request.prompt_embeds, vllm_config.model_config)
+    if _is_shallow_json(request.sampling_params):
+        return
     values = getattr(request.sampling_params, "extra_args", None)
     if not (values := values or getattr(request.pooling_params, "extra_kwargs", None)):
         return

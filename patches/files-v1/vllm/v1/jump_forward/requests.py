@@ -9,7 +9,7 @@ from vllm.config.logits_specs import make_vocabulary
 from vllm.logger import init_logger
 from vllm.logits_specs import LogitsSpecError
 from vllm.logits_specs.runtime.forced import ForcedTokens
-from vllm.sampling_params import SamplingParams
+from vllm.v1.jump_forward.streams import wants_logprobs
 from vllm.v1.logits_specs.grammar import SpecGrammar
 from vllm.v1.logits_specs.options import can_ban
 from vllm.v1.request import Request
@@ -78,15 +78,10 @@ def _options_allow_jumps(request: Request) -> bool:
     return not (
         has_processor_in_worker
         or request.resumable
-        or _wants_logprobs(params)
+        or wants_logprobs(params)
         or can_ban(params)
         or params.logit_bias
         or params.watermarking
         or params.trace_decode_token_ids
         or params.thinking_token_budget is not None
     )
-
-
-def _wants_logprobs(params: SamplingParams) -> bool:
-    kinds = params.num_logprobs, params.prompt_logprobs, params.prompt_logprob_token_ids
-    return any(kind is not None for kind in kinds)

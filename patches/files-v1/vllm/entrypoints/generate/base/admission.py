@@ -4,6 +4,7 @@
 
 from typing import TYPE_CHECKING, TypeVar
 
+from vllm.entrypoints.serve.middleware.body_size import is_body_shallow
 from vllm.request_budget import RequestBudget
 from vllm.sampling_params import BeamSearchParams, SamplingParams
 from vllm.v1.engine.input_processor import InputProcessor
@@ -40,6 +41,7 @@ class AdmissionMixin:
 
         assert isinstance(params, SamplingParams)
         budget = params._budget = budget or RequestBudget()
+        budget.is_shallow_json = is_body_shallow()
         check_values(params, processor.tokenizer)
         check_copied_options(params, budget)
         params.logits_processors = budget.used.processors or params.logits_processors

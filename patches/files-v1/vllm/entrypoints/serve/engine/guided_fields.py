@@ -3,6 +3,7 @@
 """Serves the `guided_*` fields, and refuses a constraint that a route would ignore."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 from fastapi import Request
@@ -42,16 +43,23 @@ _ROUTES = {
 
 def with_guided_fields_as_specs(request_type: type[BaseModel], body: Any) -> Any:
     """The body that a request is built from. Raises `VLLMValidationError`."""
-    fields = request_type.model_fields
-    if not isinstance(body, dict):
+    if not isinstance(body, dict) or not _generates(request_type):
         return body
+    fields = request_type.model_fields
     if "structured_outputs" in fields:
         body = _translated(body)
         remedy = "Use structured_outputs, or a spec in logits_processors"
         _refuse_others(body, [*fields, "logits_processors"], remedy)
-    elif hasattr(request_type, "to_sampling_params"):
+    else:
         _refuse_others(body, fields, _USE_CHAT)
     return body
+
+
+@cache
+def _generates(model: type[BaseModel]) -> bool:
+    """Whether it is a generation request. This is asked for each part of a body."""
+    has_field = "structured_outputs" in model.model_fields
+    return has_field or hasattr(model, "to_sampling_params")
 
 
 async def refuse_ignored_constraints(request: Request) -> None:

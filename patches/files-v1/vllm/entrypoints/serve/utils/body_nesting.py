@@ -4,7 +4,7 @@
 
 from fastapi import Request
 
-from vllm.request_limits import NESTING
+from vllm.entrypoints.serve.middleware.body_size import is_body_shallow
 from vllm.v1.engine.request_checks import check_nesting
 
 _WRAPPING = {
@@ -25,8 +25,8 @@ _WRAPPING = {
 
 async def check_body_nesting(request: Request) -> None:
     """Raise `VLLMValidationError`, naming the field."""
-    text = await request.body()
-    if text.count(b"[") + text.count(b"{") <= NESTING.value:
+    await request.body()  # It is measured as it is read.
+    if is_body_shallow():
         return
     try:
         body = await request.json()
