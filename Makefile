@@ -60,7 +60,7 @@ backport: ## Merge an upstream fix into the series or your overlay (FROM=file)
 status: ## Show each series and which patch needs which, and write docs/patches.md
 	$(RUN) status $(ON)
 
-release: ## Record each series' revision as released, so that lint guards it (RELEASE=)
+release: ## Give each series that has changed its next revision (RELEASE=)
 	$(RUN) release $(ON)
 
 prove: ## Check that each patch's test fails without it and passes with it (RELEASE=, PATCH=)

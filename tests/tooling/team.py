@@ -1,11 +1,9 @@
 """A team's overlay, beside a toy checkout."""
 
-import zipfile
-
-from toy import PATCHED, snapshot
+from toy import snapshot, texts
 
 SETTINGS = 'label = "acme"\nrevision = 2\n'
-INFO = "vllm-0.35.0+patched.1.acme.2.dist-info"
+INFO = "dist-info"
 LOCK = "requirements-image-cuda.txt"
 
 
@@ -15,9 +13,13 @@ class Team:
     def __init__(self, checkout):
         self.checkout = checkout
         self.folder = checkout.root.parent / "the team's overlay"
-        self.wheel = checkout.root / "dist" / PATCHED.replace(".1-", ".1.acme.2-")
         self.variable = f"OVERLAY={self.folder}"
         self.write("overlay.toml", SETTINGS)
+
+    @property
+    def wheel(self):
+        """Its newest one in dist/."""
+        return next(path for path in self.checkout.wheels() if ".acme." in path.name)
 
     def write(self, path, text):
         (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -63,12 +65,6 @@ class Team:
         """The text files of a newly built wheel."""
         self.make("wheel")
         return texts(self.wheel)
-
-
-def texts(wheel):
-    with zipfile.ZipFile(wheel) as archive:
-        names = [name for name in archive.namelist() if not name.endswith(".so")]
-        return {name: archive.read(name).decode() for name in names}
 
 
 def diff(path, old, new):

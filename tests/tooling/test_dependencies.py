@@ -56,7 +56,7 @@ def test_no_other_pytorch_is_allowed(team):
 def test_a_patch_to_upstreams_list_loses_nothing(checkout, pin):
     checkout.replace("patches/0.35.0/release.toml", "[sdist]", f"{pin}[sdist]")
     checkout.add_patch("raise.patch", mail("Raise", RAISED))
-    found = required(checkout.read_wheel("vllm-0.35.0+patched.1.dist-info/METADATA"))
+    found = required(checkout.read_wheel("dist-info/METADATA"))
     assert found == [UPSTREAM[0], "aiohttp>=3.14.5", *UPSTREAM[2:]]
 
 

@@ -78,7 +78,7 @@ def test_an_overlays_image(checkout, team, index):
     team.make("image")
     build = json.loads((checkout.root / "bin/build").read_text())
     assert {
-        "--tag=vllm-patched:0.35.0-patched.1.acme.2",
+        f"--tag=vllm-patched:{team.wheel.name.split('-')[1].replace('+', '-')}",
         "--label=org.opencontainers.image.vendor=acme",
         "--label=vllm-patches.overlay=acme.2",
     } <= set(build["command"])

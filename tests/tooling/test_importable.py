@@ -97,7 +97,7 @@ def test_a_cpu_wheel_may_import_the_kernels_that_it_leaves_out(checkout):
     )
     checkout.replace("patches/0.35.0/series", "cpu-build.patch\n", "")
     add_code(checkout, "def on_a_gpu(): import vllm._C")
-    assert "+patched.1.cpu" in checkout.make("wheel", "DEVICE=cpu")
+    assert ".cpu-" in checkout.make("wheel", "DEVICE=cpu")
 
 
 def test_what_cannot_be_built_is_not_released(checkout):

@@ -25,7 +25,7 @@ def test_a_build_says_whose_it_is(team, checkout, tmp_path):
     assert checkout.wheel.read_bytes() == ours
     assert files["vllm/mask.py"] == "IDS = [2]\n"
     assert files["vllm/configs/E=8,N=1792.json"] == "{}\n"
-    assert "'0.35.0+patched.1.acme.2'" in files["vllm/_version.py"]
+    assert "'0.35.0+patched.1.acme.2.h" in files["vllm/_version.py"]
     notice = files[f"{INFO}/licenses/NOTICE"]
     for line in ("acme's build", "leaves out late.patch", "acme/ids.patch: Keep our"):
         assert line in notice
@@ -46,7 +46,7 @@ def test_a_build_says_whose_it_is(team, checkout, tmp_path):
     assert pip(checkout, "wheel", checkout.root, *options).returncode == 0
     assert (tmp_path / "out" / team.wheel.name).read_bytes() == team.wheel.read_bytes()
     team.write("0.35.0/ids.patch", PLAIN.replace("[2]", "[3]"))
-    assert "mask.py: its bytes differ" in team.refuses("verify", f"WHEEL={team.wheel}")
+    assert "is of another series" in team.refuses("verify", f"WHEEL={team.wheel}")
 
 
 @pytest.mark.parametrize("text", [PLAIN, QUILT, f"diff -u a b\n{PLAIN}"])

@@ -3,9 +3,9 @@
 import re
 import subprocess
 
-from team import LOCK, lock_dependencies, texts
+from team import LOCK, lock_dependencies
 from test_backport import FIX
-from toy import REPO, edit, mail
+from toy import REPO, edit, mail, texts
 
 UPDATE = mail(
     "Move the team's line",
@@ -30,7 +30,7 @@ def test_from_an_empty_folder_through_an_update(checkout, index):
     # Our update waits on the branch that `git pull` follows.
     checkout.git("checkout", "-qb", "ours", cwd=root)
     checkout.add_patch("update.patch", UPDATE)
-    checkout.replace("patches/0.35.0/release.toml", "revision = 1", "revision = 2")
+    checkout.make("release")
     checkout.replace(f"patches/0.35.0/{LOCK}", "ray==1", "ray==2")
     for step in (["add", "."], ["commit", "-qm", "Update"], ["checkout", "-q", "main"]):
         checkout.git(*step, cwd=root)
@@ -48,12 +48,12 @@ def test_from_an_empty_folder_through_an_update(checkout, index):
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
-    before, after = map(texts, sorted((root / "dist").glob("*.acme.1-*.whl")))
+    after, before = map(texts, checkout.wheels())
     for revision, files in enumerate([before, after], 1):
-        version = f"0.35.0+patched.{revision}.acme.1"
+        assert f"'0.35.0+patched.{revision}.acme.1.h" in files["vllm/_version.py"]
         assert "int | None = 256" in files["vllm/sampling_params.py"]
         assert "line_20 = 'fixed'" in files["vllm/engine.py"]
-        assert "aiohttp>=3.14.5\n" in files[f"vllm-{version}.dist-info/METADATA"]
+        assert "aiohttp>=3.14.5\n" in files["dist-info/METADATA"]
     assert "UPDATED" in after["vllm/sampling_params.py"]
     lock = (acme / "0.35.0" / LOCK).read_text()
     assert "\naiohttp==3.14.5 " in lock and "\nray==2 " in lock

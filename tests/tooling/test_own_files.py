@@ -35,9 +35,7 @@ def bump_with_an_edit(checkout, index):
 def test_it_is_looked_up_first(checkout):
     checkout.write(OWN, "IDS = [2]\n")
     assert checkout.read_wheel("vllm/mask.py") == "IDS = [2]\n"
-    bill = checkout.read_wheel(
-        "vllm-0.35.0+patched.1.dist-info/sboms/vllm-patches.cdx.json"
-    )
+    bill = checkout.read_wheel("dist-info/sboms/vllm-patches.cdx.json")
     (added,) = (
         c for p in json.loads(bill)["components"] for c in p.get("components", [])
     )
@@ -46,7 +44,7 @@ def test_it_is_looked_up_first(checkout):
 
     checkout.make("verify", "WHEEL=dist/*")
     checkout.move(OWN, "patches/0.35.0/files/vllm/orphan.py")
-    assert "vllm/mask.py: its bytes differ" in checkout.fails("verify", "WHEEL=dist/*")
+    assert "is of another series" in checkout.fails("verify", "WHEEL=dist/*")
     assert "files/vllm/orphan.py: no patch adds" in checkout.problems("series_problems")
 
 

@@ -12,9 +12,7 @@ RECORD, SBOM = f"{INFO}/RECORD", f"{INFO}/sboms/vllm-patches.cdx.json"
 
 
 def bill(checkout):
-    checkout.make("wheel")
-    with zipfile.ZipFile(checkout.wheel) as wheel:
-        return wheel.read(SBOM).decode()
+    return checkout.read_wheel("dist-info/sboms/vllm-patches.cdx.json")
 
 
 def test_the_sbom(checkout):
@@ -122,11 +120,8 @@ def test_a_changed_wheel(checkout):
 def test_a_wheel_of_another_series(checkout):
     checkout.make("wheel")
     checkout.replace("patches/0.35.0/series", "late.patch", "")
-    assert "vllm/engine.py: its bytes differ" in checkout.fails(
-        "verify", "WHEEL=dist/*"
-    )
-    checkout.replace("patches/0.35.0/release.toml", "revision = 1", "revision = 2")
-    assert "the pin is at 2" in checkout.refuses("verify", "WHEEL=dist/*")
+    refusal = checkout.refuses("verify", "WHEEL=dist/*")
+    assert "another series: this one gives 0.35.0+patched.1.1.h" in refusal
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,8 @@ PATCHES = {
     ),
     "late.patch": mail("Change a late line", edit("vllm/engine.py", line_hunk(30))),
 }
+DIGEST = "801afe6860de7f4b957d0fc5b2f9fffffbb56b9a5bab1263ccb46551c38f371c"
+"""Of these patches, which the toy checkout has released as revision 1."""
 
 
 def make_sdist(version="0.35.0", source=SOURCE):
@@ -208,7 +210,7 @@ class Checkout:
 
     def __init__(self, root, index):
         self.root, self.release = root, root / "patches" / "0.35.0"
-        self.tree, self.wheel = root / "vllm", root / "dist" / PATCHED
+        self.tree = root / "vllm"
         shutil.copytree(REPO / "scripts", root / "scripts")
         for name in ("Makefile", "pyproject.toml", ".gitignore", ".gitmodules"):
             shutil.copy(REPO / name, root)
@@ -231,6 +233,7 @@ class Checkout:
         self.write("patches/files/vllm/mask.py", "IDS = [1]\n")
         for name, text in PATCHES.items():
             self.write(f"patches/0.35.0/{name}", text)
+        self.write("patches/0.35.0/released.txt", f"1 sha256:{DIGEST}\n")
 
         ours = ("PIP_", "MAKE", "MFLAGS", "GIT_", "VLLM_", "RELEASE", "DEVICE", "ARCH")
         ours += ("PATCH", "ONTO", "UPSTREAM", "SUITE", "TAG", "BASE_IMAGE", "CONTAINER")
@@ -241,6 +244,16 @@ class Checkout:
             "PYTHON": sys._base_executable,
             "no_proxy": "127.0.0.1",
         }
+
+    @property
+    def wheel(self):
+        """The newest one in dist/ that has no overlay."""
+        found = (path for path in self.wheels() if ".acme." not in path.name)
+        return next(found, self.root / "dist" / PATCHED)
+
+    def wheels(self):
+        """Those in dist/, newest first."""
+        return sorted(self.root.glob("dist/*.whl"), key=os.path.getmtime, reverse=True)
 
     def write(self, path, text):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -258,8 +271,7 @@ class Checkout:
     def read_wheel(self, name):
         """One file of a newly built wheel."""
         self.make("wheel")
-        with zipfile.ZipFile(self.wheel) as wheel:
-            return wheel.read(name).decode()
+        return texts(self.wheel)[name]
 
     def borrow_pytest(self):
         """Make the toy engine's lock lend it this environment's packages."""
@@ -359,6 +371,18 @@ def snapshot(folder):
         if path.is_file()
         and not {".git", ".pc", "__pycache__"} & set(path.relative_to(folder).parts)
     }
+
+
+def texts(wheel):
+    """A wheel's text files. Its dist-info folder goes without the version."""
+    with zipfile.ZipFile(wheel) as archive:
+        return {
+            re.sub(r"^vllm-[^/]*\.(?=dist-info/)", "", name): archive.read(
+                name
+            ).decode()
+            for name in archive.namelist()
+            if not name.endswith(".so")
+        }
 
 
 def verdicts(output):

@@ -5,7 +5,7 @@ import subprocess
 
 from ..host import paths, process, venvs
 from ..host.errors import Failure, say
-from ..series import released, series
+from ..series import build_version, series
 from ..series.apply import apply
 from ..series.pin import Release
 from . import for_upstream_rules, overlay_rules, series_rules, type_check
@@ -46,11 +46,8 @@ def lint(releases: list[Release]) -> None:
         if problems := type_check.problems(release, applied):
             say("\n".join(problems))
             failed.append(f"mypy on {release.version}")
-        if release.revision not in released.digests(release):
-            say(
-                f"{release.patched_version} may still change. "
-                "Run `make release` before you ship it."
-            )
+        if (version := build_version.of(release, applied)).digest:
+            say(f"{version} is not released. Run `make release` before you ship it.")
     if failed:
         raise Failure(f"Lint failed: {', '.join(failed)}.")
     say("The series are in order.")

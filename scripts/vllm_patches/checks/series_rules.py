@@ -6,16 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..host import git, paths
-from ..series import (
-    added_files,
-    needs,
-    pin,
-    python_files,
-    reach,
-    released,
-    series,
-    status,
-)
+from ..series import added_files, needs, pin, python_files, reach, series, status
 from ..series.apply import Applied, apply
 from ..series.patch import Patch
 from ..series.pin import Release
@@ -35,7 +26,6 @@ def series_problems() -> Iterator[str]:
         used.update(added_files.of_patches(release, patches).values())
         yield from _export_problems(release, applied)
         yield from _prefix_problems(release, applied)
-        yield from released.problems(release, applied)
         for position, patch in enumerate(patches):
             for problem in _header_problems(patch, patches[:position]):
                 yield f"{paths.shown(release.folder / patch.name)}: {problem}"

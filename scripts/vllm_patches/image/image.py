@@ -12,6 +12,7 @@ from uv import find_uv_bin
 
 from ..host import files, paths, pip_config, uv
 from ..host.errors import Failure
+from ..series import build_version
 from ..series.pin import Release
 from ..wheel import lock_check, overlay_lock, recipe
 from . import base_image, containers
@@ -42,7 +43,7 @@ def build(release: Release, device: str, base: str, tag: str, tool_name: str) ->
         "WHEEL_SHA256": files.sha256(built),
         "VERSION": planned.version,
         "UPSTREAM_VERSION": release.version,
-        "REVISION": str(release.revision),
+        "REVISION": build_version.of(release, planned.applied).revision,
         "SERIES_DIGEST": f"sha256:{planned.applied.digest}",
     }
     with tempfile.TemporaryDirectory() as folder:

@@ -40,7 +40,6 @@ class Release:
     version: str
     tag: str
     commit: str | None
-    revision: int
     engine: str
     """Upstream's engine generation. It selects tests, their packages and the demo."""
     server: str
@@ -51,6 +50,8 @@ class Release:
     """What `make test-upstream` runs, as paths below the sdist's `tests/`."""
     sdist: Artifact
     wheels: dict[str, Artifact]
+    revision: int = 1
+    """The lowest number that `make release` may give."""
     python: str | None = None
     """The one Python version that the pinned wheels are for, if they are not abi3."""
     version_file: str = "vllm/_version.py"
@@ -69,12 +70,10 @@ class Release:
         return replace(self, overlay=None)
 
     @property
-    def patched_version(self) -> str:
-        """The version of its CUDA wheel."""
-        theirs = (
-            f".{self.overlay.label}.{self.overlay.revision}" if self.overlay else ""
-        )
-        return f"{self.version}+patched.{self.revision}{theirs}"
+    def title(self) -> str:
+        """Its series' name in messages. A wheel's version also depends on content."""
+        theirs = f" with {self.overlay.label}'s overlay" if self.overlay else ""
+        return f"{self.version}+patched{theirs}"
 
     @property
     def folder(self) -> Path:
@@ -163,8 +162,8 @@ def load_all() -> list[Release]:
 
 def render(release: Release) -> str:
     """The text of the release's pin, in the current format."""
-    keys = ["version", "tag", "commit", "revision", "engine", "server", "runners"]
-    optional = [*_OPTIONAL, "companions"]
+    keys = ["version", "tag", "commit", "engine", "server", "runners"]
+    optional = ["revision", *_OPTIONAL, "companions"]
     keys += [key for key in optional if getattr(release, key) != getattr(Release, key)]
     values = {"format": FORMAT} | {key: getattr(release, key) for key in keys}
     lines = [f"{key} = {json.dumps(v)}" for key, v in values.items() if v is not None]
@@ -192,7 +191,7 @@ def _in_current_format(pin: dict[str, Any]) -> dict[str, Any]:
 
 def _parse(pin: dict[str, Any]) -> Release:
     toml_keys.only(pin, {field.name for field in fields(Release)} - {"overlay"})
-    revision = toml_keys.revision(pin)
+    revision = toml_keys.revision(pin) if "revision" in pin else Release.revision
     if (engine := toml_keys.field(pin, "engine", str)) not in ENGINES:
         raise ValueError(f"engine must be {' or '.join(ENGINES)}, not {engine!r}")
     if not (server := toml_keys.field(pin, "server", str).strip()):

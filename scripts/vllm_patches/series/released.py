@@ -4,7 +4,6 @@ The record is `patches/<version>/released.txt`.
 """
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from ..host import files, paths
@@ -16,33 +15,34 @@ _HEADER = "# Written by `make release`: each released revision, and its series d
 
 
 def record(series_of: list[tuple[Release, Applied]]) -> None:
-    """Add each release's revision to its record. A recorded one is never replaced."""
-    for release, applied in series_of:
-        if problem := next(problems(release, applied), None):
-            raise Failure(problem)
-    for release, applied in series_of:
-        version = release.patched_version
-        if release.revision in digests(release):
-            say(f"{version} is recorded already.")
+    """Give each series that has changed its next revision, in its record."""
+    recorded = [revision_of(release, applied) for release, applied in series_of]
+    for (release, applied), revision in zip(series_of, recorded, strict=True):
+        if revision:
+            say(f"{release.version}+patched.{revision} is recorded already.")
             continue
-        line = f"{release.revision} sha256:{applied.digest}"
+        revision = next_revision(release)
+        line = f"{revision} sha256:{applied.digest}"
         files.write(_path(release), "\n".join([*_lines(release), line, ""]).encode())
-        say(f"Recorded {version} in {paths.shown(_path(release))}. Commit that file.")
-
-
-def problems(release: Release, applied: Applied) -> Iterator[str]:
-    """A message if the pin's revision was released with another content."""
-    recorded = digests(release)
-    if recorded.get(release.revision, applied.digest) != applied.digest:
-        yield (
-            f"{paths.shown(release.folder / 'release.toml')}: a patch or an added "
-            f"file has changed since {release.patched_version} was "
-            f"released. Set revision = {max(recorded) + 1}, and list the change in "
-            "CHANGELOG.md."
+        say(
+            f"Recorded {release.version}+patched.{revision} in "
+            f"{paths.shown(_path(release))}. Commit it, with its entry in CHANGELOG.md."
         )
 
 
-def digests(release: Release) -> dict[int, str]:
+def revision_of(release: Release, applied: Applied) -> int | None:
+    """The last released revision, if this is its series."""
+    recorded = _digests(release)
+    last = max(recorded, default=0)
+    return last if recorded.get(last) == applied.digest else None
+
+
+def next_revision(release: Release) -> int:
+    """The number that `make release` gives next."""
+    return max(release.revision, max(_digests(release), default=0) + 1)
+
+
+def _digests(release: Release) -> dict[int, str]:
     """The series digest of each released revision."""
     found: dict[int, str] = {}
     for number, line in enumerate(_lines(release), 1):

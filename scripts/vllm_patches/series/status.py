@@ -50,7 +50,7 @@ def _table(release: Release) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = (" | ".join(map(str.ljust, row, widths)) for row in rows)
-    title = release.patched_version if release.overlay else release.version
+    title = release.title if release.overlay else release.version
     table = f"## {title}\n\n" + "".join(f"| {line} |\n" for line in lines)
     if not release.overlay:
         return table

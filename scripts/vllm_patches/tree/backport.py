@@ -38,7 +38,7 @@ def backport(release: Release, typed: str) -> None:
         carried = [each for each in carried if each.verdict.word != "obsolete"]
         conflicts = sorted({path for c in carried for path in c.verdict.conflicts})
         if not carried or (conflicts and _can_be_undone(parts, touched)):
-            say(f"{release.patched_version} has this fix already. Nothing was written.")
+            say(f"{release.title} has this fix already. Nothing was written.")
             return
         doubts = [doubt for each in carried for doubt in each.doubts]
         word = "conflict" if conflicts else "unsure" if doubts else "merged"
@@ -49,7 +49,7 @@ def backport(release: Release, typed: str) -> None:
             say(f"Left out, as no wheel holds them: {', '.join(left_out)}")
         finished = carry.rebase(last.head, carried)
     if not finished:
-        raise Failure(carry.how_to_go_on(carried, release.patched_version, target))
+        raise Failure(carry.how_to_go_on(carried, release.title, target))
     export.export(release.version, release.overlay)
 
 

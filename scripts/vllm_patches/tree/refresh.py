@@ -62,7 +62,7 @@ def _merge(release: Release, overlay: Overlay, earlier: list[Files]) -> None:
             carried.append(each)
         finished = carry.rebase(start.base, carried)
     if not finished:
-        onto = release.ours.patched_version
+        onto = release.ours.title
         raise Failure(carry.how_to_go_on(carried, onto, release.top_folder))
     export.export(release.version, overlay)
 

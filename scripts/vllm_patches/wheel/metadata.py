@@ -96,7 +96,7 @@ def _notice(release: Release, version: str, origin: str, applied: Applied) -> Fi
     if overlay := release.overlay:
         lines.append(
             f"This is {overlay.label}'s build: revision {overlay.revision} of its own "
-            f"changes, on {release.ours.patched_version}."
+            f"changes, on {release.ours.title}."
         )
         lines += [f"  leaves out {name}" for name in whole.left_out(release)]
         lines += [*(f"  requires {each}" for each in overlay.requires), ""]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..host import files, paths
 from ..host.errors import Failure
-from ..series import download, reach, series, subset, whole
+from ..series import build_version, download, reach, series, subset, whole
 from ..series.apply import Applied, apply
 from ..series.patch import Patch
 from ..series.pin import Release
@@ -55,14 +55,23 @@ class Recipe:
         return [line for line in self.requirements if line not in known]
 
     def write(self, out: Path) -> Path:
-        """The path of the wheel, which appears in `out` whole or not at all."""
+        """The path of the wheel, which appears in `out` whole or not at all.
+
+        It replaces the wheels there whose names differ only in their digests.
+        """
         tags = self.base.name.split("-", 2)[2]
         target = out / f"vllm-{self.version}-{tags}"
-        with files.exclusive(f"vllm-{self.version}"):
-            for leftover in out.glob(f".{target.name}.*.partial"):  # of a killed build
-                leftover.unlink()
+        kind = build_version.without_digest(target.name)
+        with files.exclusive(f"vllm-{build_version.without_digest(self.version)}"):
+            for leftover in out.glob(".*.partial"):  # of a killed build
+                if build_version.without_digest(leftover.name).startswith(f".{kind}."):
+                    leftover.unlink()
             with files.replacing(target) as partial:
                 repack.repack(self.base, partial, self.changes, self.info)
+            for other in out.glob("vllm-*.whl"):
+                rest = build_version.without_digest(other.name)
+                if rest == kind and other.name not in (kind, target.name):
+                    other.unlink()
         return target
 
 
@@ -112,15 +121,16 @@ def plan(
         raise Failure(f"The CPU wheel is compiled for this {host()} host. Omit ARCH.")
 
     release = release.ours if stock else release
-    version = f"{release.version}+stock" if stock else release.patched_version
     if device == "cpu":
-        version += ".cpu"  # vLLM selects the CPU platform by this
         _require_cpu_patch(release)
 
     upstream = release.sdist if compiled else release.wheel_for(arch or host())
     if stock:
         patches = [p for p in series.load(release) if p.name == series.CPU_PATCH]
     applied = _applied(release, patches, repacked=not compiled)
+    named = f"{release.version}+stock" if stock else build_version.of(release, applied)
+    # vLLM selects the CPU platform by this suffix.
+    version = f"{named}.cpu" if device == "cpu" else str(named)
 
     if compiled:
         base = cpu_build.base_wheel(release, reach.build_changes(applied))

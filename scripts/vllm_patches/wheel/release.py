@@ -1,4 +1,4 @@
-"""`make release`: records the revisions, if their wheels can be built."""
+"""`make release`: gives each changed series a revision, if its wheel can be built."""
 
 from ..series import released
 from ..series.pin import Release

@@ -6,6 +6,7 @@ Builds are reproducible, so the wheel is compared with a new one.
 import csv
 import glob
 import os
+import re
 import tempfile
 import zipfile
 from collections import Counter
@@ -17,7 +18,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from ..host import files
 from ..host.errors import Failure, indented
-from ..series import pin
+from ..series import build_version, pin
 from ..series.apply import Applied
 from ..series.overlay import Overlay
 from ..series.pin import Release
@@ -48,6 +49,11 @@ def _verify(path: Path, overlay: Overlay | None) -> None:
     release, device, arch = _identify(path, overlay)
     given = _members(path)
     planned = recipe.plan(release, device, arch)
+    if not path.name.startswith(f"vllm-{planned.version}-"):
+        raise Failure(
+            f"{path.name} is of another series: this one gives {planned.version}. "
+            "Check out the commit that built it."
+        )
     with tempfile.TemporaryDirectory() as folder:
         rebuilt = planned.write(Path(folder))
         if rebuilt.name != path.name:
@@ -91,22 +97,20 @@ def _identify(path: Path, overlay: Overlay | None) -> tuple[Release, str, str]:
     if name != "vllm" or kind != "patched" or not rest:
         raise Failure(f"{path.name} is no patched vLLM wheel. `make wheel` builds one.")
     release = pin.load(version.public, overlay)
-    if rest[0] != str(release.revision):
-        raise Failure(
-            f"{path.name} is revision {rest[0]}, but the pin is at {release.revision}. "
-            "Check out the commit that built it."
-        )
     device = "cpu" if rest[-1] == "cpu" else "cuda"
-    _check_owner(path, ".".join(part for part in rest[1:] if part != "cpu"), overlay)
+    _check_owner(path, str(version).removesuffix(".cpu"), overlay)
     platform = next(iter(tags)).platform
     arch = next((arch for arch in release.wheels if platform.endswith(arch)), platform)
     return release, device, arch
 
 
-def _check_owner(path: Path, claimed: str, overlay: Overlay | None) -> None:
-    """`claimed` is the overlay's label and revision in the wheel's name, if any."""
+def _check_owner(path: Path, version: str, overlay: Overlay | None) -> None:
+    """Raise `Failure` if the version names another overlay than the given one."""
+    ours = r".*\+patched\.\w+(\.1\b)?\.?"
+    rest = build_version.without_digest(version)
+    claimed = re.sub(ours, "", rest)
     given = f"{overlay.label}.{overlay.revision}" if overlay else ""
-    if claimed == given:
+    if claimed == given or (given and rest.endswith(f".{given}")):
         return
     if not claimed:
         raise Failure(f"{path.name} was built without an overlay. Omit OVERLAY.")
