@@ -4,6 +4,7 @@
 
 import hashlib
 import json
+import tempfile
 import threading
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -33,6 +34,10 @@ _VOCABULARIES = (
     "vocab.*",
 )
 _SETTINGS = ("tokenizer_config.json", "added_tokens.json", "special_tokens_map.json")
+_HELPERS = ("merges.txt", "config.json", "*.py")
+
+TokenizerFiles = dict[str, bytes]
+"""A tokenizer as data that another process can load: its files' contents, by name."""
 
 
 @dataclass(frozen=True)
@@ -77,10 +82,17 @@ class SavedTokenizers:
                 self._known[key] = load(folder)
             return self._known[key]
 
+    def unpack(self, files: TokenizerFiles) -> SavedTokenizer | None:
+        """`read`, for what `pack` gave."""
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in files.items():
+                Path(folder, Path(name).name).write_bytes(content)
+            return self.read(folder)
+
     def describe(self, tokenizer: TokenizerLike) -> SavedTokenizer:
-        """The same for a tokenizer that is at hand."""
+        """`read`, for a tokenizer that is at hand."""
         ids = TokenIds.of(tokenizer, self._config.get_vocab_size())
-        if not self.needs_decoder(ids):
+        if not (self._decodes and self.needs_decoder(ids)):
             return SavedTokenizer(ids)
         own = try_get_tokenizer(self._config)
         assert own is not None
@@ -95,7 +107,7 @@ class SavedTokenizers:
 
     def needs_decoder(self, ids: TokenIds) -> bool:
         """Whether these ids have tokens that the engine's tokenizer cannot decode."""
-        if not self._decodes or self._config.skip_tokenizer_init:
+        if self._config.skip_tokenizer_init:
             return False
         return bool(self.engine_ids and self.engine_ids.tokenless - ids.tokenless)
 
@@ -125,13 +137,25 @@ class SavedTokenizers:
         if not added or (own := self.engine_ids) is None:
             return None
         ids = TokenIds(own.tokenless - added, max(own.end, max(added) + 1))
-        if self.needs_decoder(ids):
+        if self._decodes and self.needs_decoder(ids):
             logger.warning(
                 "The tokens that %s adds decode to empty text, as only their ids could "
                 "be read. To decode them, start the engine with that tokenizer.",
                 folder,
             )
         return SavedTokenizer(ids)
+
+
+def pack(tokenizer: str | TokenizerLike) -> TokenizerFiles:
+    """The files of a tokenizer or of its folder. Empty if it cannot be saved."""
+    if isinstance(tokenizer, str):
+        paths = _find(tokenizer, _VOCABULARIES + _SETTINGS + _HELPERS)
+        return {path.name: path.read_bytes() for path in sorted(paths)}
+    if not hasattr(tokenizer, "save_pretrained"):
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer.save_pretrained(folder)
+        return pack(folder)
 
 
 def _find(folder: str, patterns: tuple[str, ...]) -> set[Path]:

@@ -2,7 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The rules for a LoRA adapter whose tensors have a row for each token."""
 
+from collections.abc import Collection, Iterator
 from pathlib import Path
+
+import torch
+from safetensors import safe_open
 
 from .rows import Shapes, VocabRowsError, is_vocab_tensor
 from .shapes import read_file_shapes
@@ -17,10 +21,21 @@ _MERGE = (
 def read_adapter_shapes(folder: str) -> Shapes:
     """The shapes of the adapter's tensors. Empty if they cannot be read."""
     try:
-        path = next(path for name in _FILES if (path := Path(folder, name)).is_file())
-        return read_file_shapes(path)
+        return read_file_shapes(_weights_file(folder))
     except Exception:  # Loading the adapter reports that.
         return {}
+
+
+def read_changed_ids(folder: str, ids: Collection[int]) -> frozenset[int]:
+    """Those of `ids` whose row of the embedding or the head the adapter changes."""
+    changed: set[int] = set()
+    try:
+        for table in _read_tables(_weights_file(folder)):
+            is_changed = (table != 0).any(1).tolist()
+            changed.update(i for i in ids if i < len(is_changed) and is_changed[i])
+    except Exception:  # Loading the adapter reports that.
+        return frozenset()
+    return frozenset(changed)
 
 
 def check_adapter_shapes(
@@ -50,6 +65,26 @@ def check_adapter_shapes(
                 f"adapter cannot do. If it was trained (modules_to_save), {_MERGE}. If "
                 "not, save the adapter with save_embedding_layers=False."
             )
+
+
+def _weights_file(folder: str) -> Path:
+    return next(path for name in _FILES if (path := Path(folder, name)).is_file())
+
+
+def _read_tables(path: Path) -> Iterator[torch.Tensor]:
+    """The adapter's factors that have a row for each id. Training starts them at 0."""
+    for name in read_file_shapes(path):
+        if _ends_in(name, ".lora_embedding_A"):
+            yield _read_tensor(path, name).T
+        elif _ends_in(name, ".lora_B.weight"):
+            yield _read_tensor(path, name)
+
+
+def _read_tensor(path: Path, name: str) -> torch.Tensor:
+    if path.suffix != ".safetensors":
+        return torch.load(path, map_location="cpu", weights_only=True)[name]
+    with safe_open(path, framework="pt") as file:
+        return file.get_tensor(name)
 
 
 def _ends_in(name: str, suffix: str) -> bool:

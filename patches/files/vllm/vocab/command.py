@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from .limit import parse_vocab_limit
+from .limit import default_vocab_limit, parse_vocab_limit
 from .report import Checkpoint, Report, make_report
 from .token_ids import format_ids
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="A folder or a Hub id.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     engines = "As for the engine."
-    parser.add_argument("--vocab-limit", default="auto", help=engines)
+    parser.add_argument("--vocab-limit", help=engines)
     parser.add_argument("--tokenizer", help=engines)
     parser.add_argument("--revision", help=engines)
     parser.add_argument("--trust-remote-code", action="store_true", help=engines)
@@ -40,7 +40,8 @@ def run(
         if type(handler) is logging.StreamHandler:
             handler.setStream(sys.stderr)  # stdout is for the report alone.
     try:
-        limit = parse_vocab_limit(args.vocab_limit)
+        given = args.vocab_limit
+        limit = default_vocab_limit() if given is None else parse_vocab_limit(given)
         folder = Path(args.model)
         if any(folder.glob("adapter_config.json")) and not any(folder.glob("config.*")):
             raise ValueError("It is an adapter. Name the model that it was trained on.")

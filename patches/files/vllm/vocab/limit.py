@@ -3,6 +3,7 @@
 """The rules of `vocab_limit`: which ids of the output head can be sampled."""
 
 import math
+import os
 from collections.abc import Collection, Iterable, Mapping
 from logging import Logger
 
@@ -30,7 +31,13 @@ def looks_like_padding(tokens: int, rows: int) -> bool:
     return spare <= MAX_PADDING_ROWS and of_rows >= 32 and of_rows > of_tokens
 
 
-def parse_vocab_limit(value: object) -> VocabLimit:
+def default_vocab_limit() -> VocabLimit:
+    """The value of `VLLM_VOCAB_LIMIT`, or else `auto`. Raises `ValueError`."""
+    value = os.environ.get("VLLM_VOCAB_LIMIT", "").strip()
+    return parse_vocab_limit(value or "auto", "VLLM_VOCAB_LIMIT")
+
+
+def parse_vocab_limit(value: object, name: str = "vocab_limit") -> VocabLimit:
     """The option's value, given in Python or as a flag. Raises `ValueError`."""
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
@@ -39,7 +46,7 @@ def parse_vocab_limit(value: object) -> VocabLimit:
     if isinstance(value, str) and value in ("auto", "tokenizer", "off"):
         return value
     raise ValueError(
-        "vocab_limit must be 'auto', 'tokenizer', 'off' or a positive number of "
+        f"{name} must be 'auto', 'tokenizer', 'off' or a positive number of "
         f"ids, got {value!r}."
     )
 
@@ -116,6 +123,21 @@ def mask_candidates(
             format_ids(masked),
         )
     return masked
+
+
+def log_unmasked(
+    logger: Logger, source: str, ids: Collection[int], remedy: str
+) -> None:
+    """Say in one line that the weights of `source` have unmasked these ids."""
+    logger.warning(
+        "vocab_limit=auto no longer masks %d ids (%s): %s changed their rows and "
+        "brought no tokenizer, so they may be new tokens. To keep the mask, set "
+        "VLLM_VOCAB_LIMIT=tokenizer, or %s.",
+        len(ids),
+        format_ids(ids),
+        source,
+        remedy,
+    )
 
 
 def merge_masks(

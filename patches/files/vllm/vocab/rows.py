@@ -91,6 +91,8 @@ class Padding:
     """The first id above every token, or None if that is unknown."""
     is_stated: bool = False
     """Whether the user says that all rows from there on are padding."""
+    may_have_grown: bool = False
+    """Whether weights now come without their tokenizer, which may have more tokens."""
 
     @classmethod
     def find(
@@ -185,6 +187,12 @@ class RowPolicy:
         between = format_ids(range(min(rows, size), max(rows, size)))
         if size != self.size:
             cause = "Check that the config belongs to these weights."
+        elif rows > size and self.padding.may_have_grown:
+            cause = (
+                f"Ids {between} may be new tokens, as no tokenizer came with them, and "
+                "a running model cannot grow. Save the resized model, and start the "
+                "engine from that. If they are padding, set VLLM_VOCAB_LIMIT=tokenizer."
+            )
         elif not self.padding.covers(rows, size):
             cause = (
                 f"Ids {between} are not known to be padding. Give the embedding and "

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 import torch
 
 from vllm.engine.vocab_limit import mask_logits
-from vllm.vocab.adapter_shapes import check_adapter_shapes, read_adapter_shapes
+from vllm.logger import init_logger
+from vllm.vocab.adapter_shapes import (
+    check_adapter_shapes,
+    read_adapter_shapes,
+    read_changed_ids,
+)
+from vllm.vocab.limit import log_unmasked
 from vllm.vocab.rows import VocabRowsError
 from vllm.vocab.token_ids import has_token
 
@@ -17,6 +23,8 @@ if TYPE_CHECKING:
     from vllm.lora.request import LoRARequest
     from vllm.model_executor.sampling_metadata import SamplingMetadata
     from vllm.transformers_utils.tokenizer import TokenizerGroup
+
+logger = init_logger(__name__)
 
 
 def adapter_token_ids(
@@ -37,9 +45,15 @@ def adapter_token_ids(
             f"Cannot serve the adapter {adapter.lora_name!r}. {e}"
         ) from None
     tokenizer = tokenizers.get_lora_tokenizer(adapter)
-    if isinstance(config.vocab_limit, int) or tokenizer is tokenizers.tokenizer:
+    masked = config.masked_token_ids
+    if isinstance(config.vocab_limit, int):
         return []
-    return [i for i in config.masked_token_ids if has_token(tokenizer, i)]
+    if tokenizer is not tokenizers.tokenizer:
+        return [i for i in masked if has_token(tokenizer, i)]
+    if masked and config.vocab_padding.may_have_grown:
+        folder = adapter.lora_local_path
+        return sorted(_changed_ids(adapter.lora_int_id, folder, frozenset(masked)))
+    return []
 
 
 def mask_all_but_own(logits: torch.Tensor, metadata: "SamplingMetadata") -> None:
@@ -62,6 +76,15 @@ def mask_all_but_own(logits: torch.Tensor, metadata: "SamplingMetadata") -> None
     mask_logits(logits, metadata)
     for rows, ids, scores in kept:
         rows[:, ids] = scores
+
+
+@lru_cache(64)
+def _changed_ids(lora_id: int, folder: str, masked: frozenset[int]) -> frozenset[int]:
+    """The masked ids whose rows an adapter without a tokenizer changes."""
+    if changed := read_changed_ids(folder, masked):
+        source = f"the adapter in {folder}"
+        log_unmasked(logger, source, changed, "save the tokenizer in its folder")
+    return changed
 
 
 @lru_cache(1024)

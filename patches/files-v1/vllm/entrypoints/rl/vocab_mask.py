@@ -21,8 +21,9 @@ class VocabMaskOfflineMixin(OfflineInferenceMixin):
     def update_vocab_mask(self, tokenizer: TokenizerOrFolder) -> None:
         """Mask by this tokenizer on every rank, and decode the tokens that it adds.
 
-        Call it before streaming weights that have new tokens. Raises, and changes
-        nothing, if the tokenizer cannot be read.
+        From then on padding stays masked, even if an update changes its rows, so call
+        it whenever the tokenizer grows. Raises, and changes nothing, if the tokenizer
+        cannot be read.
 
         Args:
             tokenizer: A transformers tokenizer, or a folder that holds one.

@@ -24,7 +24,12 @@ from vllm.sampling_params import SamplingParams
 from vllm.tokenizers import TokenizerLike
 from vllm.tokenizers.saved import SavedTokenizer, SavedTokenizers
 from vllm.v1.engine import EngineCoreRequest
-from vllm.vocab.adapter_shapes import check_adapter_shapes, read_adapter_shapes
+from vllm.vocab.adapter_shapes import (
+    check_adapter_shapes,
+    read_adapter_shapes,
+    read_changed_ids,
+)
+from vllm.vocab.limit import log_unmasked
 from vllm.vocab.rows import Padding, Shapes, VocabRowsError
 from vllm.vocab.token_ids import TokenIds, format_ids
 
@@ -42,6 +47,8 @@ class _Adapter:
     """Changes when the folder must be read again."""
     saved: SavedTokenizer | None = None
     changes_head: bool = False
+    changed_ids: frozenset[int] = frozenset()
+    """The ids without a token whose rows it changes, if it has no tokenizer."""
 
 
 class AdapterTokens:
@@ -54,6 +61,10 @@ class AdapterTokens:
         self._vllm_config = vllm_config
         self._decodes = decodes
         self._lock = threading.Lock()
+        self.base_decoder: TokenizerLike | None = None
+        """The base model's tokenizer, if a weight update has added tokens to it."""
+        self.mask_is_stated = False
+        """Whether a trainer has said which ids are padding, whatever their weights."""
 
     def admit(self, params: _Params, adapter: LoRARequest) -> _Params:
         """`params`, or a shallow copy that names the adapter's own ids.
@@ -80,19 +91,26 @@ class AdapterTokens:
 
     def own_ids(self, adapter: LoRARequest) -> tuple[int, ...]:
         """The ids that `vocab_limit` masks for others, and that the adapter uses."""
-        if (saved := self.load(adapter)) and masks_by_tokenizer(self._vllm_config):
-            masked = self._vllm_config.model_config.vocab_limit_ids or set()
+        saved = self.load(adapter)
+        if not masks_by_tokenizer(self._vllm_config):
+            return ()
+        masked = self._vllm_config.model_config.vocab_limit_ids or set()
+        if saved:
             return tuple(masked - saved.ids.tokenless)
-        return ()
+        if not self._follows_weights:
+            return ()
+        return tuple(masked & self._loaded(adapter).changed_ids)
 
     def tokenizer_for(
-        self, adapter: LoRARequest, default: _Tokenizer
+        self, adapter: LoRARequest | None, default: _Tokenizer
     ) -> _Tokenizer | TokenizerLike:
-        """What decodes the adapter's output: its own tokenizer, if that adds tokens."""
+        """What decodes a request's output: `default`, unless tokens were added."""
         if default is None:
             return default
-        saved = self._loaded(adapter).saved
-        return default if saved is None or saved.decoder is None else saved.decoder
+        saved = self._loaded(adapter).saved if adapter else None
+        if saved and saved.decoder is not None:
+            return saved.decoder
+        return default if self.base_decoder is None else self.base_decoder
 
     def changes_head(self, adapter: LoRARequest) -> bool:
         """Whether the engine applies weights of this admitted adapter to `lm_head`."""
@@ -111,7 +129,9 @@ class AdapterTokens:
             self._check_shapes(adapter, shapes)
             saved = self._read_tokenizer(adapter, folder)
             has_head = any("lm_head.lora_" in name for name in shapes)
-            known = _Adapter(folder, version, saved, has_head and self._adapts_head)
+            has_head = has_head and self._adapts_head
+            changed = frozenset() if saved else self._read_changed_ids(adapter, folder)
+            known = _Adapter(folder, version, saved, has_head, changed)
         with self._lock:
             self._known[_key(adapter)] = known
         return known.saved
@@ -167,6 +187,11 @@ class AdapterTokens:
         return ThreadPoolExecutor(1, thread_name_prefix="adapter_tokens")
 
     @property
+    def _follows_weights(self) -> bool:
+        is_auto = self._vllm_config.model_config.vocab_limit == "auto"
+        return is_auto and not self.mask_is_stated
+
+    @property
     def _adapts_head(self) -> bool:
         lora = self._vllm_config.lora_config
         assert lora is not None
@@ -213,6 +238,23 @@ class AdapterTokens:
                 format_ids(added),
             )
         return saved
+
+    def _read_changed_ids(self, adapter: LoRARequest, folder: str) -> frozenset[int]:
+        masked = self._vllm_config.model_config.vocab_limit_ids
+        if not (masked and self._follows_weights and self._adapts_head):
+            return frozenset()
+        if changed := read_changed_ids(folder, masked):
+            source = f"the adapter {adapter.lora_name!r}"
+            log_unmasked(logger, source, changed, "save the tokenizer in its folder")
+        return changed
+
+
+def decoder_for(
+    input_processor: object, adapter: LoRARequest | None, default: TokenizerLike
+) -> TokenizerLike:
+    """`tokenizer_for`, for beam search, which also runs on stand-ins for an engine."""
+    tokens: AdapterTokens | None = getattr(input_processor, "adapter_tokens", None)
+    return tokens.tokenizer_for(adapter, default) if tokens else default
 
 
 def _key(adapter: LoRARequest) -> tuple[int, str]:

@@ -5,6 +5,8 @@
 import asyncio
 import copy
 import os
+from collections.abc import AsyncIterator, Iterator, MutableSequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +14,13 @@ from vllm.config.vocab_limit import masked_except
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.tokenizers import TokenizerLike
-from vllm.tokenizers.saved import SavedTokenizer, SavedTokenizers
+from vllm.tokenizers.saved import SavedTokenizer, SavedTokenizers, pack
+from vllm.v1.engine.core_client import EngineCoreClient, InprocClient
+from vllm.vocab.padding_watch import REQUESTS_BETWEEN_LOOKS
 from vllm.vocab.token_ids import TokenIds
 
 if TYPE_CHECKING:
-    from vllm.config import ModelConfig
-    from vllm.v1.engine.core_client import EngineCoreClient
+    from vllm.config import ModelConfig, VllmConfig
     from vllm.v1.engine.input_processor import InputProcessor
     from vllm.v1.engine.output_processor import OutputProcessor
 
@@ -25,29 +28,36 @@ logger = init_logger(__name__)
 
 TokenizerOrFolder = TokenizerLike | str | os.PathLike[str]
 
-_UPDATES = ("reload_weights", "update_vocab_mask")
-"""After these the mask is fetched at once, while their folder still exists."""
+_QUIET_SECONDS = 0.1
+"""A pause this long between calls to the workers is taken for the end of an update."""
 
 
 class _FrontEndMask:
-    """The workers hold the mask. The front end's copy serves admission and decoding."""
+    """The workers hold the mask. The front end's copy serves admission and decoding.
 
+    Any call to the workers may change the weights or the mask, as through a worker
+    extension. Trainers make many in a row, so the copy is fetched only when a request
+    needs it. The workers then also look which masked rows have changed.
+    """
+
+    vllm_config: "VllmConfig"
     model_config: "ModelConfig"
-    engine_core: "EngineCoreClient"
+    engine_core: EngineCoreClient
     input_processor: "InputProcessor"
     output_processor: "OutputProcessor"
 
-    _is_stale = False
-    """Any call to the workers may change the mask, as through a worker extension.
-    Trainers make many in a row, so the mask is fetched only for the next request."""
     _latest: SavedTokenizer | None = None
+    _digest: str | None = None
+    """That of the last tokenizer files that the workers sent."""
 
     @cached_property
     def _saved(self) -> SavedTokenizers:
         trust = self.model_config.trust_remote_code
         return SavedTokenizers(self.model_config, trust_remote_code=trust, decodes=True)
 
-    def _for_workers(self, tokenizer: TokenizerOrFolder) -> str | dict[str, Any]:
+    def _for_workers(
+        self, tokenizer: TokenizerOrFolder, with_files: bool = False
+    ) -> str | dict[str, Any]:
         """The argument for the workers' `update_vocab_mask`."""
         if isinstance(tokenizer, str | os.PathLike):
             return os.path.abspath(tokenizer)
@@ -57,31 +67,32 @@ class _FrontEndMask:
                 f"{type(tokenizer).__name__}."
             )
         # The trainer may go on changing its own.
-        self._latest = self._saved.describe(copy.deepcopy(tokenizer))
-        return self._latest.ids.to_data()
+        self._latest = latest = self._saved.describe(copy.deepcopy(tokenizer))
+        self._digest = None
+        if with_files and latest.decoder is not None:
+            return latest.ids.to_data() | {"files": pack(latest.decoder)}
+        return latest.ids.to_data()
 
-    def _take_over(self, states: list[dict[str, Any] | None]) -> None:
-        """Take over what the workers' `get_vocab_mask_state` gave."""
-        if (state := states[0]) is None or state["tokens"] is None:
-            return
+    def _take_over(self, states: list[dict[str, Any] | None]) -> bool:
+        """Take over what `get_vocab_mask_state` gave. False if it may still change."""
+        if (state := states[0]) is None:
+            return True
         self.model_config.masked_token_ids = state["masked_token_ids"] or None
         self.model_config.vocab_limit_ids = set(state["vocab_limit_ids"])
-        decoder = self._find_decoder(
-            TokenIds.from_data(state["tokens"]), state["folder"]
-        )
-        if decoder is None:
-            decoder = self.input_processor.tokenizer
-        self.output_processor.tokenizer = decoder
+        tokens = self.input_processor.adapter_tokens
+        tokens.mask_is_stated = state["is_stated"]
+        tokens.base_decoder = self._find_decoder(state)
+        return bool(state["is_settled"])
 
-    def _find_decoder(self, ids: TokenIds, folder: str | None) -> TokenizerLike | None:
+    def _find_decoder(self, state: dict[str, Any]) -> TokenizerLike | None:
         """The tokenizer that the workers follow, if it is needed and can be had."""
-        if folder is not None and self._saved.needs_decoder(ids):
+        if state["files"]:
             try:
-                # The folder may be gone, or hold a later tokenizer, by now.
-                if (saved := self._saved.read(folder)) and saved.ids == ids:
-                    self._latest = saved
+                self._latest = self._saved.unpack(state["files"])
             except Exception as e:
-                logger.warning("Cannot read the tokenizer in %s: %r", folder, e)
+                logger.warning("Cannot read the new weights' tokenizer: %r", e)
+            self._digest = state["digest"]
+        ids = state["tokens"] and TokenIds.from_data(state["tokens"])
         return (
             self._latest.decoder if self._latest and self._latest.ids == ids else None
         )
@@ -94,6 +105,9 @@ class _FrontEndMask:
 class VocabMaskMixin(_FrontEndMask):
     """For `LLMEngine`. `LLM` documents the first two methods."""
 
+    _is_stale = False
+    _requests_since_look = 0
+
     def get_masked_token_ids(
         self, lora_request: LoRARequest | None = None
     ) -> list[int]:
@@ -102,58 +116,114 @@ class VocabMaskMixin(_FrontEndMask):
 
     def update_vocab_mask(self, tokenizer: TokenizerOrFolder) -> None:
         args = (self._for_workers(tokenizer),)
-        self.engine_core.collective_rpc("update_vocab_mask", args=args)
-        self._fetch_mask()
+        with self.calling_workers("update_vocab_mask"):
+            self.engine_core.collective_rpc("update_vocab_mask", args=args)
 
-    def after_worker_call(self, method: object) -> None:
-        """Call it after each `collective_rpc`."""
+    @contextmanager
+    def calling_workers(self, method: object) -> Iterator[None]:
+        """Wraps each `collective_rpc`."""
+        if method == "get_masked_token_ids":
+            self._fetch_mask()
         self._is_stale = self.model_config.runner_type == "generate"
-        if method in _UPDATES:
-            self.refresh_vocab_mask()
+        yield
+        if self._is_stale and self.output_processor.has_unfinished_requests():
+            self._fetch_mask()
 
     def refresh_vocab_mask(self) -> None:
         """Call it before each request."""
-        if self._is_stale:
+        self._requests_since_look += 1
+        # In its own process, a trainer can write to the model without any call.
+        is_within_reach = isinstance(self.engine_core, InprocClient)
+        is_due = (
+            self._requests_since_look >= REQUESTS_BETWEEN_LOOKS
+            or not self.output_processor.has_unfinished_requests()
+        )
+        if is_within_reach and is_due and self._is_watched:
+            self._requests_since_look = 0
+            self._fetch_mask(on_all_ranks=True)
+        elif self._is_stale:
             self._fetch_mask()
 
-    def _fetch_mask(self) -> None:
-        self._take_over(self.engine_core.collective_rpc("get_vocab_mask_state"))
-        self._is_stale = False
+    @cached_property
+    def _is_watched(self) -> bool:
+        """Whether other weights could change the mask. Each fetch renews it."""
+        config = self.model_config
+        return config.vocab_limit == "auto" and bool(config.vocab_limit_ids)
+
+    def _fetch_mask(self, on_all_ranks: bool = False) -> None:
+        # Under an external launcher, only requests are sure to come on every rank.
+        parallel = self.vllm_config.parallel_config
+        is_launched = parallel.distributed_executor_backend == "external_launcher"
+        compare = on_all_ranks or not is_launched or parallel.world_size == 1
+        states: list[dict[str, Any] | None] = self.engine_core.collective_rpc(
+            "get_vocab_mask_state", args=(compare, self._digest)
+        )
+        self._is_watched = bool(states[0] and states[0]["is_watched"])
+        self._is_stale = not self._take_over(states)
 
 
 class AsyncVocabMaskMixin(_FrontEndMask):
-    """The same for `AsyncLLM`."""
+    """The same for `AsyncLLM`, of which several may share the workers."""
+
+    _own_index = 0
+    _calls_at_fetch = 0
+    _fetch_later: "asyncio.Task[None] | None" = None
+
+    def share_vocab_mask(self, addresses: dict[str, Any] | None, index: int) -> None:
+        """Take the counts that the API server processes share out of `addresses`."""
+        if addresses and "worker_calls" in addresses:
+            self._calls, self._own_index = addresses.pop("worker_calls"), index
 
     async def get_masked_token_ids(
         self, lora_request: LoRARequest | None = None
     ) -> list[int]:
-        self._is_stale = True
         await self.refresh_vocab_mask()
         return await asyncio.to_thread(self._masked_for, lora_request)
 
     async def update_vocab_mask(self, tokenizer: TokenizerOrFolder) -> None:
-        args = (await asyncio.to_thread(self._for_workers, tokenizer),)
-        await self.engine_core.collective_rpc_async("update_vocab_mask", args=args)
-        await self.after_worker_call("update_vocab_mask")
+        has_peers = len(self._calls) > 1
+        args = (await asyncio.to_thread(self._for_workers, tokenizer, has_peers),)
+        async with self.calling_workers("update_vocab_mask"):
+            await self.engine_core.collective_rpc_async("update_vocab_mask", args=args)
 
-    async def after_worker_call(self, method: object) -> None:
-        self._is_stale = self.model_config.runner_type == "generate"
-        if method in _UPDATES:
+    @asynccontextmanager
+    async def calling_workers(self, method: object) -> AsyncIterator[None]:
+        """Wraps each `collective_rpc`."""
+        if method == "get_masked_token_ids":
             await self.refresh_vocab_mask()
+        if self._fetch_later:
+            self._fetch_later.cancel()
+        try:
+            yield
+        finally:
+            if self.model_config.runner_type == "generate":
+                self._calls[self._own_index] += 1
+        # Running requests, its own or a peer's, cannot wait for the next one to come.
+        if len(self._calls) > 1 or self.output_processor.has_unfinished_requests():
+            self._fetch_later = asyncio.create_task(self._refresh_when_quiet())
 
     async def refresh_vocab_mask(self) -> None:
         """Requests that arrive together wait for one fetch."""
+        if sum(self._calls) == self._calls_at_fetch:
+            return
         async with self._fetching:
-            if self._is_stale:
-                call = self.engine_core.collective_rpc_async
-                self._is_stale = False  # A call that ends meanwhile sets it again.
-                try:
-                    await asyncio.to_thread(
-                        self._take_over, await call("get_vocab_mask_state")
-                    )
-                except asyncio.CancelledError:  # That request's client has left.
-                    self._is_stale = True
-                    raise
+            if (calls := sum(self._calls)) != self._calls_at_fetch:
+                states: list[dict[str, Any] | None]
+                states = await self.engine_core.collective_rpc_async(
+                    "get_vocab_mask_state", args=(True, self._digest)
+                )
+                if await asyncio.to_thread(self._take_over, states):
+                    self._calls_at_fetch = calls
+
+    async def _refresh_when_quiet(self) -> None:
+        await asyncio.sleep(_QUIET_SECONDS)
+        with suppress(Exception):  # The next request tries again, and reports it.
+            await asyncio.shield(self.refresh_vocab_mask())
+
+    @cached_property
+    def _calls(self) -> MutableSequence[int]:
+        """How many calls to the workers each API server process has finished."""
+        return [0]
 
     @cached_property
     def _fetching(self) -> asyncio.Lock:
