@@ -6,11 +6,13 @@ import sys
 import uuid
 from collections import defaultdict
 
+import numpy as np
 import torch
 
 from checkpoints import EOS
 
 RECORDER, FAULTY = "processors:Recorder", "processors:Faulty"
+GAMBLER = "processors:Gambler"
 
 
 def spec(name, **args):
@@ -78,6 +80,28 @@ def assert_one_call_per_token(log, sequences, model=None):
             scores = torch.tensor([call["score"] for call in calls])
             assert torch.allclose(scores, logits[len(prompt) - 1 :, 300], atol=1e-2)
     assert sorted(seen) == sorted((list(p), list(o)) for p, o in sequences)
+
+
+def draw():
+    """A number that takes a draw from each of the global generators."""
+    return random.randrange(600) + np.random.randint(600) + int(torch.randint(600, ()))
+
+
+class Gambler:
+    """Forces random tokens. It also draws when it is built and released."""
+
+    def __init__(self, seed=None):
+        if seed is not None:
+            for library in (random.seed, np.random.seed, torch.manual_seed):
+                library(seed)
+        draw()
+
+    def __call__(self, output_ids, logits):
+        logits[300 + draw() % 600] = torch.inf
+        return logits
+
+    def __del__(self):
+        draw()
 
 
 class Faulty:

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+import torch
 
 from engines import (
     PROMPT,
@@ -15,8 +16,8 @@ from engines import (
     sampled_ids,
 )
 from jumps import check_drawn_requests
-from processors import FAULTY, RECORDER, Counter, faulty, spec
-from scenarios import PADDING, check_faults, check_guarantees, expected
+from processors import FAULTY, GAMBLER, RECORDER, Counter, faulty, spec
+from scenarios import PADDING, REFERENCE, check_faults, check_guarantees, expected
 
 LAYOUTS = {
     "tensor": {"tensor_parallel_size": 2},
@@ -41,7 +42,8 @@ def llm(request, checkpoint):
         1000, 1048, 1000, head_rows=1032, loud=PADDING, layout="sharded-bin"
     )
     cluster = ray_cluster() if request.param == "ray" else contextlib.nullcontext()
-    options = LAYOUTS[request.param] | {"allowed_logits_processors": [RECORDER, FAULTY]}
+    listed = [RECORDER, FAULTY, GAMBLER]
+    options = LAYOUTS[request.param] | {"allowed_logits_processors": listed}
     if V1:
         options |= {"jump_forward": True, "disable_log_stats": False}
     with cluster, engine(model, **options) as llm:
@@ -59,6 +61,22 @@ def test_processors_keep_their_guarantees(llm, tmp_path):
 
 def test_a_processor_fails_only_its_own_request(llm):
     check_faults(llm, ["factory", "raise", "nan"])
+
+
+def test_a_random_processor_leaves_the_ranks_in_agreement(llm):
+    """Ranks that sample different tokens give logprobs of neither history."""
+    fresh, seeded = [spec(GAMBLER)], [spec(GAMBLER, seed=7)]
+    lists = [fresh, fresh, seeded, seeded]
+    results = run_together(llm, *((PROMPT, {"logits_processors": p}) for p in lists))
+    one, other, first, second = (list(output.token_ids) for (output,) in results)
+    assert one != other and len(set(one)) > 1 and first == second
+
+    for output in generate(llm, n=2, max_tokens=5, temperature=1.0, logprobs=0):
+        ids = list(output.token_ids)
+        logits = REFERENCE(torch.tensor([PROMPT + ids[:-1]])).logits[0, -len(ids) :]
+        logits[:, PADDING] = -torch.inf
+        reference = logits.log_softmax(1)[range(len(ids)), ids].sum()
+        assert output.cumulative_logprob == pytest.approx(float(reference), abs=0.05)
 
 
 def test_constraints_and_token_lists(llm):

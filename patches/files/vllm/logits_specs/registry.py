@@ -6,6 +6,7 @@ import copy
 import inspect
 import json
 import pkgutil
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.metadata import entry_points
@@ -15,7 +16,8 @@ from .admitted import CheckedSpec
 from .builtins import find_builtins
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor
-from .spec import POSITIONAL, LogitsSpec, LogitsSpecError
+from .runtime.randomness import RandomState, import_on_loan
+from .spec import POSITIONAL, LogitsSpec, LogitsSpecError, spec_name
 from .vocabulary import Vocabulary
 
 ENTRY_POINT_GROUP = "vllm.logits_specs"
@@ -26,6 +28,9 @@ BUILTINS = find_builtins()
 CONSTRAINTS = frozenset(n for n, each in BUILTINS.items() if each.kind == "constraint")
 TOKEN_LISTS = frozenset(n for n, each in BUILTINS.items() if each.kind == "token_list")
 
+_seeded_by: dict[str, bytes] = {}
+"""What a factory's module has seeded. A process imports it only once."""
+
 
 class Registry:
     """The built-ins, and what the operator lists in `allowed_logits_processors`.
@@ -35,6 +40,7 @@ class Registry:
 
     def __init__(self, vocabulary: Vocabulary, allowed: Iterable[str] = ()) -> None:
         self.vocabulary = vocabulary
+        self._sequences: Counter[str] = Counter()
         self.factories: dict[str, Factory] = {
             name: partial(builtin.factory, vocabulary)
             for name, builtin in BUILTINS.items()
@@ -82,6 +88,20 @@ class Registry:
             entry.built[self] = self.build(spec)
         return copy.copy(entry.built[self])
 
+    def new_random_state(self, entry: object) -> RandomState | None:
+        """The state for one sequence's processor; None for a built-in, which has none.
+
+        If the factory's module has seeded a generator, the states follow from that.
+        """
+        name = spec_name(entry)
+        if name in BUILTINS:
+            return None
+        listed = self.listed_name(name or "")
+        if listed and (seed := _seeded_by.get(_module_of(self.factories[listed]))):
+            self._sequences[listed] += 1
+            return RandomState(seed + f"{listed} {self._sequences[listed]}".encode())
+        return RandomState()
+
     def _load(self, name: str) -> Factory:
         try:
             if (builtin := BUILTINS.get(name)) and builtin.library:
@@ -89,17 +109,9 @@ class Registry:
                 if find_spec(module) is None:
                     raise ImportError(f"run `pip install {distribution}`")
                 return partial(builtin.factory, self.vocabulary)
-            if ":" in name:
-                factory = pkgutil.resolve_name(name)
-            elif found := entry_points(group=ENTRY_POINT_GROUP, name=name):
-                factory = next(iter(found)).load()
-            elif "." in name:
-                factory = pkgutil.resolve_name(name)
-            else:
-                raise LookupError(
-                    "it is neither module:attribute nor an entry point of the group "
-                    + ENTRY_POINT_GROUP
-                )
+            factory, seed = import_on_loan(partial(_import_factory, name))
+            if seed:
+                _seeded_by[_module_of(factory)] = seed
             inspect.signature(factory)
         except Exception as e:
             raise LogitsSpecError(
@@ -138,6 +150,21 @@ class Registry:
             )
             raise LogitsSpecError(f"{e}. It takes: {takes or 'no arguments'}") from None
         return partial(factory, *positional, **args)
+
+
+def _import_factory(name: str) -> Factory:
+    if ":" not in name and (found := entry_points(group=ENTRY_POINT_GROUP, name=name)):
+        return next(iter(found)).load()
+    if ":" in name or "." in name:
+        return pkgutil.resolve_name(name)
+    raise LookupError(
+        "it is neither module:attribute nor an entry point of the group "
+        + ENTRY_POINT_GROUP
+    )
+
+
+def _module_of(factory: Factory) -> str:
+    return getattr(factory, "__module__", None) or repr(factory)
 
 
 def _is_a_processor(listed: Factory) -> bool:

@@ -10,7 +10,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import torch
 
@@ -20,11 +20,12 @@ from vllm.logits_specs.admission import Admission
 from vllm.logits_specs.admitted import Admitted
 from vllm.logits_specs.metrics import count_failure
 from vllm.logits_specs.runtime.callables import (
-    BatchOfOne,
     Processor,
     Step,
+    as_step,
     as_step_on_lists,
     has_batch_base,
+    in_a_row,
 )
 from vllm.logits_specs.runtime.chain import Chain, Job, ProcessorFailure, run_chains
 from vllm.logits_specs.runtime.live import LiveProcessor
@@ -51,7 +52,7 @@ class SharedProcessor(LiveProcessor):
         processor = self._shared
         author = getattr(type(processor).__call__, "__module__", "").split(".")[0]
         if has_batch_base(processor) and author in ("transformers", "outlines"):
-            return BatchOfOne(processor)
+            return as_step(processor)
         return as_step_on_lists(processor)
 
 
@@ -118,14 +119,7 @@ class _InARow(LiveProcessor):
         self._processors = processors
 
     def new_step(self) -> Step:
-        steps = [processor.new_step() for processor in self._processors]
-
-        def run(prompt: list[int], output: list[int], logits: Any) -> object:
-            for step in steps:
-                logits = step(prompt, output, logits)
-            return logits
-
-        return run
+        return in_a_row([processor.new_step() for processor in self._processors])
 
 
 class RequestProcessors:

@@ -3,7 +3,12 @@
 """Calls a processor in whichever of the libraries' forms it has."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 import torch
 
@@ -21,6 +26,8 @@ _BATCH_BASES = {
     ("transformers", "LogitsProcessorList"),
     ("outlines", "OutlinesLogitsProcessor"),
 }
+_LIST = re.compile(r"\b(list|tuple|(mutable)?sequence|collection|iterable)\b", re.I)
+_BATCH = re.compile(rf"tensor|array|{_LIST.pattern}\[[\w.]*{_LIST.pattern}", re.I)
 
 
 def as_step(processor: object) -> Step:
@@ -30,10 +37,43 @@ def as_step(processor: object) -> Step:
     """
     if not callable(processor):
         raise LogitsSpecError(f"a processor must be callable, got {type(processor)}")
-    required = _required(_signature(processor))
-    if has_batch_base(processor) or (len(required) == 2 and _is_tensor(required[0])):
-        return BatchOfOne(processor)
+    if has_batch_base(processor):
+        if any(map(_declares_lists, members := _members(processor))):
+            return in_a_row([_as_step_among_batches(each) for each in members])
+        return _as_step_among_batches(processor)
+    if len(_required(_signature(processor))) == 2:
+        annotation = _annotation_of_ids(processor)
+        if "Tensor" in annotation and "list[" not in annotation.lower():
+            return BatchOfOne(processor)
     return as_step_on_lists(processor)
+
+
+def _as_step_among_batches(processor: Processor) -> Step:
+    """For one that a library would give tensors, unless its signature objects."""
+    if _declares_lists(processor):
+        return as_step_on_lists(processor)
+    return BatchOfOne(processor)
+
+
+def _members(processor: Any) -> list[Processor]:
+    """What a `LogitsProcessorList` would call in turn; nothing for other processors."""
+    if (
+        getattr(processor.__call__, "__qualname__", "")
+        != "LogitsProcessorList.__call__"
+    ):
+        return []
+    return list(processor) if all(map(callable, processor)) else []
+
+
+def in_a_row(steps: Sequence[Step]) -> Step:
+    """The steps as one, so that a later one may undo an earlier one."""
+
+    def run(prompt: list[int], output: list[int], logits: Any) -> object:
+        for step in steps:
+            logits = step(prompt, output, logits)
+        return logits
+
+    return run
 
 
 def as_step_on_lists(processor: Processor) -> Step:
@@ -75,9 +115,41 @@ def _required(signature: inspect.Signature) -> list[inspect.Parameter]:
     ]
 
 
-def _is_tensor(parameter: inspect.Parameter) -> bool:
-    annotation = str(parameter.annotation)
-    return "Tensor" in annotation and "list[" not in annotation.lower()
+def _declares_lists(processor: Processor) -> bool:
+    """Whether its signature fits only the forms that take one sequence's ids."""
+    required = _required(_signature(processor))
+    if len(required) == 3:
+        return True
+    if not (annotation := _annotation_of_ids(processor)):
+        return bool(required) and required[0].name == "output_ids"
+    return bool(_LIST.search(annotation)) and not _BATCH.search(annotation)
+
+
+def _annotation_of_ids(processor: Processor) -> str:
+    """The first parameter's type as text, with aliases resolved; empty for none."""
+    first = next(iter(_signature(processor).parameters.values()), None)
+    if first is None or first.annotation is first.empty:
+        return ""
+    annotation = first.annotation
+    if isinstance(annotation, str):
+        # Alone, as the other parameters' types may exist only for a type checker.
+        alone = SimpleNamespace(__annotations__={"ids": annotation})
+        with suppress(Exception):
+            annotation = get_type_hints(alone, _globals_of(processor))["ids"]
+    for inner in ("__value__", "__supertype__"):  # Of `type X = ...` and `NewType`.
+        annotation = getattr(annotation, inner, annotation)
+    return str(annotation)
+
+
+def _globals_of(processor: Any) -> dict[str, Any]:
+    """The names that the annotations of its signature may use."""
+    while isinstance(processor, partial):
+        processor = processor.func
+    if isinstance(processor, torch.nn.Module):
+        processor = processor.forward
+    elif not inspect.isroutine(processor):
+        processor = processor.__call__
+    return getattr(inspect.unwrap(processor), "__globals__", {})
 
 
 class _WithPrompt:

@@ -3,6 +3,7 @@
 """Runs each sequence's processors in order, and keeps them within the rules."""
 
 import math
+import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from .bitmask import MAX_SCORE, TokenMask, apply_masks
 from .callables import Step, as_step
 from .live import LiveProcessor
 from .mask_budget import BudgetedMask, budget_for
+from .randomness import Loan, RandomState
 
 
 class ProcessorFailure(Exception):
@@ -38,22 +40,51 @@ class Chain:
         processors: Sequence[object],
         stand_ins: Mapping[int, TokenMask] | None = None,
     ) -> None:
-        self.budget = budget_for(getattr(processors, "key", None))
         self.steps: list[tuple[str, Step | TokenMask]] = []
-        for position, entry in enumerate(processors):
-            label = processor_label(position, spec_name(entry))
-            if stand_ins and position in stand_ins:
-                self.steps.append((label, stand_ins[position]))
-                continue
-            try:
-                if callable(entry):  # From a request that bypassed admission.
-                    entry = LiveProcessor(entry, crosses_processes=False)
-                if isinstance(entry, LiveProcessor):
-                    label = processor_label(position, entry.name)
-                self.steps.append((label, self._new_step(registry, entry)))
-            except BaseException as e:
-                raise as_failure(label, e) from None
+        self.random_states: dict[int, RandomState] = {}
+        """By position, for the processors that are not built in."""
+        self.budget = budget_for(getattr(processors, "key", None))
+        with Loan() as loan:
+            for position, entry in enumerate(processors):
+                if stand_ins and position in stand_ins:
+                    label = processor_label(position, spec_name(entry))
+                    self.steps.append((label, stand_ins[position]))
+                    continue
+                if state := registry.new_random_state(entry):
+                    self.random_states[position] = state
+                with loan.to(state):
+                    failure = self._add_step(registry, position, entry)
+                if failure:
+                    self._release()
+                    try:
+                        raise failure
+                    finally:
+                        del failure  # Or it would be in a cycle with this frame.
         self.only_masks = all(isinstance(step, TokenMask) for _, step in self.steps)
+
+    def __del__(self) -> None:
+        if self.random_states and not sys.is_finalizing():
+            self._release()
+
+    def _release(self) -> None:
+        """Drop the processors, whose `__del__` is their own code too."""
+        with Loan() as loan, loan.to(next(iter(self.random_states.values()), None)):
+            self.steps, self.random_states = [], {}
+
+    def _add_step(
+        self, registry: Registry, position: int, entry: object
+    ) -> ProcessorFailure | None:
+        """The failure, if any. It holds nothing of a half-built processor."""
+        label = processor_label(position, spec_name(entry))
+        try:
+            if callable(entry):  # From a request that bypassed admission.
+                entry = LiveProcessor(entry, crosses_processes=False)
+            if isinstance(entry, LiveProcessor):
+                label = processor_label(position, entry.name)
+            self.steps.append((label, self._new_step(registry, entry)))
+        except BaseException as e:
+            return as_failure(label, e)
+        return None
 
     def _new_step(self, registry: Registry, entry: object) -> Step | TokenMask:
         if isinstance(entry, LiveProcessor):
@@ -81,6 +112,13 @@ def run_chains(
     All first processors run, then all second ones, so that masks apply together. The
     highest scores, which show a failure, come from the device in one transfer.
     """
+    with Loan() as loan:
+        return _run_chains(jobs, logits, loan)
+
+
+def _run_chains(
+    jobs: Sequence[Job], logits: torch.Tensor, loan: Loan
+) -> dict[int, ProcessorFailure]:
     failures: dict[int, ProcessorFailure] = {}
     peaks: list[torch.Tensor] = []
     sources: list[tuple[int, str]] = []
@@ -97,13 +135,14 @@ def run_chains(
         for job in jobs:
             label, step = job.chain.steps[position]
             try:
-                if isinstance(step, TokenMask):
-                    masks[job.row, label] = step.padded_bitmask(
-                        job.output, logits.shape[1]
-                    )
-                else:
-                    peaks.append(_apply_step(step, job, logits[job.row]))
-                    sources.append((job.row, label))
+                with loan.to(job.chain.random_states.get(position)):
+                    if isinstance(step, TokenMask):
+                        masks[job.row, label] = step.padded_bitmask(
+                            job.output, logits.shape[1]
+                        )
+                    else:
+                        peaks.append(_apply_step(step, job, logits[job.row]))
+                        sources.append((job.row, label))
             except BaseException as e:
                 failures[job.row] = as_failure(label, e)
         if masks:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..spec import LogitsSpecError
 from .callables import Processor, Step, as_step
+from .randomness import Loan, RandomState
 
 
 class LiveProcessor:
@@ -53,6 +54,7 @@ def _pickled(processor: Processor) -> bytes:
     try:
         import cloudpickle
 
-        return cloudpickle.dumps(processor)
+        with Loan() as loan, loan.to(RandomState()):
+            return cloudpickle.dumps(processor)
     except Exception as e:
         raise LogitsSpecError(f"it cannot be pickled: {e}. Use a spec") from e
