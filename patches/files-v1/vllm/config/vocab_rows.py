@@ -2,12 +2,16 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Takes a model's vocabulary size from its checkpoint."""
 
+import os
 from contextlib import suppress
+from fnmatch import fnmatch
 from typing import TYPE_CHECKING
 
+from vllm import envs
 from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
-from vllm.transformers_utils.repo_utils import list_repo_files
+from vllm.transformers_utils.repo_utils import list_repo_files, resolve_revision
+from vllm.transformers_utils.runai_utils import is_runai_obj_uri
 from vllm.vocab.rows import (
     Padding,
     RowPolicy,
@@ -100,13 +104,24 @@ def set_vocab_size(config: "ModelConfig", size: int) -> None:
 def read_shapes(
     config: "ModelConfig", load_config: LoadConfig, path: str | None = None
 ) -> Shapes:
-    """The shapes in the model's own checkpoint, or the one at `path`; else empty."""
-    model, revision = (path, None) if path else (config.model, config.revision)
+    """The shapes in the files that the loader will read, or at `path`; else empty."""
+    model, revision = (path, None) if path else _weights_source(config, load_config)
+    if is_runai_obj_uri(model) or (
+        envs.VLLM_USE_MODELSCOPE and not os.path.isdir(model)
+    ):
+        return {}  # The Hub may have other weights under that name.
+
+    def list_hub_files() -> list[str]:
+        ignored = load_config.ignore_patterns
+        patterns = [ignored] if isinstance(ignored, str) else ignored or []
+        names = list_repo_files(model, revision=revision, token=config.hf_token)
+        return [name for name in names if not any(fnmatch(name, p) for p in patterns)]
+
     try:
         return read_vocab_shapes(
             model,
             str(load_config.load_format),
-            lambda: list_repo_files(model, revision=revision, token=config.hf_token),
+            list_hub_files,
             revision=revision,
             cache_dir=load_config.download_dir,
             token=config.hf_token,
@@ -114,6 +129,19 @@ def read_shapes(
     except Exception as e:  # The loader reports a checkpoint that is unreadable.
         logger.debug("Cannot read the tensor shapes of %s: %r", model, e)
         return {}
+
+
+def _weights_source(
+    config: "ModelConfig", load_config: LoadConfig
+) -> tuple[str, str | None]:
+    """The folder, Hub id or URI that has the weights, and its revision."""
+    # The default loader ignores `model_weights`.
+    if not config.model_weights or load_config.load_format != "runai_streamer":
+        return config.model, config.revision
+    source = config.model_weights
+    if is_runai_obj_uri(source):
+        return source, None
+    return source, resolve_revision(source, config.revision, config.hf_token)
 
 
 def row_policy(vllm_config: "VllmConfig | None") -> RowPolicy:
