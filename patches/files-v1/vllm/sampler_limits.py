@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from vllm import envs
+from vllm.bad_words import room_for_bad_word_tokens
 from vllm.config.vocab_limit import masked_except
 from vllm.exceptions import VLLMValidationError
 from vllm.outputs import RequestError
@@ -82,7 +82,7 @@ def _check_sizes(params: "SamplingParams") -> None:
     _check_size(
         "bad_words",
         [token_id for word in params.bad_words_token_ids or () for token_id in word],
-        envs.VLLM_MAX_BAD_WORDS_TOTAL_TOKENS,
+        room_for_bad_word_tokens(),
         " as token ids",
     )
     if (most := max_stop_token_ids()) is not None:
