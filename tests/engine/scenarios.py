@@ -1,7 +1,7 @@
 """What must hold for logits processors on every layout of the engine."""
 
 from checkpoints import make_weights, reference_greedy, reference_model
-from engines import PROMPT, V1, greedy, run_together
+from engines import PROMPT, greedy, run_together
 from processors import (
     FAULTS,
     FAULTY,
@@ -24,8 +24,7 @@ def check_guarantees(llm, log, prompt=PROMPT, among=(300, 900), count=6):
     """Sequences that end in each way, beside one without a processor."""
     ends = [{"n": 2, "temperature": 1.0}, {}, {"stop_token_ids": [77]}]
     specs = [
-        # On V0, a request's sequences draw their first token from one row.
-        recorder(log, among=among, first=None if V1 else among[0]),
+        recorder(log, among=among),
         recorder(log, among=among, eos_at=3),
         recorder(log, among=[77, 78]),
     ]

@@ -1,6 +1,7 @@
 """The guarantees that a processor gets, in every way that the V0 engine schedules."""
 
 import math
+import random
 
 import pytest
 import transformers
@@ -10,6 +11,7 @@ from processors import (
     FAULTY,
     RECORDER,
     Counter,
+    Gambler,
     assert_one_call_per_token,
     faulty,
     recorder,
@@ -46,6 +48,42 @@ def test_beside_prompt_logprobs(llm):
     assert plain.outputs[0].token_ids == expected(count=2)
     assert counted.outputs[0].token_ids == both.outputs[0].token_ids == [300, 301]
     assert both.prompt_logprobs[1] == pytest.approx(plain.prompt_logprobs[1])
+
+
+def test_each_sequence_draws_its_first_token_after_its_own_processor(llm, tmp_path):
+    log = tmp_path / "events"
+    base = {"temperature": 1.0, "max_tokens": 3, "logits_processors": [recorder(log)]}
+    # Some sequences share their first token, and some end with it.
+    few = {"logits_processors": [recorder(log, among=[77, 80])], "stop_token_ids": [77]}
+    results = run_together(
+        llm,
+        (PROMPT, base | {"n": 3, "prompt_logprobs": 1, "logprobs": 1}),
+        (PROMPT, {}),
+        (PROMPT, base | {"n": 4, "seed": 1, "presence_penalty": 1.0}),
+        (PROMPT, base | few | {"n": 8}),
+    )
+    assert results.pop(1)[0].token_ids == expected()
+    outputs = [output.token_ids for result in results for output in result]
+    assert len(outputs) == 15
+    assert_one_call_per_token(log, [(PROMPT, ids) for ids in outputs], REFERENCE)
+
+
+def test_a_seed_still_decides_the_forks(llm):
+    options = {"n": 4, "seed": 1, "logits_processors": [faulty("raise", at=99)]}
+    once, again = ([o.token_ids for o in generate(llm, **options)] for _ in range(2))
+    assert once == again and len({ids[0] for ids in once}) > 1
+
+
+def test_a_random_callable_follows_the_callers_seed_and_leaves_it(llm):
+    def run(seed):
+        random.seed(seed)
+        (output,) = generate(llm, temperature=0, logits_processors=[gambler])
+        assert random.random() == random.Random(seed).random()
+        return output.token_ids
+
+    gambler = Gambler()
+    first, other, again = run(1), run(2), run(1)
+    assert first == again != other
 
 
 def test_half_precision(padded):

@@ -7,6 +7,7 @@ processors live on its own copy of the sampling parameters, and end with it.
 """
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from vllm.config import ModelConfig
     from vllm.model_executor.sampling_metadata import SamplingMetadata
     from vllm.sampling_params import SamplingParams
-    from vllm.sequence import SequenceData
     from vllm.transformers_utils.tokenizer import TokenizerGroup
 
 
@@ -102,7 +102,7 @@ class LogitsSpecAdmission(Admission):
         """Attach the processors to `params`, the request's own copy."""
         if params.logits_processors:
             params.running_processors = RequestProcessors(
-                self.registry, params.logits_processors, params.best_of > 1
+                self.registry, params.logits_processors
             )
 
 
@@ -125,17 +125,14 @@ class _InARow(LiveProcessor):
 class RequestProcessors:
     """A chain for each of one request's sequences."""
 
-    def __init__(
-        self, registry: Registry, processors: Sequence[object], forks: bool
-    ) -> None:
+    def __init__(self, registry: Registry, processors: Sequence[object]) -> None:
         self._listed = processors
         self._has_state = any(isinstance(entry, dict) for entry in processors)
         if len(processors) > 1 and not self._has_state:
             processors = [_InARow(cast(Sequence[LiveProcessor], processors))]
         self._new_chain = partial(Chain, registry, processors)
-        self._forks = forks
         self._chains: dict[int, Chain] = {}
-        self._first_logits: torch.Tensor | None = None
+        self._forks: defaultdict[int, list[Chain]] = defaultdict(list)
         self.error: str | None = None
 
     def fail(self, failure: ProcessorFailure) -> None:
@@ -143,20 +140,27 @@ class RequestProcessors:
         self.error = str(failure)
         count_failure(self._listed, self.error)
 
-    def chain(
-        self, seq_id: int, data: "SequenceData", logits: torch.Tensor, row: int
-    ) -> Chain:
+    def may_differ(self, seq_id: int) -> bool:
+        """Whether each sequence's chain may make something else of the same logits.
+
+        A list of only callables is called once for the prompt, as on stock.
+        """
+        try:
+            return self._has_state and not self.chain(seq_id, []).only_masks
+        except ProcessorFailure as e:
+            self.fail(e)
+            return False
+
+    def await_fork(self, stand_in_id: int, first_token: int) -> None:
+        """Keep this chain for the new sequence that begins with its token."""
+        if chain := self._chains.pop(stand_in_id, None):
+            self._forks[first_token].append(chain)
+
+    def chain(self, seq_id: int, output: list[int]) -> Chain:
         """The sequence's chain, made at its first step. Raises `ProcessorFailure`."""
         if seq_id not in self._chains:
-            self._chains[seq_id] = chain = self._new_chain()
-            # Sequences fork after their first token, which all draw from one row.
-            # A new one's processors see that row too, to start from the beginning.
-            if self._first_logits is not None:
-                first = Job(0, chain, data.prompt_token_ids, [])
-                if failures := run_chains([first], self._first_logits.clone()):
-                    raise failures.pop(0)
-            elif self._has_state and self._forks and not chain.only_masks:
-                self._first_logits = logits[row, None].clone()
+            waiting = self._forks.get(output[0]) if output else None
+            self._chains[seq_id] = waiting.pop() if waiting else self._new_chain()
         return self._chains[seq_id]
 
 
@@ -164,20 +168,20 @@ def apply_logits_processors(
     logits: torch.Tensor, metadata: "SamplingMetadata"
 ) -> torch.Tensor:
     """`logits`, changed in place. A failure is left as the request's `error`."""
-    wanted = list(_rows_with_processors(metadata))
+    wanted = list(rows_with_processors(metadata))
     if not wanted:
         return logits
     assert metadata.seq_data is not None
-    indices = [index for index, _, _ in wanted]
+    indices = [index for index, *_ in wanted]
     in_place = logits.dtype == torch.float32
     block = logits if in_place else logits[indices].float()
     jobs, requests = [], {}
-    for place, (index, seq_id, request) in enumerate(wanted):
+    for place, (index, _, seq_id, request) in enumerate(wanted):
         row, data = index if in_place else place, metadata.seq_data[seq_id]
         requests[row] = request
         try:
             if not request.error:
-                chain = request.chain(seq_id, data, block, row)
+                chain = request.chain(seq_id, data.output_token_ids)
                 jobs.append(
                     Job(row, chain, data.prompt_token_ids, data.output_token_ids)
                 )
@@ -195,10 +199,10 @@ def apply_logits_processors(
     return logits
 
 
-def _rows_with_processors(
+def rows_with_processors(
     metadata: "SamplingMetadata",
-) -> Iterator[tuple[int, int, RequestProcessors]]:
-    """Each such row's index, its sequence's id, and its request's processors."""
+) -> Iterator[tuple[int, int, int, RequestProcessors]]:
+    """Each such row's index, its group's, its sequence's id, and its processors."""
     # Only the rank that samples gets here, and it has all the metadata.
     assert metadata.seq_groups is not None
     index = 0
@@ -210,7 +214,7 @@ def _rows_with_processors(
             if params.running_processors is None:  # A sampler without an engine.
                 live = [SharedProcessor(p) for p in params.logits_processors]
                 registry = Registry(Vocabulary(0, lambda: None))
-                params.running_processors = RequestProcessors(registry, live, False)
+                params.running_processors = RequestProcessors(registry, live)
             for offset, seq_id in enumerate(seq_ids):
-                yield index + offset, seq_id, params.running_processors
+                yield index + offset, group, seq_id, params.running_processors
         index += len(seq_ids)
