@@ -68,15 +68,15 @@ def test_a_random_processor_leaves_the_ranks_in_agreement(llm):
     fresh, seeded = [spec(GAMBLER)], [spec(GAMBLER, seed=7)]
     lists = [fresh, fresh, seeded, seeded]
     results = run_together(llm, *((PROMPT, {"logits_processors": p}) for p in lists))
-    one, other, first, second = (list(output.token_ids) for (output,) in results)
-    assert one != other and len(set(one)) > 1 and first == second
-
     for output in generate(llm, n=2, max_tokens=5, temperature=1.0, logprobs=0):
         ids = list(output.token_ids)
         logits = REFERENCE(torch.tensor([PROMPT + ids[:-1]])).logits[0, -len(ids) :]
         logits[:, PADDING] = -torch.inf
         reference = logits.log_softmax(1)[range(len(ids)), ids].sum()
         assert output.cumulative_logprob == pytest.approx(float(reference), abs=0.05)
+
+    one, other, first, second = (list(output.token_ids) for (output,) in results)
+    assert one != other and len(set(one)) > 1 and first == second
 
 
 def test_constraints_and_token_lists(llm):

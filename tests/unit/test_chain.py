@@ -7,7 +7,8 @@ import weakref
 import pytest
 import torch
 
-from tiny import SIZE, spec
+from tiny import EOS, SIZE, spec
+from vllm.logits_specs import Registry
 from vllm.logits_specs.runtime.chain import Chain, Job, ProcessorFailure, run_chains
 
 
@@ -89,3 +90,17 @@ def test_a_failure_does_not_keep_its_batch_alive(registry, device):
         assert "ZeroDivisionError" in str(failure)
     finally:
         gc.enable()
+
+
+def test_a_factory_that_changes_its_tokenizer_spares_other_factories(registry):
+    seen = []
+
+    def factory(tokenizer, eos=None):
+        tokenizer.eos_token_id = eos or tokenizer.eos_token_id
+        seen.append(tokenizer.eos_token_id)
+        return lambda _, logits: logits
+
+    registry = Registry(registry.vocabulary)
+    registry.factories |= {"changes": factory, "reads": factory}
+    Chain(registry, [spec("changes", eos=99), spec("reads")])
+    assert seen == [99, EOS] and registry.vocabulary.tokenizer.eos_token_id == EOS

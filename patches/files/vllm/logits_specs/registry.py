@@ -41,6 +41,7 @@ class Registry:
     def __init__(self, vocabulary: Vocabulary, allowed: Iterable[str] = ()) -> None:
         self.vocabulary = vocabulary
         self._sequences: Counter[str] = Counter()
+        self._tokenizers: dict[str, object] = {}
         self.factories: dict[str, Factory] = {
             name: partial(builtin.factory, vocabulary)
             for name, builtin in BUILTINS.items()
@@ -141,7 +142,7 @@ class Registry:
                 raise LogitsSpecError(
                     "the engine supplies tokenizer; remove it from args"
                 )
-            args["tokenizer"] = self.vocabulary.tokenizer
+            args["tokenizer"] = self.vocabulary.engine_tokenizer
         try:
             signature.bind(*positional, **args)
         except TypeError as e:
@@ -149,7 +150,17 @@ class Registry:
                 name for name in signature.parameters if name != "tokenizer"
             )
             raise LogitsSpecError(f"{e}. It takes: {takes or 'no arguments'}") from None
-        return partial(factory, *positional, **args)
+        if "tokenizer" not in signature.parameters:
+            return partial(factory, *positional, **args)
+        return lambda: factory(
+            *positional, **args | {"tokenizer": self._copy_for(name)}
+        )
+
+    def _copy_for(self, name: str) -> object:
+        """The factory's own tokenizer, since libraries are known to modify theirs."""
+        if name not in self._tokenizers:
+            self._tokenizers[name] = copy.deepcopy(self.vocabulary.engine_tokenizer)
+        return self._tokenizers[name]
 
 
 def _import_factory(name: str) -> Factory:

@@ -40,7 +40,7 @@ class Vocabulary:
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
-        """A copy for factories, since libraries are known to modify theirs."""
+        """A copy, which can encode while the engine's own is in use."""
         return copy.deepcopy(self.engine_tokenizer)
 
     @cached_property
