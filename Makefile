@@ -10,7 +10,7 @@ TEXT += $(foreach name,$(filter-out PYTHON,$(.VARIABLES)),$(if $(filter command,
 GIVEN := $(foreach name,$(sort $(TEXT)),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
 $(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
 
-.PHONY: help wheel verify image test-image env demo test test-upstream lint
+.PHONY: help wheel verify installable image test-image env demo test test-upstream lint
 .PHONY: tree export refresh backport status release prove bump stage submodule lock bench
 
 help:
@@ -23,6 +23,9 @@ wheel: ## Build the patched wheel in dist/ (DEVICE=, ARCH=)
 
 verify: ## Check that a wheel is the official one plus exactly this series (WHEEL=)
 	$(RUN) verify --wheel="$$WHEEL" --overlay="$$OVERLAY"
+
+installable: ## Let pip and uv install your overlay's folder (OVERLAY=, RELEASE=, DEVICE=)
+	$(RUN) installable $(ON) --device="$$DEVICE"
 
 image: ## Build the pinned container image (DEVICE=, BASE_IMAGE=, TAG=, CONTAINER_TOOL=)
 	$(RUN) image $(ON) --device="$$DEVICE" --base="$$BASE_IMAGE" --tag="$$TAG" --tool="$$CONTAINER_TOOL"

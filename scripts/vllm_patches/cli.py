@@ -13,7 +13,7 @@ from .series import overlay, pin, status
 from .series.overlay import Overlay
 from .staging import stage
 from .tree import backport, bump, checkout, export, refresh, submodule
-from .wheel import lock, recipe, release, verify
+from .wheel import installable, lock, recipe, release, verify
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ _UPGRADE = _Option("upgrade", "0", partial(_switch, "UPGRADE"))
 _COMMANDS: dict[str, tuple[Callable[..., object], list[_Option | str]]] = {
     "wheel": (recipe.make_wheel, [_OVERLAID, _CUDA, "arch", "out"]),
     "verify": (verify.verify, ["wheel", _OVERLAY]),
+    "installable": (installable.make_installable, [_OVERLAY, "release", "device"]),
     "image": (image.build, [_OVERLAID, _CUDA, "base", "tag", "tool"]),
     "test-image": (testing.test_image, [_RELEASE, _CPU, "keyword"]),
     "env": (engine_env.make_env, [_OVERLAID, "venv", _STOCK]),
