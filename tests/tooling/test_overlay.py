@@ -162,7 +162,7 @@ def test_bad_settings(team, settings, message):
         ),
         (edit("vllm/engine.py", line_hunk(20, at=18)), "Run `make refresh`"),
         (diff("vllm/mask.py", "IDS = [1]", "IDS = ["), "vllm/mask.py, line 1"),
-        (PLAIN.replace(" a/", " ").replace(" b/", " "), "a/vllm/mask.py and b/vllm/"),
+        (PLAIN.replace("/vllm/mask", "/lost"), "lost.py, which is neither in the pack"),
         (f"Only in b/vllm: new.py\n{PLAIN}", "and does not hold that file"),
     ],
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..host import files, git
 from ..host.errors import Failure
-from . import added_files, sdist
+from . import added_files, file_diffs, sdist
 from .patch import Patch
 from .pin import Release
 from .sdist import Changes, File
@@ -110,7 +110,26 @@ def _apply_diff(patch: Patch, folder: Path) -> list[str]:
     options = ["--verbose", "--reject", "--whitespace=nowarn"]
     done = git.run(folder, "apply", *options, stdin=patch.diff)
     report = done.stderr.decode(errors="replace")
-    return _problems(report) or (report.splitlines()[-2:] if done.returncode else [])
+    problems = _problems(report)
+    if done.returncode:
+        return problems or report.splitlines()[-2:]
+    return problems or _joined_lines(patch, folder)
+
+
+def _joined_lines(patch: Patch, folder: Path) -> list[str]:
+    """git lets a last line without a newline match mid-file, and joins the next."""
+    if b"\n\\ " not in patch.diff:
+        return []
+    last = {file_diffs.named(d)[-1]: d for d in file_diffs.of_patch(patch) if d}
+    return [
+        f"{path}: hunk #{len(diff)} is for the file's end, and more lines follow"
+        for path, diff in last.items()
+        if file_diffs.ends_file(diff[-1])
+        and (folder / path).is_file()
+        and not (folder / path)
+        .read_bytes()
+        .endswith(b"".join(file_diffs.after(diff[-1])))
+    ]
 
 
 def _remedy(patch: Patch) -> str:

@@ -29,8 +29,17 @@ def joined(diffs: list[PatchedFile]) -> bytes:
 def named(diff: PatchedFile) -> list[str]:
     """The file's paths in the tree: before the diff, then after it."""
     sides = (diff.source_file, diff.target_file)
-    names = (side.encode(_BYTES).decode() for side in sides if side != "/dev/null")
-    return [name.partition("/")[2] for name in names]
+    return [as_typed(side).partition("/")[2] for side in sides if side != "/dev/null"]
+
+
+def as_typed(side: str) -> str:
+    """A diff's `source_file` or `target_file`, as the patch spells it."""
+    return side.encode(_BYTES).decode()
+
+
+def hunks(diff: PatchedFile) -> bytes:
+    """The file's diff without its header."""
+    return "".join(map(str, diff)).encode(_BYTES)
 
 
 def source(diff: PatchedFile, patch: Patch) -> str:
@@ -72,6 +81,11 @@ def before(hunk: Hunk) -> list[bytes]:
 def after(hunk: Hunk) -> list[bytes]:
     """The lines that the hunk leaves."""
     return _side(hunk, " +")
+
+
+def ends_file(hunk: Hunk) -> bool:
+    """Whether one of its sides lacks a final newline, so that no line can follow."""
+    return any(line.line_type == "\\" for line in hunk)
 
 
 def _side(hunk: Hunk, kinds: str) -> list[bytes]:

@@ -14,6 +14,7 @@ from ..host.errors import Failure
 FIELDS = r"(Upstream-Status|Bug|Test|Needs|Adds|Drop-When|Patch-Name):"
 """Matches the start of a line that the tooling reads."""
 _NAMING_A_FILE = (b"diff ", b"--- ", b"+++ ", b"Adds:")
+_COLOUR = rb"\x1b\[[0-9;]*m"
 _WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -24,10 +25,13 @@ def file_name(typed: str) -> str:
 
 
 def as_on_unix(data: bytes) -> bytes:
-    """A patch's bytes as they were before a program on Windows saved them."""
+    """A patch's bytes before git coloured them, or a program on Windows saved them."""
     if data.startswith(_WIDE):
         data = data.decode("utf-16", errors="replace").encode()
-    data = data.removeprefix(codecs.BOM_UTF8).lstrip()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if re.search(rb"(?m)^%b(diff|---) " % _COLOUR, data):
+        data = re.sub(_COLOUR, b"", data)
+    data = data.lstrip()
     # CRLF in the header means that an editor converted the whole file.
     # CRLF in the diff alone belongs to the patched file.
     if data.partition(b"\n")[0].endswith(b"\r"):

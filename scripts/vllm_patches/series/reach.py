@@ -3,6 +3,7 @@
 import zipfile
 
 from ..host.errors import Failure
+from . import sdist
 from .apply import Applied
 from .patch import Patch
 from .pin import Release
@@ -34,6 +35,7 @@ _CPU_ONLY = (
     "requirements/build/cpu.txt",
     "requirements/cpu.txt",
 )
+_BUILD_FOLDERS = ("cmake/", "csrc/", "requirements/", "rust/", "tools/")
 # Both builds read these. The CPU patch's edits to them are inert for CUDA.
 _SHARED_BUILD_FILES = ("CMakeLists.txt", "setup.py")
 
@@ -65,10 +67,10 @@ def check_repackable(release: Release, patches: list[Patch]) -> None:
     """Refuse a series that the official wheel's compiled parts would not reflect."""
     for patch in patches:
         for path in filter(_needs_build, patch.edits + patch.adds):
-            _require_leading_folder(patch, path)
             inert = patch.title == CPU_PATCH and path in _SHARED_BUILD_FILES
             cpu_only = release.compile_cpu and (inert or path.startswith(_CPU_ONLY))
             if not cpu_only and path != release.requirements_file:
+                _require_path_from_top(release, patch, path)
                 raise Failure(
                     f"{patch.where(path)}: it changes {path}, which takes effect only "
                     "in a build from source. The CUDA wheel is repacked, not compiled, "
@@ -77,13 +79,15 @@ def check_repackable(release: Release, patches: list[Patch]) -> None:
                 )
 
 
-def _require_leading_folder(patch: Patch, path: str) -> None:
-    """A diff's paths lose their first folder, so that cannot be the package."""
-    if f"\n--- {_PACKAGE}{path}".encode() in b"\n" + patch.diff:
-        raise Failure(
-            f"{patch.where(path)}: its paths lack a leading folder. Write them as "
-            f"a/{_PACKAGE}{path} and b/{_PACKAGE}{path}, as `git diff` does."
-        )
+def _require_path_from_top(release: Release, patch: Patch, path: str) -> None:
+    """Raise `Failure` for a path that is no part of upstream's build."""
+    if path.startswith(_BUILD_FOLDERS) or sdist.read_remembered(release, [path]):
+        return
+    raise Failure(
+        f"{patch.where(path)}: it names {path}, which is neither in the package nor "
+        "in the rest of upstream's source. Write each path from the top of that "
+        f"source, as in a/{_PACKAGE}envs.py and b/{_PACKAGE}envs.py."
+    )
 
 
 def check_same_originals(applied: Applied, wheel: zipfile.ZipFile) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..host import files, paths
 from ..host.errors import Failure
-from . import added_files, pin
+from . import added_files, patch_paths, pin
 from .patch import Patch
 from .pin import Release
 
@@ -72,11 +72,15 @@ def load_overlay(release: Release) -> list[Patch]:
     ]
     named = {path for patch in patches for path in patch.adds}
     loose = [path for path in added_files.of_overlay(release) if path not in named]
-    if not loose:
-        return patches
-    body = "\n".join(f"Adds: {path}" for path in loose)
-    subject = "Add the files that no patch names"
-    return [Patch(LOOSE_FILES, "", subject, body, b"", overlay.label), *patches]
+    if loose:
+        body = "\n".join(f"Adds: {path}" for path in loose)
+        subject = "Add the files that no patch names"
+        patches.insert(0, Patch(LOOSE_FILES, "", subject, body, b"", overlay.label))
+    for at, patch in enumerate(patches):
+        if not patch_paths.are_from_top(patch):
+            earlier = load(release) + patches[:at]
+            patches[at] = patch_paths.from_top(release, patch, earlier)
+    return patches
 
 
 def unlisted(release: Release) -> list[Path]:
@@ -94,7 +98,9 @@ def _require_series(release: Release, versions: list[str]) -> None:
     overlay = release.top_folder.parent
     for pattern in ("series", "*/series", "*/*/series", "files/vllm", "*/*/files/vllm"):
         for found in overlay.glob(pattern):
-            if str(found.parent.relative_to(overlay)) not in versions:
+            # This checkout may be a submodule of the overlay's repository.
+            ours = found.is_relative_to(paths.PATCHES)
+            if not ours and str(found.parent.relative_to(overlay)) not in versions:
                 raise Failure(
                     f"{paths.shown(found)} is not read there. The series, its patches "
                     f"and files/ belong in {paths.shown(release.top_folder)}."

@@ -127,8 +127,7 @@ def _put_back(
         result += lines[done : place.start]
         starts.append(len(result))
         result += file_diffs.before(hunk)
-        ends_file = result and not result[-1].endswith(b"\n")
-        done = len(lines) if ends_file else max(done, place.end)
+        done = len(lines) if file_diffs.ends_file(hunk) else max(done, place.end)
     return result + lines[done:], starts
 
 
