@@ -15,7 +15,7 @@ _PUNCTUATION = list(b'"]},:')
 class Language:
     def __init__(self, kind, text, **options):
         constraint = Constraint("llguidance", kind, text, **options)
-        self._compiled = _COMPILER.compile_anew(constraint)
+        self._compiled = _COMPILER.compile_anew(constraint).lexer.start
 
     def __contains__(self, text):
         matcher = self._compiled.deep_copy()

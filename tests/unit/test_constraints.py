@@ -7,7 +7,7 @@ import pytest
 
 from tiny import SIZE, Tokenizer, sample, spec
 from vllm.logits_specs import Vocabulary
-from vllm.logits_specs.compile.compiler import MAX_COMPILED
+from vllm.logits_specs.compile.cache import MAX_COMPILED
 from vllm.logits_specs.compile.constraint import Constraint
 from vllm.logits_specs.constrained import compiler_for
 
@@ -50,5 +50,5 @@ def test_compiled_constraints_are_cached_with_a_bound():
     assert compiler.compile(Constraint("llguidance", "regex", "0")) is first
     for number in range(1, MAX_COMPILED + 1):
         compiler.compile(Constraint("llguidance", "regex", str(number)))
-    assert len(compiler.compiled) == MAX_COMPILED
+    assert compiler.cache.get(Constraint("llguidance", "regex", "1").key)
     assert compiler.compile(Constraint("llguidance", "regex", "0")) is not first

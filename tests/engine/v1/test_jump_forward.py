@@ -110,10 +110,10 @@ class TestOneEngine:
             (PROMPT, {"logits_processors": [spec("regex", pattern=f"Z{{{count}}}")]})
             for count in (40_000, 10**8)
         )
-        (sampled,), (failed,), (bystander,) = run_together(
-            llm, huge, endless, (PROMPT, {})
+        *sampled, (bystander,) = run_together(
+            llm, huge, endless, (PROMPT, endless[1] | NO_JUMPS), (PROMPT, {})
         )
-        assert sampled.text == "Z" * 6 and "too many states" in failed.stop_reason
+        assert [output.text for (output,) in sampled] == ["Z" * 6] * 3
         assert list(bystander.token_ids) == expected()
         ((again,),) = run_together(llm, (PROMPT, endless[1] | NO_JUMPS))
         assert again.text == "Z" * 6

@@ -11,12 +11,12 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
 import msgspec
-from cachetools import LRUCache
 
 from vllm.config.logits_specs import make_vocabulary, unsupported_feature
 from vllm.logits_specs import LogitsSpecError, Registry
-from vllm.logits_specs.compile.compiler import MAX_COMPILED
+from vllm.logits_specs.compile.compiler import Compiler
 from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.compile.shared_grammar import SharedGrammar
 from vllm.logits_specs.constrained import compiler_for
 from vllm.logits_specs.placement import (
     Placement,
@@ -37,11 +37,9 @@ from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
 if TYPE_CHECKING:
-    from llguidance import LLMatcher
-
     from vllm.v1.engine.core import EngineCore
 
-_Compiling = Future[list["LLMatcher"]]
+_Compiling = Future[list[SharedGrammar]]
 
 
 class CoreConstraints:
@@ -54,9 +52,8 @@ class CoreConstraints:
         # The manager's pool may have one thread, and a slow grammar keeps it for long.
         self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
         self._tables_lock = threading.Lock()
-        self._compiled: LRUCache[tuple[bytes, ...], _Compiling] = LRUCache(MAX_COMPILED)
-        # A compiled constraint's copies share its lexer, so one can use it up for all.
-        self._exhausted: weakref.WeakSet[_Compiling] = weakref.WeakSet()
+        self._compiler: Compiler | None = None
+        self._under_way: dict[tuple[bytes, ...], _Compiling] = {}
 
     def place(self, request: Request, given: EngineCoreRequest) -> None:
         """Set the request's `spec_placement`, and its grammar if the core takes a part.
@@ -141,16 +138,9 @@ class CoreConstraints:
                 compiled = zip(constraints, compiling.result(), strict=True)
                 table = self._registry.vocabulary.table
                 matchers = {at: Matcher(each, table, budget) for at, each in compiled}
-                forget = partial(self._exhausted.add, compiling)
                 grammar.set_result(
                     SpecGrammar(
-                        req_id,
-                        params,
-                        matchers,
-                        budget,
-                        self._registry,
-                        self._core,
-                        forget,
+                        req_id, params, matchers, budget, self._registry, self._core
                     )
                 )
             except Exception as e:
@@ -164,22 +154,25 @@ class CoreConstraints:
     def _compiling(self, constraints: Mapping[int, Constraint]) -> _Compiling:
         """The one compilation that all sequences with these constraints share."""
         key = tuple(constraint.key for constraint in constraints.values())
-        known = self._compiled.get(key)
-        if (
-            known is None
-            or known in self._exhausted
-            or (known.done() and known.exception())
-        ):
-            self._compiled[key] = self._threads.submit(self._compile, constraints)
-        return self._compiled[key]
+        if compiling := self._under_way.get(key):
+            return compiling
+        if self._compiler and all(known := list(map(self._compiler.cache.get, key))):
+            compiling = Future()
+            compiling.set_result(cast(list[SharedGrammar], known))
+            return compiling
+        compiling = self._threads.submit(self._compile, constraints)
+        self._under_way[key] = compiling
+        compiling.add_done_callback(lambda _: self._under_way.pop(key))
+        return compiling
 
-    def _compile(self, constraints: Mapping[int, Constraint]) -> list["LLMatcher"]:
+    def _compile(self, constraints: Mapping[int, Constraint]) -> list[SharedGrammar]:
         """Raises `LogitsSpecError`, also for a panic in Rust."""
         try:
             with self._tables_lock:
                 compiler = compiler_for(self._registry.vocabulary)
                 compiler.prepare("llguidance")
-            compiled = map(compiler.compile_anew, constraints.values())
-            return cast(list["LLMatcher"], list(compiled))
+                self._compiler = compiler
+            compiled = map(compiler.compile, constraints.values())
+            return cast(list[SharedGrammar], list(compiled))
         except BaseException as e:
             raise LogitsSpecError(f"logits_processors: {e}") from None

@@ -2,7 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A sequence's constraints, as a grammar of `StructuredOutputManager`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,9 +40,7 @@ class SpecGrammar(StructuredOutputGrammar):
         budget: MaskBudget,
         registry: Registry,
         core: "EngineCore",
-        on_exhaustion: Callable[[], None],
     ) -> None:
-        """`on_exhaustion` is called when llguidance meets one of its limits."""
         self._req_id = req_id
         self._params = params
         self._processors = params.logits_processors or []
@@ -50,7 +48,6 @@ class SpecGrammar(StructuredOutputGrammar):
         self._registry = registry
         self.budget = budget
         self._core = core
-        self._on_exhaustion = on_exhaustion
         self._num_accepted = 0
         self._rejected: list[int] = []
         self._failure: ProcessorFailure | None = None
@@ -150,8 +147,6 @@ class SpecGrammar(StructuredOutputGrammar):
                 yield position, listed.next_token_bitmask([])
 
     def _fail(self, position: int, cause: BaseException) -> None:
-        if isinstance(cause, RuntimeError):
-            self._on_exhaustion()
         self._failure = self._failure or as_failure(self._label(position), cause)
 
     def _label(self, position: int) -> str:

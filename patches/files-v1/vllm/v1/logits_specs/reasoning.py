@@ -9,7 +9,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from vllm.config import VllmConfig
-from vllm.logits_specs.compile.compiler import MAX_COMPILED
+from vllm.logits_specs.compile.cache import MAX_COMPILED
 from vllm.logits_specs.compile.constraint import Constraint
 from vllm.logits_specs.compile.token_names import mentions
 from vllm.reasoning import ReasoningParser, ReasoningParserManager

@@ -12,10 +12,12 @@ import torch
 from vllm.logger import init_logger
 from vllm.logits_specs import LogitsSpecError
 from vllm.logits_specs.runtime.mask_budget import MaskBudget
+from vllm.logits_specs.spec import shorten
 from vllm.outputs import RequestError
 from vllm.sampler_limits import explain_rejected_token
 from vllm.v1.engine.error_causes import describe
 from vllm.v1.request import Request
+from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 if TYPE_CHECKING:
@@ -50,8 +52,8 @@ class BudgetedGrammar(StructuredOutputGrammar):
         if self._run(self.grammar.accept_tokens, request_id, tokens):
             return True
         if (request := self._request()) and request.explain_rejection is None:
-            error = explain_rejected_token(request.sampling_params) or _DEAD_END
-            request.explain_rejection = lambda: error
+            error = self._limit_met() or explain_rejected_token(request.sampling_params)
+            request.explain_rejection = lambda: error or _DEAD_END
         return False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
@@ -71,6 +73,18 @@ class BudgetedGrammar(StructuredOutputGrammar):
 
     def reset(self) -> None:
         self._run(self.grammar.reset)
+
+    def _limit_met(self) -> RequestError | None:
+        """The error of llguidance, which the backend only logs."""
+        if not isinstance(self.grammar, GuidanceGrammar):
+            return None
+        cause = self.grammar.ll_matcher.get_error()
+        if not cause or cause.startswith("NoExtension"):
+            return None
+        return RequestError(
+            "validation_error",
+            f"structured_outputs: {shorten(cause)}. Simplify the grammar.",
+        )
 
     def _run(self, method: Callable[..., _Result], *arguments: Any) -> _Result | None:
         """What the method returns, or None if it or an earlier one has failed."""

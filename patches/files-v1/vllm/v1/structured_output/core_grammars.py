@@ -8,9 +8,11 @@ import threading
 import weakref
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from vllm.logits_specs.compile.shared_grammar import SharedGrammar
 from vllm.logits_specs.runtime.mask_budget import budget_for
+from vllm.logits_specs.runtime.moving_matcher import MovingMatcher
 from vllm.v1.engine.error_causes import describe
 from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
@@ -21,6 +23,8 @@ from vllm.v1.structured_output.backend_types import (
 from vllm.v1.structured_output.budgeted_grammar import BudgetedGrammar
 
 if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
     from vllm.v1.engine.core import EngineCore
 
 _Waiting = deque[tuple[Request, Future[StructuredOutputGrammar]]]
@@ -60,6 +64,7 @@ class CoreGrammars:
     def _serve(self, key: object, backend: StructuredOutputBackend) -> None:
         """Make the grammars of all who wait under `key`. Only the first one is slow."""
         first: StructuredOutputGrammar | Exception | None = None
+        shared: SharedGrammar | None = None
         while True:
             with self._lock:
                 if not self._waiting[key]:
@@ -72,9 +77,15 @@ class CoreGrammars:
                 if isinstance(first, Exception):
                     grammar.set_exception(first)
                     continue
-                if not isinstance(first, GuidanceGrammar):  # The others have a cache.
+                if shared is None:  # The other backends have a cache.
                     first = self._manager._create_grammar(request, backend)
-                grammar.set_result(self._for_request(first, request))
+                assert first is not None
+                made = first
+                if isinstance(first, GuidanceGrammar):
+                    shared = shared or _to_share(first, request, backend)
+                    matcher: Any = MovingMatcher(shared)
+                    made = dataclasses.replace(first, ll_matcher=matcher)
+                grammar.set_result(self._for_request(made, request))
             except BaseException as e:  # A panic in Rust is no `Exception`.
                 first = e if isinstance(e, Exception) else RuntimeError(describe(e))
                 grammar.set_exception(first)
@@ -82,9 +93,21 @@ class CoreGrammars:
     def _for_request(
         self, made: StructuredOutputGrammar, request: Request
     ) -> StructuredOutputGrammar:
-        if isinstance(made, GuidanceGrammar):
-            made = dataclasses.replace(made, ll_matcher=made.ll_matcher.deep_copy())
         assert request.sampling_params is not None
         given = request.sampling_params._budget
         budget = budget_for(given.key) if given else None
         return BudgetedGrammar(made, request, budget, self._core)
+
+
+def _to_share(
+    first: GuidanceGrammar, request: Request, backend: StructuredOutputBackend
+) -> SharedGrammar:
+    assert request.structured_output_request is not None
+    option, text = request.structured_output_request.structured_output_key
+
+    def build() -> "LLMatcher":
+        again = backend.compile_grammar(option, text)
+        assert isinstance(again, GuidanceGrammar)
+        return again.ll_matcher
+
+    return SharedGrammar(build, [first.ll_tokenizer.eos_token], first.ll_matcher)

@@ -5,8 +5,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..compile.shared_grammar import SharedGrammar
 from ..constrained import Constrained, ConstraintChecker
 from ..runtime.mask_budget import BudgetedMask, MaskBudget
 from ..runtime.matcher import Matcher, forced_token_error
@@ -14,14 +15,11 @@ from ..spec import LogitsSpecError
 from ..vocabulary import Vocabulary
 from . import Builtin
 
-if TYPE_CHECKING:
-    from llguidance import LLMatcher
 
-
-class Guidance(Constrained["LLMatcher"], BudgetedMask):
+class Guidance(Constrained[SharedGrammar], BudgetedMask):
     """The form that runs in a worker. An engine core uses `Matcher` itself."""
 
-    def start(self, compiled: "LLMatcher") -> None:
+    def start(self, compiled: SharedGrammar) -> None:
         budget = self.budget or MaskBudget(math.inf)
         self._matcher = Matcher(compiled, self.vocabulary.table, budget)
 

@@ -2,14 +2,11 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Compiles constraints with the library that will enforce them."""
 
-from cachetools import LRUCache
-
 from ..spec import LogitsSpecError, shorten
 from ..token_table import TokenTable
+from .cache import CompiledCache
 from .constraint import Constraint
 from .libraries import Library, load_library
-
-MAX_COMPILED = 128
 
 
 class Compiler:
@@ -17,25 +14,30 @@ class Compiler:
 
     def __init__(self, table: TokenTable) -> None:
         self.table = table
-        self.compiled: LRUCache[bytes, object] = LRUCache(MAX_COMPILED)
+        self.cache = CompiledCache()
         self._libraries: dict[str, Library] = {}
+
+    def __reduce__(self) -> tuple[type["Compiler"], tuple[TokenTable]]:
+        """The trial process gets a new one."""
+        return Compiler, (self.table,)
 
     def prepare(self, library: str) -> None:
         """Import `library` and build what its constraints share."""
         self._library(library).prepare()
 
     def compile(self, constraint: Constraint) -> object:
-        """`compile_anew`'s result, from the cache if it is there. For one thread."""
-        key = constraint.key
-        if key not in self.compiled:
-            self.compiled[key] = self.compile_anew(constraint)
-        return self.compiled[key]
+        """`compile_anew`'s result, from the cache if it is there."""
+        if (compiled := self.cache.get(constraint.key)) is None:
+            compiled = self.compile_anew(constraint)
+            size = self._library(constraint.library).size_of(compiled, constraint)
+            self.cache.add(constraint.key, compiled, size)
+        return compiled
 
     def compile_anew(self, constraint: Constraint) -> object:
         """The library's own object, which sequences share and must not change.
 
         Raises `LogitsSpecError` with the cause, and its position where that is known.
-        After `prepare`, several threads may call it.
+        After `prepare`, several threads may call it, and `compile`.
         """
         library = self._library(constraint.library)
         try:

@@ -100,7 +100,6 @@ def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
 
 def explain_llguidance_error(error: str, is_users_text: bool) -> str:
     """The message of llguidance, without the text that `to_llguidance` wrote."""
-    error = error.replace("<non-verbose/>", "")
     if error.startswith("NoExtension"):
         return "no text matches it"
     if is_users_text:

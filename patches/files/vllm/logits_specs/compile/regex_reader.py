@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Reads a regex with the parser of Python's `re`, so that it means the same."""
 
-import functools
 import re
 from dataclasses import dataclass, replace
 from re import _compiler, _parser  # type: ignore[attr-defined]
@@ -24,6 +23,7 @@ from .language.nodes import (
     seq,
     text,
 )
+from .memos import memo
 from .regex_assertions import Ahead, Boundary, End, Start, without_assertions
 from .regex_classes import Dialect
 
@@ -60,7 +60,7 @@ def whole_match(pattern: str) -> Node:
     return unless_empty(without_assertions(read(pattern), pattern))
 
 
-@functools.lru_cache(256)
+@memo
 def containing_a_match(pattern: str, is_wide: bool) -> Node:
     """The strings that a schema's `pattern` accepts for all validators, or for any."""
     regex = seq(ANY_TEXT, read(pattern, "json_schema", is_wide), ANY_TEXT)

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The processor time that one request's masks may take of a step."""
 
+import threading
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -17,6 +18,23 @@ _Result = TypeVar("_Result")
 
 _SHARE_PER_TOKEN = 0.01
 """Each token adds this much of the limit, so a wide request's ordinary masks fit."""
+
+
+class _Refunds(threading.local):
+    seconds = 0.0
+
+
+_refunds = _Refunds()
+
+
+def charged_seconds() -> float:
+    """The clock of all budgets: this thread's processor time, less refunds."""
+    return time.thread_time() - _refunds.seconds
+
+
+def refund_since(start: float) -> None:
+    """Set that clock back to `start`, as other sequences caused the work since then."""
+    _refunds.seconds += charged_seconds() - start
 
 
 class MaskBudget:
@@ -46,9 +64,9 @@ class MaskBudget:
     ) -> _Result:
         """What `work` returns. Raises `LogitsSpecError` if the budget is spent."""
         if not self._is_spent:
-            start = time.thread_time()
+            start = charged_seconds()
             result = work(*args, **kwargs)
-            self._left -= time.thread_time() - start
+            self._left -= charged_seconds() - start
             if self._left >= 0:
                 return result
             self._is_spent = True

@@ -2,46 +2,43 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """One sequence's place in a constraint that llguidance has compiled."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING
-
+from ..compile.shared_grammar import SharedGrammar
 from ..spec import LogitsSpecError
 from ..token_table import TokenTable
 from .mask_budget import MaskBudget
+from .moving_matcher import MovingMatcher
 from .word_ends import without_unfinished_words
-
-if TYPE_CHECKING:
-    from llguidance import LLMatcher
 
 MAX_FORCED_BYTES = 32 << 10
 
 
 class Matcher:
-    """Its methods raise `RuntimeError` once llguidance has met one of its limits, and
-    `LogitsSpecError` once the budget is spent.
+    """Its methods raise `RuntimeError` once it has met a limit of llguidance by
+    itself, and `LogitsSpecError` once the budget is spent.
 
     An EOS does not move it, since under `ignore_eos` generation goes on.
     """
 
     def __init__(
-        self, compiled: "LLMatcher", table: TokenTable, budget: MaskBudget
+        self, compiled: SharedGrammar, table: TokenTable, budget: MaskBudget
     ) -> None:
-        self._compiled = compiled
         self._table = table
         self._budget = budget
-        self._matcher = compiled.deep_copy()
+        self._matcher = MovingMatcher(compiled)
         self._accepted: list[int] = []
-        self._checkpoint = (0, compiled)
-        """A number of accepted tokens, and the state after them."""
+        # A forced `stop=` makes llguidance panic. Such a grammar cannot roll back.
+        self._can_look_ahead = self._matcher.can_roll_back()
 
     def next_token_bitmask(self) -> bytes:
         """The ids that may follow."""
         bits = self._budget.run(self._matcher.compute_bitmask)
         self._raise_if_failed()
         if self._table.has_only_trailing_spaces:
-            return self._budget.run(
-                without_unfinished_words, self._matcher, bits, self._table
+            bits = self._budget.run(
+                self._matcher.ask,
+                lambda matcher: without_unfinished_words(matcher, bits, self._table),
             )
+            self._raise_if_failed()
         return bits
 
     def try_accept(self, token_id: int) -> bool:
@@ -67,10 +64,10 @@ class Matcher:
         """
         if not self._can_look_ahead or self._matcher.is_error():
             return b""
-        forced = self._matcher.compute_ff_bytes()
+        forced = self._matcher.ask(lambda matcher: matcher.compute_ff_bytes())
         if self._matcher.is_error() or len(forced) > MAX_FORCED_BYTES:
             self._can_look_ahead = False
-            self._replay()
+            self._matcher.recover()
             return b""
         return forced.partition(b"\xff")[0]
 
@@ -81,29 +78,10 @@ class Matcher:
     def rollback(self, num_tokens: int) -> None:
         """Take back the last accepted tokens."""
         keep = len(self._accepted) - num_tokens
-        consumed = self._consumed_from(keep)
+        consumed = sum(i not in self._table.eos_ids for i in self._accepted[keep:])
         del self._accepted[keep:]
-        if consumed and not self._matcher.rollback(len(consumed)):
-            self._replay()
-
-    @cached_property
-    def _can_look_ahead(self) -> bool:
-        """A forced `stop=` makes llguidance panic. Such a grammar cannot roll back."""
-        probe = self._compiled.deep_copy()
-        allowed = int.from_bytes(probe.compute_bitmask(), "little")
-        return probe.consume_token(allowed.bit_length() - 1) and probe.rollback(1)
-
-    def _replay(self) -> None:
-        """With `stop=` or `max_tokens=` in a grammar, llguidance cannot roll back."""
-        count, state = self._checkpoint
-        if count > len(self._accepted):
-            count, state = 0, self._compiled
-        self._matcher = state.deep_copy()
-        self._matcher.consume_tokens(self._consumed_from(count))
-        self._checkpoint = (len(self._accepted), self._matcher.deep_copy())
-
-    def _consumed_from(self, start: int) -> list[int]:
-        return [i for i in self._accepted[start:] if i not in self._table.eos_ids]
+        if consumed:
+            self._matcher.rollback(consumed)
 
     def _raise_if_failed(self) -> None:
         if self._matcher.get_error().startswith("NoExtension"):
@@ -112,7 +90,7 @@ class Matcher:
                 "constraint there, such as its spaces"
             )
         if self._matcher.is_error():
-            raise RuntimeError(self._matcher.get_error().replace("<non-verbose/>", ""))
+            raise RuntimeError(self._matcher.get_error())
 
 
 def forced_token_error(token_id: int) -> LogitsSpecError:

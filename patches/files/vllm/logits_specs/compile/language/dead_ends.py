@@ -7,6 +7,7 @@ from collections import defaultdict
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
+from ..memos import memo
 from .automata import has_a_match
 from .characters import Ranges, complement, intersection
 from .nodes import (
@@ -121,7 +122,7 @@ def unless_empty(regex: Node) -> Node:
     return NOTHING if _is_empty(write_grammar({"start": Lexeme(regex)})) else regex
 
 
-@functools.lru_cache(256)
+@memo
 def _is_empty(grammar: str) -> bool:
     from llguidance import LLMatcher, LLParserLimits
 

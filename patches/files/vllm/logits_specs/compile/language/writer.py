@@ -2,9 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Writes rules as a grammar in llguidance's dialect of Lark."""
 
-import functools
 from json.encoder import encode_basestring
 
+from ..memos import memo
 from .characters import Ranges
 from .nodes import (
     QUANTIFIERS,
@@ -107,7 +107,7 @@ class _Writer:
         raise AssertionError(f"{node} has no spelling")
 
 
-@functools.lru_cache(256)
+@memo
 def _class(ranges: Ranges) -> str:
     spans = (rf"\x{{{low:x}}}-\x{{{high:x}}}" for low, high in ranges)
     return f"/[{''.join(spans)}]/"

@@ -4,6 +4,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
+from typing import Any
 
 from ...token_table import TokenTable
 from ..constraint import Constraint
@@ -22,6 +23,10 @@ class Library(ABC):
     @abstractmethod
     def build(self, constraint: Constraint) -> object:
         """The library's own object for the constraint. Raises what that raises."""
+
+    @abstractmethod
+    def size_of(self, compiled: Any, constraint: Constraint) -> int:
+        """Roughly the bytes of what `build` returned, and no less. Not a lexer's."""
 
     def locate_syntax_error(self, constraint: Constraint) -> str | None:
         """A syntax error with its position, where the library's message lacks that."""

@@ -2,20 +2,30 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Compiles every kind of constraint to a matcher of llguidance."""
 
-from functools import cached_property
+import time
+from functools import cached_property, partial
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from ...token_table import TokenTable
-from .. import dialects
+from .. import dialects, memos
 from ..constraint import Constraint
 from ..language.characters import ALL, Ranges, intersection, ranges_of, union
 from ..language.dead_ends import Alphabet
+from ..shared_grammar import SharedGrammar, error_of
 from . import Library
 
 _MAX_PARSER_ITEMS, _MAX_LEXER_FUEL = 2_000_000, 4_000_000
 """For one mask. llguidance's own limits would fail a large schema, or a grammar that is
 read character by character, midway. The request's budget bounds the time instead."""
+_MAX_LEXER_STATES = 250_000
+_BYTES_PER_CHARACTER = 64
+_BYTES_PER_SECOND = 512 << 20
+"""Of compiling a `%json`, whose text does not show its size: each item gets a rule."""
+
+
+class _Grammar(SharedGrammar):
+    size: int
 
 
 class LLGuidance(Library):
@@ -23,24 +33,35 @@ class LLGuidance(Library):
         _ = self._tokenizer, self._alphabet
         dialects.prepare()
 
-    def build(self, constraint: Constraint) -> LLMatcher:
-        grammar = dialects.to_llguidance(
-            constraint, self.table.named_ids, self._alphabet
+    def build(self, constraint: Constraint) -> SharedGrammar:
+        with memos.bounded():
+            text = dialects.to_llguidance(
+                constraint, self.table.named_ids, self._alphabet
+            )
+        start, first = time.thread_time(), self._new_matcher(text)
+        seconds = time.thread_time() - start if "%json" in text else 0
+        grammar = _Grammar(partial(self._new_matcher, text), self.table.eos_ids, first)
+        if first.is_error():  # An empty language shows only in the first mask.
+            is_grammar = constraint.kind == "grammar"
+            raise ValueError(
+                dialects.explain_llguidance_error(error_of(first), is_grammar)
+            )
+        grammar.size = int(
+            _BYTES_PER_CHARACTER * len(text) + _BYTES_PER_SECOND * seconds
         )
+        return grammar
+
+    def size_of(self, compiled: _Grammar, constraint: Constraint) -> int:
+        return compiled.size
+
+    def _new_matcher(self, text: str) -> LLMatcher:
         limits = LLParserLimits(
             max_items_in_row=_MAX_PARSER_ITEMS,
             step_max_items=_MAX_PARSER_ITEMS,
             step_lexer_fuel=_MAX_LEXER_FUEL,
-            verbose_errors=False,
+            max_lexer_states=_MAX_LEXER_STATES,
         )
-        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=limits)
-        matcher.compute_bitmask()  # An empty language shows only here.
-        if matcher.is_error():
-            is_grammar = constraint.kind == "grammar"
-            raise ValueError(
-                dialects.explain_llguidance_error(matcher.get_error(), is_grammar)
-            )
-        return matcher
+        return LLMatcher(self._tokenizer, text, log_level=0, limits=limits)
 
     @cached_property
     def _tokenizer(self) -> LLTokenizer:

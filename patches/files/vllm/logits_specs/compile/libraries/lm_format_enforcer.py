@@ -3,6 +3,7 @@
 """Compiles a regex or a schema for lm-format-enforcer."""
 
 import json
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..constraint import Constraint
@@ -25,6 +26,21 @@ class Enforcer(ThirdPartyLibrary):
         schema: dict[str, Any] = json.loads(constraint.text)
         JsonSchemaParser(schema)
         return schema
+
+    def size_of(
+        self, compiled: "RegexParser | dict[str, Any]", constraint: Constraint
+    ) -> int:
+        size = 64 * len(constraint.text)
+        if isinstance(compiled, dict):
+            return size
+        # Each state comes to hold the characters that it allows, as a string.
+        machine = compiled.context.pattern
+        characters = self._num_characters + len(machine.alphabet)
+        return size + sum(4 * characters + 64 * len(to) for to in machine.map.values())
+
+    @cached_property
+    def _num_characters(self) -> int:
+        return len(set(b"\xff".join(self.table.texts).decode(errors="ignore")))
 
 
 LIBRARY = Enforcer

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Compiles a regex or a schema to an index of outlines-core."""
 
+import pickle
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ from .third_party import ThirdPartyLibrary
 
 if TYPE_CHECKING:
     import outlines_core
+
+_BYTES_PER_PICKLED_BYTE = 6
 
 
 class OutlinesCore(ThirdPartyLibrary):
@@ -23,6 +26,9 @@ class OutlinesCore(ThirdPartyLibrary):
         if constraint.kind == "json_schema":
             text = json_schema.build_regex_from_schema(text)
         return Index(text, self._vocabulary)
+
+    def size_of(self, compiled: "outlines_core.Index", constraint: Constraint) -> int:
+        return _BYTES_PER_PICKLED_BYTE * len(pickle.dumps(compiled))
 
     @cached_property
     def _vocabulary(self) -> "outlines_core.Vocabulary":

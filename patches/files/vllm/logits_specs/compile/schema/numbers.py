@@ -2,7 +2,6 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Numbers within bounds, as regexes."""
 
-import functools
 import json
 import math
 from decimal import Decimal
@@ -21,6 +20,7 @@ from ..language.nodes import (
     seq,
     text,
 )
+from ..memos import memo
 from ..regex_reader import whole_match
 from .shapes import Shape, exact
 
@@ -133,7 +133,7 @@ def _by_sign(
     return found
 
 
-@functools.lru_cache(256)
+@memo
 def _between(
     low: Fraction | None, high: Fraction | None, is_integer: bool | None
 ) -> Node:

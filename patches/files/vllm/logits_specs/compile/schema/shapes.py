@@ -2,13 +2,13 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A set of values of one JSON type, and how each keyword narrows it."""
 
-import functools
 import json
 import re
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from ..memos import memo
 from ..regex_reader import containing_a_match, in_pythons_spelling
 from .document import KINDS, Schema
 from .formats import FORMATS
@@ -156,7 +156,7 @@ def _whole_if_possible(number: str) -> float:
     return int(float(number)) if float(number).is_integer() else float(number)
 
 
-@functools.lru_cache(4096)
+@memo
 def has_match(pattern: str, string: str) -> bool:
     """Whether a schema's pattern accepts the string."""
     return re.search(in_pythons_spelling(pattern), string) is not None

@@ -26,6 +26,7 @@ from ..language.nodes import (
     text,
     with_children,
 )
+from ..memos import memo
 from ..regex_reader import containing_a_match, whole_match
 from .formats import FORMATS
 from .shapes import Shape
@@ -42,7 +43,7 @@ def contents(shape: Shape, is_wide: bool = False) -> Node:
     return _contents(shape.least, shape.most, *parts, is_wide)
 
 
-@functools.lru_cache(256)
+@memo
 def _contents(
     least: int,
     most: int | None,
@@ -83,7 +84,7 @@ def quoted(regex: Node, then: Node = EMPTY) -> Node:
     return seq(_in_quotes(regex), then)
 
 
-@functools.lru_cache(256)
+@memo
 def _in_quotes(regex: Node) -> Node:
     return seq(_QUOTE, rewriter(_escaped)(regex), _QUOTE)
 
@@ -94,7 +95,7 @@ def _escaped(node: Node) -> Node | None:
     return _escaped_chars(node.ranges) if isinstance(node, Chars) else None
 
 
-@functools.lru_cache(256)
+@memo
 def _escaped_chars(ranges: Ranges) -> Node:
     endings = defaultdict(list)
     for low, high in intersection(ranges, _ESCAPED):

@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""A grammar of llguidance, compiled once for all the sequences that follow it.
+
+Copies of a matcher share its lexer, which builds states as they are needed. That makes
+later masks cheaper. But it only grows, and past one of its limits it fails for all.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
+_BYTES_PER_COST = 16
+"""For each unit of a lexer's work. Lexers that grow take 10 to 14."""
+_FAST_GROWTH = 1 << 20
+_MOST_MASKS_UNMEASURED = 256
+_NO_TOKEN = 2**32 - 1
+
+
+class Lexer:
+    """The lexer of `start`, a new matcher that nothing else may change."""
+
+    def __init__(self, start: "LLMatcher", eos_ids: Collection[int]) -> None:
+        self.start = start
+        self.num_sequences = 0
+        """How many have ever used it."""
+        self.is_known_full = False
+        allowed = int.from_bytes(start.compute_bitmask(), "little")
+        for token_id in eos_ids:  # They do not pass through the lexer.
+            allowed &= ~(1 << token_id)
+        self._first_id = allowed.bit_length() - 1
+        probe = start.deep_copy()
+        if self._first_id < 0 or not probe.consume_token(self._first_id):
+            self._first_id = -1
+        self.can_roll_back = self._first_id >= 0 and probe.rollback(1)
+        """With `stop=` or `max_tokens=` in a grammar, llguidance cannot."""
+
+    def failure(self) -> "LLMatcher | None":
+        """A matcher with the lexer's error, if it has one.
+
+        Most methods of a matcher do not report it: they just allow no token.
+        """
+        probe = self.start.deep_copy()
+        if self._first_id < 0 or probe.consume_token(self._first_id):
+            return None
+        self.is_known_full = True
+        return probe
+
+
+class SharedGrammar:
+    """For any thread. `build` compiles the grammar to a matcher, and may take long."""
+
+    def __init__(
+        self,
+        build: Callable[[], "LLMatcher"],
+        eos_ids: Collection[int],
+        first: "LLMatcher",
+    ) -> None:
+        self._build, self._eos_ids = build, eos_ids
+        self._lock = threading.Lock()
+        self.on_change: Callable[[SharedGrammar], None] | None = None
+        """Called when `lexer_bytes` has changed, or `lexer` is found to be full."""
+        self._share(Lexer(first, eos_ids))
+
+    def new_lexer(self) -> Lexer:
+        """One that no other sequence gets."""
+        return Lexer(self._build(), self._eos_ids)
+
+    def usable_lexer(self) -> Lexer:
+        """The shared one, after replacing it if it is full."""
+        with self._lock:
+            if self.lexer.failure():
+                self._share(self.new_lexer())
+                self.report()
+            return self.lexer
+
+    def note_mask(self, lexer: Lexer, matcher: "LLMatcher") -> None:
+        """Follow the lexer's size, the more closely the faster it grows."""
+        self._masks_to_skip -= 1
+        if self._masks_to_skip > 0 or self.on_change is None or lexer is not self.lexer:
+            return
+        growth = max(0, _lexer_bytes(matcher) - self.lexer_bytes)
+        interval = self._interval // 2 if growth > _FAST_GROWTH else self._interval * 2
+        self._interval = min(max(interval, 1), _MOST_MASKS_UNMEASURED)
+        self._masks_to_skip = self._interval
+        if growth:
+            self.lexer_bytes += growth
+            self.report()
+
+    def report(self) -> None:
+        """Tell the cache, if the grammar is from one, to look at it again."""
+        if self.on_change is not None:
+            self.on_change(self)
+
+    def _share(self, lexer: Lexer) -> None:
+        self.lexer = lexer
+        self.lexer_bytes = _lexer_bytes(lexer.start)
+        self._interval = self._masks_to_skip = 1
+
+
+def error_of(matcher: "LLMatcher") -> str:
+    """The matcher's error, without the state and the grammar that follow it."""
+    return matcher.get_error().partition("\n<state>")[0]
+
+
+def _lexer_bytes(matcher: "LLMatcher") -> int:
+    """Roughly, as of the matcher's last mask. It is the same on every rank.
+
+    In Python, llguidance gives its counters only with an error.
+    """
+    probe = matcher.deep_copy()
+    probe.consume_token(_NO_TOKEN)
+    found = re.search(r'\n  "lexer_cost": (\d+)', probe.get_error())
+    return _BYTES_PER_COST * int(found[1]) if found else 0
