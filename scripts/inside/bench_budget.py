@@ -24,21 +24,21 @@ Pairs = list[tuple[float, float]]
 
 
 class Server:
-    def __init__(self, python: str, executor: str) -> None:
+    def __init__(self, python: str, executor: str, *flags: str) -> None:
         options = engine_options()
         command = [str(Path(python).with_name("vllm")), "serve", options.pop("model")]
         command += ["--served-model-name=bench", f"--max-num-seqs={WIDTH}"]
-        command += [f"--distributed-executor-backend={executor}"]
+        command += [f"--distributed-executor-backend={executor}", *flags]
         for name, value in options.items():
             command.append(f"--{name}" if value is True else f"--{name}={value}")
-        self.process, self._client = servers.start(command)
+        self.process, self.client = servers.start(command)
 
     def seconds(self, **fields: Any) -> float:
         """Until the whole answer has arrived. Encoding the request does not count."""
         body = {"model": "bench", "prompt": PROMPT, "ignore_eos": True} | fields
         content = json.dumps(body).encode()
         start = time.perf_counter()
-        self._client.post("/completions", content=content, cast_to=str)
+        self.client.post("/completions", content=content, cast_to=str)
         return time.perf_counter() - start
 
     def seconds_and_megabytes(self, **fields: Any) -> tuple[float, float]:

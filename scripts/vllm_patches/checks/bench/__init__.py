@@ -10,10 +10,30 @@ from ...host import files, paths
 from ...host.errors import Failure, say
 from ...series.pin import Release
 from ...wheel import recipe
-from . import budget, build, chart, constraints, engines, jumps, schemas, steps, storm
+from . import (
+    bodies,
+    budget,
+    build,
+    chart,
+    constraints,
+    engines,
+    jumps,
+    schemas,
+    steps,
+    storm,
+)
 from .figures import HEADER, Figure, settled
 
-SUITES = ("engines", "constraints", "jumps", "budget", "steps", "wheel", "storm")
+SUITES = (
+    "engines",
+    "constraints",
+    "jumps",
+    "budget",
+    "bodies",
+    "steps",
+    "wheel",
+    "storm",
+)
 _ON_ANY_ENGINE = ("engines", "steps", "wheel")
 
 
@@ -53,6 +73,7 @@ def _measure(
         ("jumps", partial(jumps.measure, newest)),
         ("jumps", partial(engines.measure_without_jumps, newest)),
         ("budget", partial(budget.measure, newest)),
+        ("bodies", partial(bodies.measure, newest)),
         ("steps", partial(steps.measure, newest, device)),
         ("wheel", partial(build.measure, newest)),
         ("storm", partial(storm.measure, newest)),
