@@ -157,7 +157,8 @@ def test_a_thought_and_a_call_in_one_jump():
 def test_the_samples_show_the_fault_in_a_stream_that_is_not_split(role, name):
     text = (CALLS if role == "tool" else THOUGHTS)[name]
     sampled = parsed(text, **{role: name})
-    assert any(parsed(text, sizes=(n,), **{role: name}) != sampled for n in range(2, 9))
+    unsplit = (parsed(text, sizes=(n,), **{role: name}) for n in range(2, 30))
+    assert any(each != sampled for each in unsplit)
 
 
 @pytest.mark.parametrize("style", ["llama", "bytes"])

@@ -65,13 +65,11 @@ class _TokenByToken(RequestOutputCollector):
         return next(self._parts, None) if is_its_turn else None
 
     async def get(self) -> RequestOutput | PoolingRequestOutput:
-        if (part := next(self._parts, None)) is not None:
-            await asyncio.sleep(0)
-        while part is None:
+        await asyncio.sleep(0)
+        while (part := next(self._parts, None)) is None:
             whole = await super().get()
             assert isinstance(whole, RequestOutput)
             self._parts = self._split(whole)
-            part = next(self._parts, None)
         self._turn_began = time.monotonic()
         return part
 
