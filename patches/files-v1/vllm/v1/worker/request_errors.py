@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Lets a worker fail one request instead of the engine."""
 
+import contextlib
 import dataclasses
 import functools
 from collections import deque
@@ -91,12 +92,23 @@ class RequestErrors:
             logger.exception("Cannot start request %s.", req_id)
             message = f"The worker cannot start this request: {describe(e)}"
             self.fail(req_id, RequestError("stand_in", message))
-            add(*args[:-1], _stand_in(args[-1]))
+            _add_stand_in(functools.partial(add, *args[:-1]), args[-1])
 
 
-def _stand_in(request: object) -> SamplingParams | NewRequestData:
-    """A request of the same kind, with nothing in it that could fail."""
-    if isinstance(request, NewRequestData):
-        params = SamplingParams(temperature=0) if request.sampling_params else None
-        return dataclasses.replace(request, sampling_params=params, mm_features=[])
-    return SamplingParams(temperature=0)
+def _add_stand_in(add: _Add, request: object) -> None:
+    """Add a request of the same kind, without what fails.
+
+    Caches and connectors keep the stand-in's blocks under the request's keys, and its
+    media decide positions. So it keeps all media before the first that fails: blocks
+    up to there are right, and the keys of the later ones name that item.
+    """
+    if not isinstance(request, NewRequestData):
+        add(SamplingParams(temperature=0))
+        return
+    params = SamplingParams(temperature=0) if request.sampling_params else None
+    plain = functools.partial(dataclasses.replace, request, sampling_params=params)
+    for count in range(len(request.mm_features), 0, -1):
+        with contextlib.suppress(Exception):
+            add(plain(mm_features=request.mm_features[:count]))
+            return
+    add(plain(mm_features=[]))
