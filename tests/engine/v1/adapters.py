@@ -1,11 +1,15 @@
 """LoRA adapters for the tiny checkpoints, as peft saves them."""
 
 import itertools
+import shutil
+from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
+from vllm import SamplingParams
 from vllm.engine.arg_utils import EngineArgs
 from vllm.lora.request import LoRARequest
 
@@ -14,6 +18,10 @@ HEAD_IS_OPTIONAL = hasattr(EngineArgs, "enable_lora_embedding_modules")
 LORA = {"enable_lora": True, "max_loras": 3, "max_lora_rank": 8, "dtype": "bfloat16"}
 if HEAD_IS_OPTIONAL:
     LORA["enable_lora_embedding_modules"] = True
+WEIGHTS = "adapter_model.safetensors"
+LAYERS = {"targets": ("q_proj", "v_proj"), "init_lora_weights": False}
+LONG_PROMPT = list(range(400, 470))
+"""It fills blocks of the prefix cache."""
 _ids = itertools.count(1)
 
 
@@ -39,3 +47,28 @@ def save_adapter(
         tokenizer.save_pretrained(folder)
     lora_id = next(_ids)
     return LoRARequest(f"adapter-{lora_id}", lora_id, str(folder))
+
+
+def copy_adapter(source, folder, factor=1):
+    """Returns the `LoRARequest` of a copy that adds `factor` times as much."""
+    shutil.copytree(source.lora_path, folder, dirs_exist_ok=True)
+    tensors = load_file(Path(source.lora_path, WEIGHTS))
+    scaled = {k: t * factor if "lora_B" in k else t for k, t in tensors.items()}
+    save_file(scaled, Path(folder, WEIGHTS))
+    lora_id = next(_ids)
+    return LoRARequest(f"adapter-{lora_id}", lora_id, str(folder))
+
+
+def run_across(llm, adapter, change, count=6):
+    """The ids that a request had when `change` was called, and its completion."""
+    params = SamplingParams(temperature=0, max_tokens=count, ignore_eos=True)
+    engine, before = llm.llm_engine, None
+    prompt = {"prompt_token_ids": LONG_PROMPT}
+    engine.add_request("across", prompt, params, lora_request=adapter)
+    while engine.has_unfinished_requests():
+        for result in engine.step():
+            (output,) = result.outputs
+            if before is None and output.token_ids:
+                before = list(output.token_ids)
+                change()
+    return before, output

@@ -7,18 +7,23 @@ from pathlib import Path
 import msgspec
 import pytest
 import torch
+from peft import PeftModel
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
-from adapters import HEAD_IS_OPTIONAL, LORA, save_adapter
+from adapters import (
+    HEAD_IS_OPTIONAL,
+    LAYERS,
+    LONG_PROMPT,
+    LORA,
+    copy_adapter,
+    run_across,
+    save_adapter,
+)
 from bystander import streaming_bystander
-from engines import PROMPT, engine
+from engines import engine
 from routes import COMPLETIONS, send
-from scenarios import REFERENCE
 from vllm import SamplingParams
-
-LAYERS = {"targets": ("q_proj", "v_proj"), "init_lora_weights": False}
-LONG_PROMPT = list(range(400, 470))
-"""It fills blocks of the prefix cache."""
 
 
 def edit_config(folder, **changes):
@@ -108,10 +113,37 @@ def test_on_two_ranks(model, tmp_path, layout, monkeypatch):
 
     with engine(model, block_size=32, **LORA | {layout: 2}) as llm:
         check_breakages(llm, model, tmp_path, ["modules_to_save"])
+
+        # It is unloaded under a running request, and its folder is gone.
+        gone = save_adapter(tmp_path / "gone", model, **LAYERS)
+        (right,) = run(llm, gone)
+
+        def unload():
+            shutil.rmtree(gone.lora_path)
+            assert llm.llm_engine.remove_lora(gone.lora_int_id)
+
+        before, failed = run_across(llm, gone, unload)
+        assert before == right.token_ids[: len(before)]
+        assert failed.finish_reason == "error" and "No adapter" in failed.stop_reason
+
+        # A load that every rank refuses leaves no answer behind for the next one.
+        with pytest.raises(Exception, match="No adapter found"):
+            llm.llm_engine.add_lora(gone)
+        kept = save_adapter(tmp_path / "kept", model, **LAYERS)
+        assert run(llm, kept)[0].token_ids == right.token_ids
+
         # On the rank that does not report.
         llm.collective_rpc(lose_adapters, args=(int(layout.startswith("tensor")),))
         base, failed = run(llm, None, save_adapter(tmp_path / "a", model, **LAYERS))
         assert base.finish_reason == "length" and "ZeroDivision" in failed.stop_reason
+
+        # Only one rank gets the new weights, so neither may keep what it has.
+        copy_adapter(kept, tmp_path / "new", -1)
+        changed = msgspec.structs.replace(
+            kept, lora_path=str(tmp_path / "new"), load_inplace=True
+        )
+        assert "ZeroDivision" in run(llm, changed)[0].stop_reason
+        assert kept.lora_int_id not in llm.llm_engine.list_loras()
 
 
 @pytest.mark.parametrize("cause", BREAKAGES)
@@ -141,24 +173,34 @@ def test_an_adapter_that_is_gone_when_it_is_needed_again(full_server, padded, tm
     assert gone[0] == 400 and "No adapter found" in gone[1] and there[0] == 200
 
 
-def test_prompt_logprobs_beside_adapters(padded, tmp_path, log):
-    def logprobs(*adapters):
-        params = SamplingParams(max_tokens=1, prompt_logprobs=0)
-        prompts = [PROMPT] * len(adapters)
-        results = llm.generate(prompts, params, lora_request=list(adapters))
-        return [
-            [each[token].logprob for token, each in zip(PROMPT[1:], found, strict=True)]
-            for found in (result.prompt_logprobs[1:] for result in results)
-        ]
+def test_prompt_logprobs_beside_adapters(padded, tmp_path):
+    """From 0.35.0 on, an engine that adapts the head refuses such requests."""
+    targets = ["q_proj"] if HEAD_IS_OPTIONAL else ["lm_head"]
+    one = save_adapter(tmp_path / "1", padded, targets=targets, init_lora_weights=False)
+    adapters = [one, None, copy_adapter(one, tmp_path / "2", -1)]
+    # The second step holds the end of one prompt, and the start of another.
+    prompt = LONG_PROMPT[:20]
+    options = {"max_loras": 2, "max_num_batched_tokens": 32, "dtype": "bfloat16"}
+    asked = [SamplingParams(max_tokens=2, prompt_logprobs=0)] * 3
+    asked += [
+        SamplingParams(max_tokens=1, prompt_logprob_token_ids=[[i] for i in prompt[1:]])
+    ]
+    adapters += [one]
+    with engine(padded, enable_lora=True, **options) as llm:
+        *results, by_ids = llm.generate([prompt] * 4, asked, lora_request=adapters)
 
-    # It has just been made, so it changes nothing.
-    idle = save_adapter(tmp_path / "idle", padded, targets=["q_proj"])
-    scores = REFERENCE(torch.tensor([PROMPT])).logits[0].log_softmax(-1)
-    right = [scores[at, token].item() for at, token in enumerate(PROMPT[1:])]
-    with engine(padded, enable_lora=True, dtype="bfloat16") as llm:
-        for found in logprobs(None, idle):
-            assert found == pytest.approx(right, rel=0.03)
-        if not HEAD_IS_OPTIONAL:
-            assert not log("changes lm_head")
-            logprobs(save_adapter(tmp_path / "head", padded))
-            assert len(log("changes lm_head")) == 1
+    found = [
+        [
+            each[i].logprob
+            for i, each in zip(prompt[1:], result.prompt_logprobs[1:], strict=True)
+        ]
+        for result in results
+    ]
+    found.append([float(row[0]) for row in by_ids.prompt_token_id_logprobs])
+    for adapter, logprobs in zip(adapters, found, strict=True):
+        reference = AutoModelForCausalLM.from_pretrained(padded)
+        if adapter:
+            reference = PeftModel.from_pretrained(reference, adapter.lora_path)
+        scores = reference(torch.tensor([prompt])).logits[0].log_softmax(-1)
+        right = [scores[at, i].item() for at, i in enumerate(prompt[1:])]
+        assert logprobs == pytest.approx(right, rel=0.03)

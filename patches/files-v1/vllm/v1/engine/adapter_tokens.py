@@ -46,7 +46,6 @@ class _Adapter:
     version: object = None
     """Changes when the folder must be read again."""
     saved: SavedTokenizer | None = None
-    changes_head: bool = False
     changed_ids: frozenset[int] = frozenset()
     """The ids without a token whose rows it changes, if it has no tokenizer."""
 
@@ -112,10 +111,6 @@ class AdapterTokens:
             return saved.decoder
         return default if self.base_decoder is None else self.base_decoder
 
-    def changes_head(self, adapter: LoRARequest) -> bool:
-        """Whether the engine applies weights of this admitted adapter to `lm_head`."""
-        return self._loaded(adapter).changes_head
-
     def load(self, adapter: LoRARequest) -> SavedTokenizer | None:
         """The adapter's tokenizer, if it has one that matters. Raises like `admit`."""
         if self._vllm_config.lora_config is None:
@@ -128,10 +123,8 @@ class AdapterTokens:
             shapes = read_adapter_shapes(folder)
             self._check_shapes(adapter, shapes)
             saved = self._read_tokenizer(adapter, folder)
-            has_head = any("lm_head.lora_" in name for name in shapes)
-            has_head = has_head and self._adapts_head
             changed = frozenset() if saved else self._read_changed_ids(adapter, folder)
-            known = _Adapter(folder, version, saved, has_head, changed)
+            known = _Adapter(folder, version, saved, changed)
         with self._lock:
             self._known[_key(adapter)] = known
         return known.saved

@@ -8,6 +8,7 @@ import shutil
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from vllm import SamplingParams
@@ -51,6 +52,7 @@ def llm(vllm_runner, folder):
         max_loras=2,
         max_lora_rank=8,
         enforce_eager=True,
+        block_size=32,
         max_model_len=128,
         kv_cache_memory_bytes=64 << 20,
     ) as runner:
@@ -87,6 +89,19 @@ def test_only_its_requests_fail(llm, folder, tmp_path, lora_id, change, cause):
     # Once mended, it must not meet cached blocks that were computed without it.
     config.write_text(right)
     assert generate(llm, bad)[0].token_ids == adapted.token_ids
+
+
+def test_new_weights_do_not_meet_old_blocks(llm, folder, tmp_path):
+    def cached_tokens(**options):
+        adapter = LoRARequest("changing", 4, str(tmp_path), **options)
+        params = SamplingParams(max_tokens=1)
+        return llm.generate(PROMPT, params, lora_request=adapter)[0].num_cached_tokens
+
+    shutil.copytree(folder / "good", tmp_path, dirs_exist_ok=True)
+    assert cached_tokens() == 0 < cached_tokens(load_inplace=True)
+    weights = tmp_path / "adapter_model.safetensors"
+    save_file({name: 2 * old for name, old in load_file(weights).items()}, weights)
+    assert cached_tokens(load_inplace=True) == 0 < cached_tokens()
 
 
 @pytest.mark.parametrize(

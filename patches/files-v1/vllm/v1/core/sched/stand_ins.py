@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 def uncache_stand_in(
     scheduler: "Scheduler", step: SchedulerOutput, req_id: str, error: RequestError
 ) -> None:
-    """Take its blocks out of the prefix cache, if they lack its images or its adapter.
+    """Take its blocks out of the prefix cache, as they may lack some of its images.
 
     The scheduler caches blocks before they are computed, so a retry would reuse them.
     """
-    if error.code not in ("stand_in", "adapter_error"):
+    if error.code != "stand_in":
         return
     cache = scheduler.kv_cache_manager
     groups = list(cache.get_block_ids(req_id))
