@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The trial process: forks children that compile, and that may be killed."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -10,9 +11,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Literal, Protocol
+
+_THREAD_STACK = 8 << 20
+_MAX_ERROR_LENGTH = 4000
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
 
 
 class Job(Protocol):
@@ -44,13 +50,16 @@ class Answer:
     ran_out_of: Literal["time", "memory", "stack"] | None = None
 
 
-def take_orders(fileno: int, compiler: JobCompiler, memory: int) -> None:
+def take_orders(fileno: int, engine: int, compiler: JobCompiler, memory: int) -> None:
     """Start a child for each connection that arrives, until the engine has gone."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Leaves no zombies.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     orders = socket.socket(fileno=fileno)
-    while True:
+    # A process that the engine has forked may keep the socket open after it.
+    while os.getppid() == engine:
+        if not wait([orders], timeout=1):
+            continue
         library, fds, _, _ = socket.recv_fds(orders, 64, 1)
         if not fds:
             return
@@ -62,11 +71,14 @@ def take_orders(fileno: int, compiler: JobCompiler, memory: int) -> None:
 
 
 def _in_a_child(work: Callable[..., None], *arguments: object) -> int:
-    """The id of a new process, which ends after the work."""
+    """The id of a new process, which ends after the work, or with this one."""
+    parent = os.getpid()
     if pid := os.fork():
         return pid
     try:
-        work(*arguments)
+        _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() == parent:
+            work(*arguments)
     finally:
         os._exit(0)
 
@@ -100,7 +112,7 @@ def _serve(connection: Connection, compiler: JobCompiler, memory: int) -> None:
         except MemoryError:
             has_memory = False
         except BaseException as e:  # A panic in Rust is no `Exception`.
-            error = str(e)
+            error = str(e)[:_MAX_ERROR_LENGTH]  # It is remembered.
         signal.setitimer(signal.ITIMER_PROF, 0)
         seconds = time.process_time() - start
         connection.send(Answer(seconds, error, None if has_memory else "memory"))
@@ -109,10 +121,20 @@ def _serve(connection: Connection, compiler: JobCompiler, memory: int) -> None:
 def _limit_resources(memory: int) -> None:
     os.nice(5)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-    with suppress(ValueError):  # The host's own limit is lower.
-        resource.setrlimit(resource.RLIMIT_DATA, (used + memory, used + memory))
     # What fits here must fit a thread of the engine, which has 2 MiB if none is set.
     stack, most = resource.getrlimit(resource.RLIMIT_STACK)
     of_a_thread = 2 << 20 if stack == resource.RLIM_INFINITY else stack
     resource.setrlimit(resource.RLIMIT_STACK, (of_a_thread * 3 // 4, most))
+    _set_stack_of_new_threads(min(of_a_thread, _THREAD_STACK))
+    used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    with suppress(ValueError):  # The host's own limit is lower.
+        resource.setrlimit(resource.RLIMIT_DATA, (used + memory, used + memory))
+
+
+def _set_stack_of_new_threads(size: int) -> None:
+    """Each would get all of `ulimit -s`, and even unused, that counts as data."""
+    attributes = (ctypes.c_long * 32)()  # Room for any `pthread_attr_t`.
+    _libc.pthread_attr_init(attributes)
+    _libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(size))
+    _libc.pthread_setattr_default_np(attributes)
+    _libc.pthread_attr_destroy(attributes)

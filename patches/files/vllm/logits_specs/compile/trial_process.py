@@ -2,11 +2,13 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The engine's side of the trial process, whose children do the compiling."""
 
+import os
 import pickle
 import socket
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from .trial_main import Answer, Job, JobCompiler
 
 _MAX_START_SECONDS = 60.0
 _MAX_IDLE = 2
+_MAX_ASLEEP_SECONDS = 3.0
 
 
 class Child:
@@ -38,6 +41,7 @@ class Child:
         except psutil.Error as e:
             raise OSError(str(e)) from None
         self._seconds_before = 0.0
+        self._awake_at, self._seconds_then = time.monotonic(), 0.0
 
     def is_ready(self) -> bool:
         """Whether an idle child is still there. Only its end leaves word to read."""
@@ -47,14 +51,20 @@ class Child:
         """Have it compile the job, for at most that much processor time."""
         self._seconds_before += self.seconds_used()
         self._connection.send((job, seconds))
+        self._awake_at = time.monotonic()
 
     def answer(self, timeout: float) -> Answer | None:
         """The job's outcome, or None if it is still running after `timeout`.
 
         Raises `Overloaded` if something else ended the child, as the kernel does when
-        the host is out of memory.
+        the host is out of memory, or if it hangs.
         """
         if not self._connection.poll(timeout):
+            if self._hangs():
+                raise Overloaded(
+                    "its trial hangs, as a compiler does that cannot start a thread. "
+                    f"Try again later, {COMPILE_MIB.remedy}"
+                )
             return None
         answer: Answer | int = self._connection.recv()
         if isinstance(answer, int):
@@ -76,6 +86,21 @@ class Child:
         with suppress(psutil.Error, OSError):  # Then its own timer ends it.
             self._process.kill()
         self._connection.close()
+
+    def _hangs(self) -> bool:
+        """Whether it has long been asleep, so that its own timer will never end it."""
+        seconds = self.seconds_used()
+        if seconds != self._seconds_then or not self._is_asleep():
+            self._awake_at, self._seconds_then = time.monotonic(), seconds
+        return time.monotonic() - self._awake_at > _MAX_ASLEEP_SECONDS
+
+    def _is_asleep(self) -> bool:
+        """Whether none of its threads is even waiting for a processor."""
+        try:
+            threads = (psutil.Process(each.id) for each in self._process.threads())
+            return all(each.status() == psutil.STATUS_SLEEPING for each in threads)
+        except psutil.Error:
+            return False
 
 
 class TrialProcess:
@@ -123,7 +148,7 @@ class TrialProcess:
         script = Path(__file__).with_name("trial_start.py")
         with theirs:
             self._process = process = subprocess.Popen(
-                [sys.executable, "-I", script, str(theirs.fileno())],
+                [sys.executable, "-I", script, str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the engine; it ends with that.

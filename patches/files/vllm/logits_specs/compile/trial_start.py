@@ -21,7 +21,7 @@ def main() -> None:
     sys.path[:] = pickle.load(sys.stdin.buffer)
     from vllm.logits_specs.compile.trial_main import take_orders
 
-    take_orders(int(sys.argv[1]), *pickle.load(sys.stdin.buffer))
+    take_orders(int(sys.argv[1]), int(sys.argv[2]), *pickle.load(sys.stdin.buffer))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,74 @@
+"""A trial's processes neither hang nor stay behind, whatever the compiler does."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from odd_compiler import OddCompiler, OddJob
+from vllm.logits_specs.compile import trial_process
+from vllm.logits_specs.compile.trial import Trials
+from vllm.logits_specs.waiting import Overloaded, run_check
+from vllm.request_limits import GRAMMAR_SECONDS
+
+ENGINE = """
+import conftest, sys
+from test_trial_processes import try_out
+print(try_out(sys.argv[1]).error)
+"""
+
+
+def try_out(kind):
+    trials = Trials(OddCompiler, "tiny", "structured_outputs")
+    return run_check(trials.answer_to(OddJob(kind), GRAMMAR_SECONDS))
+
+
+def start_engine(kind, stack_kib):
+    command = ["sh", "-c", f'ulimit -s {stack_kib} && exec "$@"', "sh", sys.executable]
+    return psutil.Popen(
+        [*command, "-c", ENGINE, kind],
+        cwd=Path(__file__).parent,
+        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def test_threads_start_under_a_large_limit_for_stacks():
+    with start_engine("threads", 1 << 20) as engine:
+        assert engine.stdout.read() == "None\n"
+
+
+def test_one_that_sleeps_for_ever_is_ended(monkeypatch):
+    monkeypatch.setattr(trial_process, "_MAX_ASLEEP_SECONDS", 0.2)
+    with pytest.raises(Overloaded, match="hangs"):
+        try_out("sleep")
+
+
+def test_none_outlives_an_engine_that_is_killed():
+    with start_engine("sleep", 8192) as engine:
+        while not any(
+            each.num_threads() > 1 and each.nice() > os.nice(0)
+            for each in engine.children(recursive=True)
+        ):
+            assert engine.poll() is None
+            time.sleep(0.02)
+        family = engine.children(recursive=True)
+        engine.kill()
+    deadline = time.monotonic() + 20
+    while (left := list(filter(is_alive, family))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for each in left:
+        each.kill()
+    assert len(family) == 3 and not left
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
