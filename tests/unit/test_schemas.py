@@ -76,6 +76,25 @@ CASES = {
         [{"a": 1}],
         [{"a": 1, "b": 1}],
     ),
+    "dependencies evaluates no key": (
+        {"properties": {"a": {}, "c": {}}, "unevaluatedProperties": False}
+        | {"dependencies": {"a": {"properties": {"b": {}}}}}
+        | {"dependentSchemas": {"c": {"properties": {"d": {}}}}},
+        [{"a": 1}, {"c": 1, "d": 1}],
+        [{"a": 1, "b": 1}],
+    ),
+    "no value fails dependencies in 2020": (
+        {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+        | {"not": {"required": ["a"], "dependencies": {"a": ["b"]}}},
+        [{"b": 1}],
+        [{"a": 1}],
+    ),
+    "prefixItems evaluates no item in 2019": (
+        {"$schema": "https://json-schema.org/draft/2019-09/schema"}
+        | {"prefixItems": [INTEGER], "unevaluatedItems": False},
+        [[]],
+        [[1]],
+    ),
     "a huge integer": ({"enum": [2**60 + 1]}, [2**60 + 1], [2**60]),
     "multiples": (
         {"type": "number", "multipleOf": 0.5, "minimum": -2, "exclusiveMaximum": 3},

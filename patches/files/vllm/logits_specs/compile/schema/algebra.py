@@ -150,7 +150,14 @@ class Algebra:
             return [shape._replace(needs=(*shape.needs, *pairs)) for shape in found]
         absent = schema.derive({"properties": {key: schema.document.never}})
         cases = [(absent,), (then, schema.derive({"required": [key]}))]
-        return self._under_any(found, cases, schema, name, is_wide)
+        if name != "dependencies" or not schema.document.has_unevaluated_properties:
+            return self._under_any(found, cases, schema, name, is_wide)
+        # No draft has both keywords, so the keys of this one are not evaluated.
+        found = [s._replace(included=(*s.included, absent)) for s in found]
+        return [
+            shape._replace(included=shape.included[: shape.included.index(absent)])
+            for shape in self._under_any(found, cases, schema, name, is_wide)
+        ]
 
     def _under_any(
         self,
@@ -363,7 +370,7 @@ def _closed(shape: Shape, start: int) -> Shape:
     ):
         return shape
     if shape.kind == "array":
-        count = max(len(each.keywords.get("prefixItems", ())) for each in schemas)
+        count = max(len(s.official_keywords.get("prefixItems", ())) for s in schemas)
         return shapes.with_items(shape, schema.keywords[name], count)
     rule = shapes.rule_for_other_keys(schemas, schema.keywords[name])
     return shape._replace(rules=(*shape.rules, rule))

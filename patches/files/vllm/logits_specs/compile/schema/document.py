@@ -51,6 +51,7 @@ _KEYWORDS = {
     }.items()
     for name in names.split()
 }
+_LAST_DRAFT = {"dependencies": 7}
 _NOT_IN_A_LEAF = frozenset(
     name
     for name, (form, _) in _KEYWORDS.items()
@@ -101,14 +102,14 @@ class Schema:
     def official_keywords(self) -> dict[str, Any]:
         """Those that the document's draft has. Validators ignore the others."""
         draft = self.document.draft
-        if self.is_derived or draft == 2020:
+        if self.is_derived or not self.document.names_a_draft:
             return self.keywords
         if "$ref" in self.keywords and draft <= 7:
             return {"$ref": self.keywords["$ref"]}
         return {
             name: value
             for name, value in self.keywords.items()
-            if _KEYWORDS[name][1] <= draft
+            if _KEYWORDS[name][1] <= draft <= _LAST_DRAFT.get(name, draft)
             or (name == "prefixItems" and name not in self.contents)
         }
 
@@ -202,6 +203,7 @@ class Document:
     def __init__(self, contents: dict[str, Any]) -> None:
         self._contents = contents
         named = str(contents.get("$schema"))
+        self.names_a_draft = any(part in named for part in _DRAFTS)
         self.draft, self.specification = next(
             (draft for part, draft in _DRAFTS.items() if part in named),
             _DRAFTS["2020-12"],
@@ -234,6 +236,11 @@ class Document:
                 found = SimpleNamespace(contents=found.contents, resolver=resolver)
             self._references[key] = (found, resolver)  # Which keeps the id in use.
         return self._references[key][0]
+
+    @cached_property
+    def has_unevaluated_properties(self) -> bool:
+        """Whether it matters anywhere which keys count as evaluated."""
+        return any("unevaluatedProperties" in part for part, _ in self.parts())
 
     @cached_property
     def _has_inner_ids(self) -> bool:
