@@ -1,14 +1,16 @@
 """Sequences that fill llguidance's lexer together are served as each is alone."""
 
 import pytest
+import regex
 
 from engines import V1, engine, generate
 from processors import spec
 
-# Nearly every token leads to a new state, so some hundred masks fill a lexer.
-PATTERN = "[a-z ]*[a-m][a-z ]{40}"
+# Nearly every token leads to a new state, so some 500 masks fill a lexer.
+CLASSES = {"A": "[a-dfg]", "B": "[ek-m]", "C": "[inpr]", "D": "[ost]", "E": "[uvz]"}
+ENDS = "|".join(f"{first}[a-z ]{{40}}{last}" for last, first in CLASSES.items())
+PATTERN = f"[a-z ]*({ENDS})"
 REGEX = spec("regex", pattern=PATTERN)
-WIDE = {"n": 24, "seed": 1, "max_tokens": 24}
 
 
 def unchanged(output_ids, logits):
@@ -16,23 +18,31 @@ def unchanged(output_ids, logits):
 
 
 def check_all_are_served(llm, **options):
-    outputs = generate(llm, **WIDE, **options)
-    assert {output.finish_reason for output in outputs} == {"length"}
-    assert all(output.text.replace(" ", "").islower() for output in outputs)
-
-
-def standard_field():
-    from vllm.sampling_params import StructuredOutputsParams
-
-    return {"structured_outputs": StructuredOutputsParams(regex=PATTERN)}
+    for output in generate(llm, n=48, seed=1, max_tokens=20, **options):
+        assert output.finish_reason == "length", output
+        assert regex.fullmatch(PATTERN, output.text, partial=True)
 
 
 @pytest.mark.once
-def test_in_the_core_in_the_worker_and_on_the_guidance_backend(padded):
-    options = {"structured_outputs_config": {"backend": "guidance"}} if V1 else {}
-    with engine(padded, **options) as llm:
+class TestOneWideRequest:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def llm(cls, padded):
+        options = {"structured_outputs_config": {"backend": "guidance"}} if V1 else {}
+        with engine(padded, max_num_seqs=48, **options) as llm:
+            yield llm
+
+    def test_a_spec(self, llm):
         check_all_are_served(llm, logits_processors=[REGEX])
-        if V1:
-            anything = spec("regex", pattern=".*")
-            check_all_are_served(llm, logits_processors=[anything, unchanged, REGEX])
-            check_all_are_served(llm, **standard_field())
+
+    @pytest.mark.v1
+    def test_a_spec_in_the_workers_chain(self, llm):
+        anything = spec("regex", pattern=".*")
+        check_all_are_served(llm, logits_processors=[anything, unchanged, REGEX])
+
+    @pytest.mark.v1
+    def test_the_guidance_backend(self, llm):
+        from vllm.sampling_params import StructuredOutputsParams
+
+        standard = StructuredOutputsParams(regex=PATTERN)
+        check_all_are_served(llm, structured_outputs=standard)

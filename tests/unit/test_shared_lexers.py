@@ -17,6 +17,7 @@ from vllm.logits_specs.compile.libraries import llguidance
 from vllm.logits_specs.compile.regex_reader import containing_a_match
 from vllm.logits_specs.runtime.mask_budget import MaskBudget
 from vllm.logits_specs.runtime.matcher import Matcher
+from vllm.logits_specs.runtime.moving_matcher import MovingMatcher
 
 TABLE = Vocabulary(SIZE, Tokenizer).table
 A, B = (TABLE.texts.index(letter) for letter in (b"a", b"b"))
@@ -89,6 +90,14 @@ def test_whichever_call_meets_the_full_lexer(small_lexers, kind, text, first):
     for _ in range(22):
         assert allowed_ids(shared) == allowed_ids(alone)
         assert shared.try_accept(B) and alone.try_accept(B)
+
+
+def test_drafts_are_validated_after_the_lexer_was_filled(small_lexers):
+    grammar = compiled("regex", HUNGRY)
+    matcher = MovingMatcher(grammar)
+    assert matcher.try_consume_tokens([A] * 21) == 21
+    fill(grammar)
+    assert matcher.validate_tokens([B, A, B + 1]) == 2 and matcher.is_accepting()
 
 
 def test_forced_text_is_whole_after_the_lexer_was_filled(small_lexers):
