@@ -134,8 +134,11 @@ def _check_some_token_is_left(
     """Refuse options that mask every id, as the sampler would answer with id 0."""
     words = params.bad_words_token_ids or []
     bias = params.logit_bias or {}
+    # A grammar lifts that ban where it leaves nothing else. So may a processor.
+    may_end = params.structured_outputs or getattr(params, "logits_processors", None)
+    bans_stops = params.min_tokens and not may_end
     bans: dict[str, Collection[int]] = {
-        "min_tokens": params.all_stop_token_ids if params.min_tokens else (),
+        "min_tokens": params.all_stop_token_ids if bans_stops else (),
         "logit_bias": [i for i, value in bias.items() if value <= -_MAX_SCORE],
         "bad_words": [word[0] for word in words if len(word) == 1],
     }

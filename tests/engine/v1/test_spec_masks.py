@@ -156,10 +156,7 @@ def check_no_token_left(llm):
     cases = {
         "[1] (regex)": [having(ALLOW, letters), having(DIGITS, letters)],
         "[1] (allow_tokens)": [having(letters, ALLOW)],
-        "[0] (choice)": [
-            having(seven, min_tokens=3),
-            having(seven, BAN, allowed_token_ids=[Z]),
-        ],
+        "[0] (choice)": [having(seven, BAN, allowed_token_ids=[Z])],
         "[1] (ban_tokens)": [having(spec("allow_tokens", ids=[SEVEN]), BAN)],
         "[0] (ban_tokens)": [having(BAN, allowed_token_ids=[SEVEN])],
         "[0] (allow_tokens)": [

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The worker's part for constraints: the core's masks, and the end of reasoning."""
 
+import copy
 from collections.abc import Collection, Sequence
 
 import msgspec
@@ -10,14 +11,17 @@ import torch
 from vllm.config import VllmConfig
 from vllm.logits_specs.placement import Placement
 from vllm.logits_specs.runtime.bitmask import TokenMask, apply_masks
-from vllm.logits_specs.runtime.chain import Chain
+from vllm.logits_specs.runtime.chain import Chain, as_failure
 from vllm.logits_specs.runtime.reasoning import for_the_answer
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.output import GrammarOutput, NewRequestData
 from vllm.v1.logits_specs.chained import ChainedSequence
+from vllm.v1.logits_specs.masked import MaskedSequence
+from vllm.v1.logits_specs.min_tokens import MinTokens, apply_by_slot
 from vllm.v1.logits_specs.options import can_ban
 from vllm.v1.logits_specs.reasoning import Reasoners, SequenceReasoning
 from vllm.v1.logits_specs.worker import RequestLogitsProcessors
+from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 from vllm.v1.worker.request_errors import RequestErrors
 
 
@@ -49,6 +53,7 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
         self._masked_by_core: set[str] = set()
         self._masked_early: set[str] = set()
         self._stand_ins: dict[str, _CoreMask] = {}
+        self._min_tokens: dict[str, MinTokens] = {}
 
     def start(self, slot: int, request: NewRequestData) -> None:
         params, placement = request.sampling_params, request.spec_placement
@@ -62,10 +67,17 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
                 return
             if placement.in_core:
                 self._masked_by_core.add(request.req_id)
+            if params.min_tokens and params.all_stop_token_ids:
+                self._min_tokens[request.req_id] = MinTokens(params, request.prompt_len)
         super().start(slot, request)
+        if params is not None and request.req_id in self._min_tokens:
+            # For the sampler, which comes next. Its ban could not be lifted here.
+            request.sampling_params = copy.copy(params)
+            request.sampling_params.min_tokens = 0
 
     def finish(self, req_ids: Collection[str]) -> None:
-        for req_id in req_ids if self._masked_by_core else ():
+        for req_id in req_ids if self._masked_by_core or self._min_tokens else ():
+            self._min_tokens.pop(req_id, None)
             self._masked_by_core.discard(req_id)
             self._masked_early.discard(req_id)
             self._stand_ins.pop(req_id, None)
@@ -110,6 +122,23 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
         rest = blocks[others].reshape(-1, bitmask.shape[1])
         return GrammarOutput([req_ids[index] for index in others], rest)
 
+    def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
+        logits = super().apply(logits, ctx)
+        req_ids = {
+            slot: sequence.req_id
+            for slot in (ctx.idx_mapping_np.tolist() if self._min_tokens else ())
+            if isinstance(sequence := self._slots.get(slot), MaskedSequence)
+            and sequence.req_id in self._min_tokens
+        }
+        if req_ids:
+            bans = {slot: self._min_tokens[req_id] for slot, req_id in req_ids.items()}
+            try:
+                apply_by_slot(bans, logits, ctx)
+            except Exception as e:  # No memory is left for it.
+                for req_id in req_ids.values():
+                    self._fail(req_id, as_failure("logits_processors", e))
+        return logits
+
     def _to_build(self, request: NewRequestData) -> Sequence[object]:
         in_core = (request.spec_placement or Placement()).in_core
         entries = enumerate(super()._to_build(request))
@@ -132,6 +161,8 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
             for position in for_answer:
                 label, step = chain.steps[position]
                 chain.steps[position] = label, for_the_answer(step, reasoning, size)
+        if min_tokens := self._min_tokens.get(request.req_id):
+            min_tokens.add_to(chain, sequence.params.logits_processors or ())
         return chain
 
 

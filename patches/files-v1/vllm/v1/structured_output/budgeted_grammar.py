@@ -108,5 +108,5 @@ class BudgetedGrammar(StructuredOutputGrammar):
 _DEAD_END = RequestError(
     "validation_error",
     "structured_outputs: the grammar left no token to sample. Check that each of its "
-    "rules can end, and that min_tokens and vocab_limit leave it a way on.",
+    "rules can end, and that vocab_limit leaves it a way on.",
 )
