@@ -152,6 +152,21 @@ def test_every_rank_follows_a_reload(llm, checkpoint):
 
 
 @pytest.mark.v1
+def test_a_row_that_changes_on_one_rank_is_unmasked_on_all(llm):
+    def scale(worker, factor):
+        """The last rank holds the head's last rows."""
+        if worker.rank == 1:
+            head = worker.get_model().lm_head
+            head.weight.data[1001 - head.shard_indices.org_vocab_start_index] *= factor
+
+    llm.collective_rpc(scale, args=(2,))
+    assert greedy(llm, count=2, logit_bias={1001: 100}) == [1001] * 2
+    assert llm.collective_rpc("get_masked_token_ids") == [[1000, *PADDING[2:]]] * 2
+    llm.collective_rpc(scale, args=(0.5,))
+    assert llm.get_masked_token_ids() == list(PADDING)
+
+
+@pytest.mark.v1
 def test_a_live_processor_needs_the_pickle_switch(llm):
     with pytest.raises(ValueError, match='{"name": "processors:.*INSECURE_SERIAL'):
         generate(llm, logits_processors=[Counter()])

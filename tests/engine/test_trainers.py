@@ -1,5 +1,6 @@
 """A trainer reproduces the engine's logprobs with `get_masked_token_ids()`."""
 
+import pytest
 import torch
 
 from checkpoints import make_tokenizer, make_weights, reference_model
@@ -35,6 +36,25 @@ def send(llm, model, tokenizer):
         llm.set_tokenizer(tokenizer)
         served = llm.llm_engine.driver_worker.model_runner.model
         served.lm_head.weight_loader(served.lm_head.weight, weights["lm_head.weight"])
+
+
+@pytest.mark.v0
+@pytest.mark.parametrize(("variable", "is_kept"), [("", False), ("tokenizer", True)])
+def test_a_row_that_a_trainer_writes_to(padded, monkeypatch, variable, is_kept):
+    monkeypatch.setenv("VLLM_VOCAB_LIMIT", variable)
+    head = make_weights(1032, loud=range(1000, 1032))["lm_head.weight"][:1003]
+    head[1001] *= 1000
+    head[1002] = -head[1001]
+    with engine(padded) as llm:
+        served = llm.llm_engine.driver_worker.model_runner.model.lm_head
+        served.weight_loader(served.weight, head)
+        (output,) = generate(llm, max_tokens=1)
+        assert (output.token_ids[0] not in (1001, 1002)) == is_kept
+        masked = set(range(1000, 1032)) - (set() if is_kept else {1001, 1002})
+        assert llm.get_masked_token_ids() == sorted(masked)
+        if not is_kept:
+            with pytest.raises(ValueError, match="1032-1039 may be new tokens"):
+                served.weight_loader(served.weight, torch.ones(1040, 128))
 
 
 def test_transformers_agrees_over_rollouts_and_updates(padded):

@@ -230,6 +230,14 @@ class TestOption:
         with pytest.raises(ValueError, match="vocab_limit must be 'auto'"):
             masked(padded, vocab_limit=value)
 
+    def test_a_variable_sets_the_default(self, padded, monkeypatch):
+        monkeypatch.setenv("VLLM_VOCAB_LIMIT", "1010")
+        assert masked(padded) == list(range(1010, 1032))
+        assert masked(padded, vocab_limit="off") == []
+        monkeypatch.setenv("VLLM_VOCAB_LIMIT", "none")
+        with pytest.raises(ValueError, match="VLLM_VOCAB_LIMIT must be 'auto'"):
+            masked(padded)
+
     @pytest.mark.parametrize(("text", "value"), [("1010", 1010), ("off", "off")])
     def test_the_flag(self, padded, text, value):
         parser = argparse.ArgumentParser()

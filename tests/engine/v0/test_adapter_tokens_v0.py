@@ -44,6 +44,14 @@ def test_added_tokens_are_for_their_adapter_alone(llm, tmp_path):
     assert max(highest) < 1016
 
 
+def test_without_a_tokenizer_the_rows_that_it_changes_are_its_own(llm, tmp_path):
+    head = torch.zeros(1032, 8)
+    head[[5, 1001]] = 1
+    tensors = {"base_model.model.lm_head.lora_B.weight": head}
+    save_file(tensors, tmp_path / "adapter_model.safetensors")
+    assert own_ids(llm, tmp_path) == [1001]
+
+
 def test_a_head_beyond_the_extra_rows_is_refused(llm, tmp_path):
     tensors = {"base_model.model.lm_head.lora_B.weight": torch.zeros(1300, 8)}
     save_file(tensors, tmp_path / "adapter_model.safetensors")

@@ -38,7 +38,7 @@ def spelled(output):
 
 
 def test_added_tokens_are_for_their_adapter_alone(padded, pets, tmp_path):
-    plain = save_adapter(tmp_path / "plain", padded, favours=ADDED)
+    plain = save_adapter(tmp_path / "plain", padded)
     copied = save_adapter(
         tmp_path / "copied", padded, make_tokenizer(1000), favours=ADDED
     )
@@ -49,7 +49,9 @@ def test_added_tokens_are_for_their_adapter_alone(padded, pets, tmp_path):
             assert logprobs[token_id].decoded_token == ADDED[token_id]
         assert all(max(output.token_ids) < 1000 for output in others)
         # The next requests take over its slot.
-        assert all(max(o.token_ids) < 1000 for o in run(llm, [plain] * 8, max_tokens=1))
+        assert all(
+            max(o.token_ids) < 1000 for o in run(llm, [copied] * 8, max_tokens=1)
+        )
 
 
 class TestOneEngine:
@@ -88,6 +90,15 @@ class TestOneEngine:
         assert run(llm, [adapter], **params)[0].text == "<dog>" * 4
         with pytest.raises((Refusal, ValueError), match="vocab_limit"):
             run(llm, [None], **params)
+
+    def test_without_a_tokenizer_the_rows_that_it_changes_are_its_own(
+        self, llm, padded, tmp_path, log
+    ):
+        adapter = save_adapter(tmp_path, padded, favours=ADDED)
+        own, base = run(llm, [adapter, None])
+        assert set(own.token_ids) <= ADDED.keys() and max(base.token_ids) < 1000
+        assert llm.get_masked_token_ids(adapter) == list(range(1002, 1032))
+        assert len(log("no longer masks 2 ids (1000-1001)")) == 1
 
     def test_a_constraint_still_holds(self, llm, pets):
         digits = [spec("regex", pattern="[0-9]+")]
@@ -182,7 +193,7 @@ class TestOneEngine:
         assert first_token().text in ADDED.values()
 
         llm.collective_rpc("remove_lora", args=(999,))
-        save_adapter(folder, padded, favours=ADDED)
+        save_adapter(folder, padded, make_tokenizer(1000), favours=ADDED)
         assert first_token().token_ids[0] < 1000
         shutil.copytree(pets.lora_path, folder, dirs_exist_ok=True)
         assert first_token().text in ADDED.values()

@@ -11,7 +11,16 @@ from pathlib import Path
 import pytest
 
 from checkpoints import make_tokenizer, make_weights, with_added_tokens
-from engines import PROMPT, SMALL, Refusal, engine, free_port, generate, sampled_ids
+from engines import (
+    PROMPT,
+    SMALL,
+    Refusal,
+    engine,
+    free_port,
+    generate,
+    model_runner,
+    sampled_ids,
+)
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
@@ -187,7 +196,7 @@ def test_a_rank_without_the_tokenizers_files_takes_the_first_ranks_mask(
     subprocess.run([*command, __file__, tmp_path], check=True)
     first, second = (json.loads((tmp_path / rank).read_text()) for rank in "01")
     assert first == second
-    assert [masked for masked, _ in first] == [PADDING, PADDING[16:]]
+    assert [masked for masked, _ in first] == [PADDING, PADDING[16:], PADDING[17:]]
     assert all(set(masked).isdisjoint(sampled) for masked, sampled in first)
 
 
@@ -200,6 +209,10 @@ def run_one_rank(folder):
         seen.append([llm.get_masked_token_ids(), sorted(sampled_ids(llm, n=2))])
         reload(llm, weights_path=f"{folder}/update-{rank}")
         seen.append([llm.get_masked_token_ids(), sorted(sampled_ids(llm, n=2))])
+        if rank == "1":  # It holds the last rows. A call on one rank must not hang.
+            model_runner(llm).get_model().lm_head.weight.data[1016 - 544] *= 2
+        sampled = sorted(sampled_ids(llm, n=2))
+        seen.append([llm.get_masked_token_ids(), sampled])
     Path(folder, rank).write_text(json.dumps(seen))
 
 

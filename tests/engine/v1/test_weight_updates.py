@@ -1,55 +1,16 @@
 """The checkpoint-vocab-size patch, on a running engine."""
 
-from dataclasses import dataclass
-
 import pytest
 
 from checkpoints import EMBEDDING, HEAD, make_weights, reference_greedy
 from engines import PROMPT, engine, greedy
-from vllm.distributed.weight_transfer import base, factory
-from vllm.model_executor.model_loader.reload.lifecycle import (
-    finish_reload,
-    start_reload,
-)
-
-
-@dataclass
-class Nothing(base.WeightTransferInitInfo):
-    pass
-
-
-@dataclass
-class Tensors(base.WeightTransferUpdateInfo):
-    weights: dict
-
-
-class InProcessTransfer(base.WeightTransferEngine):
-    """A transfer backend, as users register them. NCCL and IPC need a GPU."""
-
-    init_info_cls, update_info_cls = Nothing, Tensors
-
-    def init_transfer_engine(self, init_info):
-        pass
-
-    def start_weight_update(self):
-        start_reload(self.model)
-
-    def receive_weights(self, update_info):
-        self.model.load_weights(iter(update_info.weights.items()))
-
-    def finish_weight_update(self):
-        finish_reload(self.model, self.model_config, self.device)
-
-    def shutdown(self):
-        pass
-
-
-factory.WeightTransferEngineFactory.register_engine("in-process", InProcessTransfer)
+from transfers import TRANSFER, transfer
 
 
 @pytest.fixture(scope="module")
 def llm(padded):
-    options = {"weight_transfer_config": {"backend": "in-process"}}
+    # Under `auto`, further rows without a tokenizer could be new tokens.
+    options = TRANSFER | {"vocab_limit": "tokenizer"}
     with engine(padded, enable_prefix_caching=False, **options) as llm:
         yield llm
 
@@ -62,9 +23,7 @@ def update(llm, how, checkpoint, rows, tokens, seed):
         path = checkpoint(rows, rows, tokens, loud=(), seed=seed)
         llm.collective_rpc("reload_weights", kwargs={"weights_path": path})
     elif how == "transfer":
-        llm.collective_rpc("start_weight_update")
-        llm.collective_rpc("update_weights", args=({"weights": weights},))
-        llm.collective_rpc("finish_weight_update")
+        transfer(llm, weights)
     elif how == "load_weights":
         llm.apply_model(lambda model: model.load_weights(iter(weights.items())))
     else:

@@ -63,6 +63,17 @@ def test_a_reload_follows_the_folders_tokenizer(llm, tmp_path):
         text_of(llm, TOKENS)
 
 
+def test_a_row_that_changes_without_a_tokenizer_is_unmasked(llm, tmp_path):
+    folder = save_model(tmp_path)
+    llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+    model = LlamaForCausalLM.from_pretrained(folder)
+    model.lm_head.weight.data[TOKENS] += 1
+    model.save_pretrained(tmp_path / "trained")
+    trained = {"weights_path": str(tmp_path / "trained")}
+    llm.collective_rpc("reload_weights", kwargs=trained)
+    assert llm.get_masked_token_ids() == PADDING[1:]
+
+
 def test_a_trainer_sends_its_tokenizer(llm):
     llm.update_vocab_mask(tokenizer_with("<a>", "<b>"))
     assert llm.get_masked_token_ids() == PADDING[2:]
