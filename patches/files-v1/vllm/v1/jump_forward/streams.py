@@ -51,9 +51,10 @@ class _TokenByToken(RequestOutputCollector):
         assert params is not None
         self._request = request
         self._tokenizer = outputs.tokenizer if params.detokenize else None
-        if outputs.adapter_tokens and (adapter := request.lora_request):
-            find = outputs.adapter_tokens.tokenizer_for
-            self._tokenizer = find(adapter, self._tokenizer)
+        if tokens := outputs.adapter_tokens:
+            self._tokenizer = tokens.tokenizer_for(
+                request.lora_request, self._tokenizer
+            )
         self._interval = max(params.stream_interval or 1, outputs.stream_interval)
         self._sequences: dict[int, _Sequence] = {}
         self._parts: Iterator[RequestOutput] = iter(())
