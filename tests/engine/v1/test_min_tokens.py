@@ -50,7 +50,7 @@ class TestWithoutSpeculation:
     @pytest.fixture(scope="class")
     @classmethod
     def llm(cls, padded):
-        with engine(padded) as llm:
+        with engine(padded, allowed_logits_processors=["outlines"]) as llm:
             yield llm
 
     @pytest.mark.parametrize(("pattern", "options", "length"), CASES)
