@@ -5,6 +5,9 @@ import regex
 
 from engines import V1, engine, generate
 from processors import spec
+from vllm.logits_specs.compile.compiler import Compiler
+from vllm.logits_specs.compile.constraint import Constraint
+from vllm.logits_specs.token_table import TokenTable
 
 # Nearly every token leads to a new state, so some 500 masks fill a lexer.
 CLASSES = {"A": "[a-dfg]", "B": "[ek-m]", "C": "[inpr]", "D": "[ost]", "E": "[uvz]"}
@@ -21,6 +24,21 @@ def check_all_are_served(llm, **options):
     for output in generate(llm, n=48, seed=1, max_tokens=20, **options):
         assert output.finish_reason == "length", output
         assert regex.fullmatch(PATTERN, output.text, partial=True)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("library", ["outlines", "lm_format_enforcer"])
+def test_other_libraries_are_kept_by_their_size(monkeypatch, library):
+    monkeypatch.setenv("VLLM_MAX_CONSTRAINT_CACHE_MIB", "0.02")
+    compiler = Compiler(TokenTable([*(bytes([i]) for i in range(128)), b""], [128], {}))
+    small, other, large = (
+        Constraint(library, "regex", pattern) for pattern in ("a", "b", "[ -~]{60}")
+    )
+    first = compiler.compile(small)
+    compiler.compile(other)
+    assert compiler.compile(small) is first
+    compiler.compile(large)
+    assert compiler.compile(small) is not first
 
 
 @pytest.mark.once

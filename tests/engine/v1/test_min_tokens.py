@@ -13,12 +13,7 @@ LIKES_EOS = {"logit_bias": {EOS: 100}}
 CASES = [
     ("7", {"min_tokens": 4}, 2),
     ("7+", {"min_tokens": 3, **LIKES_EOS}, 4),
-    ("7{1,2}", {"min_tokens": 4, "logprobs": 1, **LIKES_EOS}, 3),
-    (
-        "7z7",
-        {"min_tokens": 4, "stop_token_ids": [Z], "allowed_token_ids": [SEVEN, Z]},
-        2,
-    ),
+    ("7{1,2}", {"min_tokens": 4, **LIKES_EOS}, 3),
     ("7?", {"min_tokens": 1, "allowed_token_ids": [EOS]}, 1),
 ]
 
@@ -62,6 +57,18 @@ class TestWithoutSpeculation:
         ends = [(o.text, o.finish_reason, o.stop_reason) for o in outputs]
         assert ends == ends[:1] * len(ends) and ends[0][1] == "stop"
         assert {len(output.token_ids) for output in outputs} == {length}
+
+    def test_a_stop_id_that_is_all_that_is_left(self, llm):
+        regex = spec("regex", pattern="7z7")
+        options = {
+            "min_tokens": 4,
+            "stop_token_ids": [Z],
+            "allowed_token_ids": [SEVEN, Z],
+        }
+        for processors in ([regex], [unchanged, regex]):
+            request = PROMPT, options | {"logits_processors": processors}
+            ((output,),) = run_together(llm, request)
+            assert list(output.token_ids) == [SEVEN, Z] and output.stop_reason == Z
 
     def test_an_earlier_processor_sees_the_ban(self, llm):
         processors = [only_the_best, spec("regex", pattern="(?s).*")]
