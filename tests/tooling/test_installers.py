@@ -131,3 +131,16 @@ def test_what_make_installable_writes(team, checkout):
     assert "There is no checkout of the patches" in pip.run(moved.as_uri()).stderr
     team.write("pyproject.toml", "[project]\n")
     assert "pyproject.toml is your own" in team.refuses("installable")
+
+
+def test_uv_notices_a_deleted_file_with_its_commit(team, checkout):
+    uv = Installer("uv", checkout)
+    team.write("0.35.0/files/vllm/acme.py", "A = 1\n")
+    team.make("installable")
+    commit(checkout, team.folder)
+    uv.install(team.folder.as_uri())
+    assert uv.read("acme.py") == "A = 1\n"
+    (team.folder / "0.35.0/files/vllm/acme.py").unlink()
+    commit(checkout, team.folder)
+    uv.install(team.folder.as_uri())
+    assert uv.read("acme.py") == ""
