@@ -16,6 +16,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _Loaded = TypeVar("_Loaded")
 _NO_LOAN = nullcontext()
@@ -43,7 +44,7 @@ class RandomState:
     def save(self) -> None:
         """Take the state from the generators. A device's is kept on the host."""
         self.python = random.getstate()
-        self.numpy = np.random.get_bit_generator()
+        self.numpy = get_bit_generator()
         self.torch = [generator.get_state() for generator in _torch_generators()]
 
     def load(self) -> None:
@@ -53,8 +54,8 @@ class RandomState:
             self.numpy = np.random.MT19937(self._seed("numpy"))
         random.setstate(self.python)
         # Copying NumPy's state would take ten times as long as all the rest.
-        with np.random.get_bit_generator().lock:  # Another thread may be drawing.
-            np.random.set_bit_generator(self.numpy)
+        with get_bit_generator().lock:  # Another thread may be drawing.
+            set_bit_generator(self.numpy)
         for index, generator in enumerate(_torch_generators()):
             if index < len(self.torch):
                 generator.set_state(self.torch[index])
