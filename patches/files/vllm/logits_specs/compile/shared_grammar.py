@@ -54,6 +54,10 @@ class Lexer:
 class SharedGrammar:
     """For any thread. `build` compiles the grammar to a matcher, and may take long."""
 
+    _interval: int
+    """In masks, between measurements of the lexer."""
+    _masks_to_skip: int
+
     def __init__(
         self,
         build: Callable[[], "LLMatcher"],

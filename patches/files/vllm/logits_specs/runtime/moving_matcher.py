@@ -24,6 +24,10 @@ class MovingMatcher:
     meets a limit only if it would with a lexer of its own.
     """
 
+    _matcher: "LLMatcher"
+    _checkpoint: tuple[int, "LLMatcher"]
+    """A number of tokens, and the state after them."""
+
     def __init__(self, grammar: SharedGrammar) -> None:
         self._grammar = grammar
         self._tokens: list[int] = []
@@ -132,4 +136,3 @@ class MovingMatcher:
         self._lexer = lexer
         self._matcher = lexer.start.deep_copy()
         self._checkpoint = (0, lexer.start)
-        """A number of tokens, and the state after them."""
