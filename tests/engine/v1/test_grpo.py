@@ -1,9 +1,10 @@
-"""TRL's own `GRPOTrainer`, unchanged. It sends weights, and never a tokenizer."""
+"""TRL's own `GRPOTrainer`. It sends weights, and never a tokenizer."""
 
 import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,10 @@ def with_new_eos(base, resize):
 def train(base, rows, folder):
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
+    from trl.generation import vllm_generation
+
+    if os.environ["TRITON_INTERPRET"] == "1":  # Upstream's warm-up cannot run there.
+        vllm_generation.LLM = partial(vllm_generation.LLM, enforce_eager=True)
 
     def brevity(completion_ids, **_):
         rollouts.append(completion_ids)
