@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from checkpoints import EOS, make_tokenizer
+from engines import RELEASE
 from parser_formats import ANSWER, ARGUMENTS, CALLS, NAME, THOUGHT, THOUGHTS, tokenized
 from routes import CHAT, MESSAGES, RESPONSES, send
 from vllm import SamplingParams
@@ -43,7 +44,8 @@ def front_end(tokenizer, jumps, n, options):
         given |= {"sampling_params": params, "external_req_id": "id"}
         return EngineCoreRequest(**unset | given)
 
-    outputs = OutputProcessor(tokenizer, collect_stats=False)
+    stats = "log_stats" if RELEASE == "0.34.0" else "collect_stats"
+    outputs = OutputProcessor(tokenizer, **{stats: False})
     queue = RequestOutputCollector(params.output_kind, "id")
     if jumps:
         from vllm.v1.jump_forward.streams import splitting_jumps
