@@ -124,14 +124,23 @@ def test_tied_weights_that_are_stored_as_the_head(copy):
 
 
 @pytest.mark.once
-def test_another_missing_layer_is_named(copy, log):
+def test_a_projection_that_one_block_lacks_is_refused(copy):
     folder = copy()
     save_file(
         without("model.layers.1.mlp.down_proj.weight"), folder / "model.safetensors"
     )
+    with pytest.raises(ValueError, match="no weights for model.layers.1.mlp.down_proj"):
+        served(folder)
+
+
+@pytest.mark.once
+def test_a_layer_that_every_block_lacks_is_named(copy, log):
+    folder = copy()
+    lacking = [name for name in WEIGHTS if "down_proj" in name]
+    save_file(without(*lacking), folder / "model.safetensors")
     with engine(str(folder)):
         (warning,) = log("has no weights for")
-    assert "1 layers" in warning and "layers.1.mlp.down_proj" in warning
+    assert "2 layers" in warning and "layers.1.mlp.down_proj" in warning
 
 
 @pytest.mark.parametrize("options", [{}, {"tied": True}, {"layout": "sharded"}])

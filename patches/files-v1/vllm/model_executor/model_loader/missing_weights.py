@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Notices tensors that a checkpoint lacks, which would stay uninitialized."""
 
+import re
+
 from torch import nn
 
 from vllm.config import ModelConfig
@@ -16,11 +18,18 @@ from .weight_tying import _get_untied_lm_head
 
 logger = init_logger(__name__)
 
+_ALWAYS_USED = {
+    *("qkv_proj", "query_key_value", "c_attn", "o_proj", "out_proj", "c_proj", "dense"),
+    *("gate_up_proj", "up_proj", "fc1", "c_fc", "dense_h_to_4h"),
+    *("down_proj", "fc2", "dense_4h_to_h"),
+}
+"""The projections of attention and MLP, which no block builds in vain."""
+
 
 def check_missing_weights(
     model: nn.Module, model_config: ModelConfig, loaded: set[str] | None
 ) -> None:
-    """Raise `ValueError` for a missing head, and warn of other missing layers.
+    """Raise `ValueError` for a missing head or projection, and warn of other layers.
 
     If the config ties the head and the embedding, either one serves as both. This
     covers the layers that `track_weights_loading` exempts. Draft and pooling models
@@ -65,6 +74,13 @@ def check_missing_weights(
             '"tie_word_embeddings": true in config.json or in hf_overrides. '
             "Otherwise save the checkpoint again with its head."
         )
+    if gaps := _gaps_in_blocks(model, set(empty)):
+        raise ValueError(
+            f"The checkpoint has no weights for {', '.join(gaps[:8])}, though it has "
+            "them for other blocks. Save or download it again. If the model never "
+            'uses these layers, set "enable_weights_track": false in '
+            "model_loader_extra_config."
+        )
     if empty:  # Not an error: some models build layers that they never use.
         logger.warning(
             "The checkpoint has no weights for %d layers, so the output may be "
@@ -72,6 +88,24 @@ def check_missing_weights(
             len(empty),
             ", ".join(list(empty)[:8]),
         )
+
+
+def _gaps_in_blocks(model: nn.Module, empty: set[str]) -> list[str]:
+    """The empty projections whose like in another block has its weights."""
+
+    def role(name: str) -> str:
+        return re.sub(r"\.\d+\.", ".", name)
+
+    filled_roles = {
+        role(name)
+        for name, layer in model.named_modules()
+        if isinstance(layer, LinearBase) and name not in empty and _weights_of(layer)
+    }
+    return sorted(
+        name
+        for name in empty
+        if name.rpartition(".")[2] in _ALWAYS_USED and role(name) in filled_roles
+    )
 
 
 def _weights_of(layer: nn.Module) -> set[int]:
