@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from peft import LoraConfig, get_peft_model
 from PIL import Image
 from safetensors.torch import load_file
+from transformers import Qwen2VLForConditionalGeneration
 
 from adapters import (
     LAYERS,
@@ -21,6 +23,7 @@ from adapters import (
 from engines import engine, model_runner
 from vision import save_vision_model
 from vllm import SamplingParams
+from vllm.lora.request import LoRARequest
 
 OPTIONS = LORA | {"max_loras": 1, "block_size": 32}
 """Such an engine holds one adapter at a time."""
@@ -192,7 +195,7 @@ class TestThePrefixCache:
                 _peft_config=json.loads((folder / "adapter_config.json").read_text()),
             )
             llm.collective_rpc("add_lora", args=(adapter,))
-            return run(llm, type(source)("policy", 5000, "policy"))
+            return run(llm, LoRARequest("policy", 5000, "policy"))
 
         found = [give(source) for source in (old, new, new)]
         assert found == [(ids["old"], 0), (ids["new"], 0), (ids["new"], 64)]
@@ -284,3 +287,33 @@ def test_a_stand_in_stores_no_blocks_without_its_images(tmp_path, monkeypatch):
     assert again.outputs[0].cumulative_logprob == pytest.approx(
         right.outputs[0].cumulative_logprob, abs=1e-3
     )
+
+
+@pytest.mark.gpu_runner
+def test_new_weights_for_the_vision_tower(tmp_path):
+    model = tmp_path / "model"
+    save_vision_model(model)
+    config = LoraConfig(r=8, target_modules=["fc1", "fc2"], init_lora_weights=False)
+    base = Qwen2VLForConditionalGeneration.from_pretrained(model)
+    get_peft_model(base, config).save_pretrained(tmp_path / "saved")
+    saved = LoRARequest("saved", 1, str(tmp_path / "saved"))
+    adapter, new = (copy_adapter(saved, tmp_path / str(n), n) for n in (20, -20))
+
+    def logprob(adapter):
+        prompt = {
+            "prompt": "ba<|vision_start|><|image_pad|><|vision_end|>",
+            "multi_modal_data": {"image": Image.new("RGB", (56, 56), "red")},
+        }
+        params = SamplingParams(temperature=0, max_tokens=1, logprobs=0)
+        (result,) = llm.generate(prompt, params, lora_request=adapter)
+        return result.outputs[0].cumulative_logprob
+
+    options = {
+        "limit_mm_per_prompt": {"image": 1, "video": 0},
+        "skip_mm_profiling": True,
+    }
+    options |= {"enable_lora": True, "enable_tower_connector_lora": True}
+    with engine(str(model), dtype="bfloat16", max_lora_rank=8, **options) as llm:
+        before, right = logprob(adapter), logprob(new)
+        copy_adapter(new, adapter.lora_path)
+        assert logprob(replace(adapter, load_inplace=True)) == right != before

@@ -7,7 +7,7 @@ The head's kernel knows an adapter only for each row that is sampled.
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from vllm.v1.worker.gpu.input_batch import InputBatch
     from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
+_ComputeLogits = Callable[[torch.Tensor], torch.Tensor]
 _Spans = list[tuple[slice, int]]
 """Rows, and the slot of their adapter."""
 
@@ -29,17 +30,18 @@ def prompt_logits_fn(
     runner: "GPUModelRunner | StandaloneCPUModelRunner",
     hidden_states: torch.Tensor,
     batch: "InputBatch | CPUInputBatch",
-) -> Callable[[torch.Tensor], torch.Tensor]:
+) -> _ComputeLogits:
     """The model's `compute_logits`, for any slice of the rows of `hidden_states`."""
+    compute_logits = cast(_ComputeLogits, runner.model.compute_logits)
     if runner.lora_config is None:
-        return runner.model.compute_logits
+        return compute_logits
 
     def compute(rows: torch.Tensor) -> torch.Tensor:
         offset = rows.storage_offset() - hidden_states.storage_offset()
-        first = offset // hidden_states.stride(0)
+        first = int(offset) // hidden_states.stride(0)
         before = prompt_spans.set(_spans(runner, batch, first, len(rows)))
         try:
-            return runner.model.compute_logits(rows)
+            return compute_logits(rows)
         finally:
             prompt_spans.reset(before)
 
