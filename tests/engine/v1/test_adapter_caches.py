@@ -94,7 +94,7 @@ def on_one_runner(*reloads):
 class TestThePrefixCache:
     @pytest.fixture(scope="class")
     def llm(self, padded):
-        with engine(padded, **OPTIONS) as llm:
+        with engine(padded, **OPTIONS, vocab_limit="tokenizer") as llm:
             yield llm
 
     @pytest.fixture(scope="class")
