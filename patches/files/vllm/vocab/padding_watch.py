@@ -70,7 +70,7 @@ def _read(
         not isinstance(tensor, torch.Tensor)
         or hasattr(tensor, "__tensor_flatten__")  # It wraps quantized tensors.
         or tensor.is_meta
-        or tensor.shape[:1] != (layer.num_embeddings_per_partition,)
+        or tensor.shape[:1] != (getattr(layer, "num_embeddings_per_partition", 0),)
         or not tensor.is_contiguous()
     ):
         return None

@@ -6,7 +6,7 @@ import asyncio
 import copy
 import os
 from collections.abc import AsyncIterator, Iterator, MutableSequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -27,9 +27,6 @@ if TYPE_CHECKING:
 logger = init_logger(__name__)
 
 TokenizerOrFolder = TokenizerLike | str | os.PathLike[str]
-
-_QUIET_SECONDS = 0.1
-"""A pause this long between calls to the workers is taken for the end of an update."""
 
 
 class _FrontEndMask:
@@ -126,23 +123,28 @@ class VocabMaskMixin(_FrontEndMask):
             self._fetch_mask()
         self._is_stale = self.model_config.runner_type == "generate"
         yield
-        if self._is_stale and self.output_processor.has_unfinished_requests():
+        # A core in another process sees to the running requests by itself.
+        is_running = self.output_processor.has_unfinished_requests()
+        if self._is_stale and is_running and self._is_in_process:
             self._fetch_mask()
 
     def refresh_vocab_mask(self) -> None:
         """Call it before each request."""
         self._requests_since_look += 1
         # In its own process, a trainer can write to the model without any call.
-        is_within_reach = isinstance(self.engine_core, InprocClient)
         is_due = (
             self._requests_since_look >= REQUESTS_BETWEEN_LOOKS
             or not self.output_processor.has_unfinished_requests()
         )
-        if is_within_reach and is_due and self._is_watched:
+        if self._is_in_process and is_due and self._is_watched:
             self._requests_since_look = 0
             self._fetch_mask(on_all_ranks=True)
         elif self._is_stale:
             self._fetch_mask()
+
+    @property
+    def _is_in_process(self) -> bool:
+        return isinstance(self.engine_core, InprocClient)
 
     @cached_property
     def _is_watched(self) -> bool:
@@ -167,7 +169,6 @@ class AsyncVocabMaskMixin(_FrontEndMask):
 
     _own_index = 0
     _calls_at_fetch = 0
-    _fetch_later: "asyncio.Task[None] | None" = None
 
     def share_vocab_mask(self, addresses: dict[str, Any] | None, index: int) -> None:
         """Take the counts that the API server processes share out of `addresses`."""
@@ -191,16 +192,11 @@ class AsyncVocabMaskMixin(_FrontEndMask):
         """Wraps each `collective_rpc`."""
         if method == "get_masked_token_ids":
             await self.refresh_vocab_mask()
-        if self._fetch_later:
-            self._fetch_later.cancel()
         try:
             yield
         finally:
             if self.model_config.runner_type == "generate":
                 self._calls[self._own_index] += 1
-        # Running requests, its own or a peer's, cannot wait for the next one to come.
-        if len(self._calls) > 1 or self.output_processor.has_unfinished_requests():
-            self._fetch_later = asyncio.create_task(self._refresh_when_quiet())
 
     async def refresh_vocab_mask(self) -> None:
         """Requests that arrive together wait for one fetch."""
@@ -214,11 +210,6 @@ class AsyncVocabMaskMixin(_FrontEndMask):
                 )
                 if await asyncio.to_thread(self._take_over, states):
                     self._calls_at_fetch = calls
-
-    async def _refresh_when_quiet(self) -> None:
-        await asyncio.sleep(_QUIET_SECONDS)
-        with suppress(Exception):  # The next request tries again, and reports it.
-            await asyncio.shield(self.refresh_vocab_mask())
 
     @cached_property
     def _calls(self) -> MutableSequence[int]:

@@ -285,7 +285,11 @@ class VocabMaskWorkerMixin:
 
         To `compare` the weights with those that it knows, all ranks must call it.
         """
-        return self.vocab_mask and self.vocab_mask.state(compare, known_digest)
+        return self.vocab_mask.state(compare, known_digest) if self.vocab_mask else None
+
+    def compare_vocab_weights(self) -> bool:
+        """`VocabMask.compare_weights`. All ranks must call it."""
+        return self.vocab_mask is None or self.vocab_mask.compare_weights()
 
     def watch_vocab_weights(self) -> None:
         """Call it once the model is loaded."""
