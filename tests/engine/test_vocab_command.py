@@ -35,7 +35,7 @@ def report_on(model, *flags):
     command.add_arguments(parser)
     args = parser.parse_args([str(model), *flags])
     checkpoint = importlib.import_module(MODULE).read_checkpoint(args)
-    return make_report(checkpoint, parse_vocab_limit(args.vocab_limit))
+    return make_report(checkpoint, parse_vocab_limit(args.vocab_limit or "auto"))
 
 
 def test_the_command(checkpoint, tmp_path):
