@@ -233,7 +233,7 @@ class TestOption:
     def test_a_variable_sets_the_default(self, padded, monkeypatch):
         monkeypatch.setenv("VLLM_VOCAB_LIMIT", "1010")
         assert masked(padded) == list(range(1010, 1032))
-        assert masked(padded, vocab_limit="off") == []
+        assert not masked(padded, vocab_limit="off")
         monkeypatch.setenv("VLLM_VOCAB_LIMIT", "none")
         with pytest.raises(ValueError, match="VLLM_VOCAB_LIMIT must be 'auto'"):
             masked(padded)
