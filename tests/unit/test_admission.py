@@ -1,6 +1,7 @@
 """Checking a request's specs once, and the trials of their constraints."""
 
 import asyncio
+import contextlib
 import copy
 import os
 import pickle
@@ -30,11 +31,15 @@ def trials_run():
 
 
 def compiling_child():
-    """Waits until a trial has run for a while."""
+    """Waits until a trial has run for a while. Earlier ones may be idle, or ending."""
+    at_first = {}
     for _ in range(3000):
         for child in psutil.Process().children(recursive=True):
-            if child.nice() > os.nice(0) and sum(child.cpu_times()[:2]) > 0.15:
-                return child
+            with contextlib.suppress(psutil.NoSuchProcess):
+                seconds = sum(child.cpu_times()[:2])
+                worked = seconds - at_first.setdefault(child.pid, seconds)
+                if child.nice() > os.nice(0) and worked > 0.15:
+                    return child
         time.sleep(0.01)
     pytest.fail("No trial is running.")
 
