@@ -20,7 +20,8 @@ def test_a_run_learns_a_token_that_its_script_adds(checkpoint, tmp_path, rows):
 
     # Untouched padding rows are loud, so they would be sampled if they were unmasked.
     base = checkpoint(1024, 1024, 1000)
-    env = os.environ | {"TORCHDYNAMO_DISABLE": "1", "HF_HUB_OFFLINE": "1"}
+    env = os.environ | {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1"}
+    env |= {"HF_HUB_OFFLINE": "1"}
     env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     command = [sys.executable, "-P", __file__, base, rows, tmp_path]
     subprocess.run(command, env=env, check=True, cwd=tmp_path)
