@@ -29,11 +29,12 @@ def splitting_jumps(
     queue: RequestOutputCollector, request: EngineCoreRequest, engine: "AsyncLLM"
 ) -> RequestOutputCollector:
     """The request's new `queue`, or another if it is a stream that may jump."""
-    params, config = request.sampling_params, engine.model_config
+    params = request.sampling_params
     is_constrained = params and (params.structured_outputs or params.logits_processors)
-    if not (params and is_constrained and queue.aggregate and config.jump_forward):
+    if not (params and is_constrained and queue.aggregate):
         return queue
-    if wants_logprobs(params) or config.return_sampling_mask:
+    config = engine.model_config
+    if not config.jump_forward or config.return_sampling_mask or wants_logprobs(params):
         return queue
     return _TokenByToken(request, engine.output_processor)
 
