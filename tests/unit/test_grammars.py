@@ -103,6 +103,8 @@ def test_a_token_by_name(grammar):
         ("grammar", 'start: "a" /b(?!c)/', "at line 1.*look-ahead"),
         ("grammar", "%import .secret.X\nstart: X", "Paste its rules in"),
         ("grammar", 'start: %json {"type": "integer"} "1"', "Put a character between"),
+        ("grammar", 'start: %json {"maximum": NaN}', "must be finite"),
+        ("grammar", "start: %json " + '{"not":' * 70 + "{}" + "}" * 70, "deeper than"),
         ("grammar", 'start: t{"a"}\nt{x}: x | t{p{x}}\np{x}: x', "without end"),
         (
             "grammar",

@@ -12,7 +12,7 @@ from .constraint import Constraint
 from .language.dead_ends import Alphabet, without_dead_ends
 from .language.nodes import NOTHING, Rules, alt, lexeme, text
 from .language.writer import write_grammar
-from .lark_extensions import PlainLark, as_plain_lark
+from .lark_extensions import JsonCheck, PlainLark, as_plain_lark
 from .lark_reader import read_lark
 from .regex_reader import whole_match
 from .schema.grammar import is_for_llguidance, read_schema
@@ -32,11 +32,18 @@ def prepare() -> None:
 
 
 def to_llguidance(
-    constraint: Constraint, named_ids: dict[str, int], alphabet: Alphabet
+    constraint: Constraint,
+    named_ids: dict[str, int],
+    alphabet: Alphabet,
+    check_json: JsonCheck,
 ) -> str:
-    """A grammar in llguidance's Lark. Raises `ValueError` with the place and remedy."""
+    """The constraint as a grammar in llguidance's dialect of Lark.
+
+    `named_ids` has the tokens that a grammar may name, and `check_json` gets each of
+    its `%json` schemas. Raises `ValueError` with the place and the remedy.
+    """
     try:
-        found = _read(constraint, named_ids)
+        found = _read(constraint, named_ids, check_json)
         if isinstance(found, str):
             return found + _ANY_TOKENIZATION
         # JSON spells control characters with others.
@@ -53,7 +60,9 @@ def to_llguidance(
     raise ValueError("each text that matches it has a character that no token spells")
 
 
-def _read(constraint: Constraint, named_ids: dict[str, int]) -> Rules | str:
+def _read(
+    constraint: Constraint, named_ids: dict[str, int], check_json: JsonCheck
+) -> Rules | str:
     """Rules without dead ends; or text, if it asks for llguidance's own reading."""
     source = constraint.text
     if constraint.kind == "regex":
@@ -70,7 +79,7 @@ def _read(constraint: Constraint, named_ids: dict[str, int]) -> Rules | str:
     if gbnf_reader.is_gbnf(source):
         return without_dead_ends(gbnf_reader.read_gbnf(source, named_ids))
     source = replace_names_with_ids(source, named_ids)
-    plain = as_plain_lark(source)
+    plain = as_plain_lark(source, check_json)
     if plain is None or any(map(is_for_llguidance, plain.schemas.values())):
         return source
     return without_dead_ends(read_lark(plain))

@@ -4,10 +4,10 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..spec import to_json
 from .language.nodes import MOST_REPEATS
 from .token_names import LARK_PART
 
@@ -29,6 +29,9 @@ _PART = re.compile(
 _BY_CODE = re.compile(r"\\[ux]\{([0-9A-Fa-f]{1,5})\}|\\.")
 _HARMLESS_OPTIONS = {"no_forcing", "allow_initial_skip"}
 
+JsonCheck = Callable[[object], object]
+"""Raises `ValueError` for a JSON value that a request may not hold."""
+
 
 @dataclass
 class PlainLark:
@@ -39,11 +42,11 @@ class PlainLark:
     tokens: dict[str, str] = field(default_factory=dict)
 
 
-def as_plain_lark(grammar: str) -> PlainLark | None:
-    """None if the grammar needs more of llguidance's own dialect than that.
+def as_plain_lark(grammar: str, check_json: JsonCheck) -> PlainLark | None:
+    """The grammar as `lark` can read it, or None if only llguidance can.
 
     `x{2,3}` and `""` are respelled, and lines keep their numbers. Raises `ValueError`
-    for broken JSON.
+    for a `%json` that is broken, or that fails `check_json`.
     """
     plain, pieces, done = PlainLark(), [], 0
     while part := _PART.search(grammar, done):
@@ -55,7 +58,8 @@ def as_plain_lark(grammar: str) -> PlainLark | None:
             value, end = json.JSONDecoder().raw_decode(grammar, end)
             lines = grammar.count("\n", part.start(), end)
             if part["json"]:
-                plain.schemas[name] = json.loads(to_json(value))
+                check_json(value)
+                plain.schemas[name] = value
                 new = f" {name} " + "\\\n" * lines
             elif isinstance(value, dict) and value.keys() <= _HARMLESS_OPTIONS:
                 new = "\n" * lines

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
+from ...spec import to_json
 from ...token_table import TokenTable
 from .. import dialects, memos
 from ..constraint import Constraint
@@ -36,7 +37,7 @@ class LLGuidance(Library):
     def build(self, constraint: Constraint) -> SharedGrammar:
         with memos.bounded():
             text = dialects.to_llguidance(
-                constraint, self.table.named_ids, self._alphabet
+                constraint, self.table.named_ids, self._alphabet, to_json
             )
         start, first = time.thread_time(), self._new_matcher(text)
         seconds = time.thread_time() - start if "%json" in text else 0

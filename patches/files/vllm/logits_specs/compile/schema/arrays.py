@@ -6,20 +6,17 @@ import json
 import math
 from collections.abc import Iterator
 from itertools import product
-from typing import TYPE_CHECKING
 
 from ..language.nodes import EMPTY, NOTHING, Node
+from .lists import ValueWriter
 from .shapes import Goal, Shape, canonical_json, with_values
-
-if TYPE_CHECKING:
-    from .grammar import Writer
 
 _MOST_INTEGERS_TO_LIST = 1024
 _State = tuple[int, tuple[int, ...]]
 """The next item's index, and how many items each `contains` has counted."""
 
 
-def write_array(shape: Shape, writer: "Writer") -> Node:
+def write_array(shape: Shape, writer: ValueWriter) -> Node:
     """Raises `Refusal` for `uniqueItems` that cannot be enforced."""
     lists = writer.lists
     if shape.unique and (shape.most is None or shape.most > 1) and not _is_one(shape):
@@ -42,7 +39,7 @@ def _is_one(shape: Shape) -> bool:
 
 
 def _moves(
-    shape: Shape, writer: "Writer", state: _State
+    shape: Shape, writer: ValueWriter, state: _State
 ) -> Iterator[tuple[Node, _State | None]]:
     index, counts = state
     parts = list(zip(shape.contains, counts, strict=True))
@@ -68,7 +65,7 @@ def _moves(
         yield member, (min(index + 1, last), tuple(count for _, count in chosen))
 
 
-def _listed_items(shape: Shape, writer: "Writer") -> list[Node]:
+def _listed_items(shape: Shape, writer: ValueWriter) -> list[Node]:
     """A part of a rule for each value that an item can have."""
     assert shape.unique
     if shape.prefix or shape.contains:

@@ -3,7 +3,7 @@
 """Rules for members between brackets and commas: items, or keys with their values."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from ..language.nodes import (
     EMPTY,
@@ -17,6 +17,8 @@ from ..language.nodes import (
     repeat,
     seq,
 )
+from .algebra import Algebra
+from .shapes import Goal, Shape
 from .style import Style
 
 State = TypeVar("State", bound=Hashable)
@@ -177,6 +179,20 @@ class Lists:
                 row = [self.new_rule(seq(*row))]
             done[state] = row
         return seq(*done[first])
+
+
+class ValueWriter(Protocol):
+    """Writes the values inside an array or an object. `grammar.Writer` is one."""
+
+    algebra: Algebra
+    lists: Lists
+    declared_keys_only: bool
+
+    def value(self, goal: Goal) -> Node:
+        """The part of a rule for a value that satisfies the goal."""
+
+    def write(self, shapes: list[Shape]) -> Node:
+        """The part of a rule for a value of any of the shapes."""
 
 
 def _one_of(nodes: list[Node]) -> Node:

@@ -8,7 +8,6 @@ Named keys come in the schema's order, and any others after them.
 import string
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from ..language.characters import complement, ranges_of
 from ..language.dead_ends import unless_empty
@@ -29,11 +28,8 @@ from ..language.nodes import (
 )
 from ..regex_reader import containing_a_match
 from . import strings
-from .lists import TooManyStates
+from .lists import TooManyStates, ValueWriter
 from .shapes import Goal, Shape, with_pattern
-
-if TYPE_CHECKING:
-    from .grammar import Writer
 
 _MOST_KINDS_OF_KEYS = 256
 _MARKS = string.ascii_letters + string.digits
@@ -49,13 +45,13 @@ _State = tuple[int, int, frozenset[str], frozenset[str]]
 """The next key's index, the count so far, and later keys that are needed or banned."""
 
 
-def write_object(shape: Shape, writer: "Writer") -> Node:
+def write_object(shape: Shape, writer: ValueWriter) -> Node:
     """Raises `TooManyStates` if counts, patterns or dependencies are too many."""
     return _Object(shape, writer).write()
 
 
 class _Object:
-    def __init__(self, shape: Shape, writer: "Writer") -> None:
+    def __init__(self, shape: Shape, writer: ValueWriter) -> None:
         self._shape, self._writer, self._lists = shape, writer, writer.lists
         self._keys = list(shape.named_keys())
         self._required = set(shape.required)
