@@ -121,6 +121,24 @@ class TestWithout:
         team.make("tree")
         assert (checkout.tree / "vllm/engine.py").read_text() == engine
 
+    def test_a_patch_that_was_merged_into_another(self, team, checkout):
+        late = "patches/0.35.0/late.patch"
+        checkout.replace(late, "Drop-When", "Replaces: old.patch\nDrop-When")
+        assert "Replaces" not in checkout.problems("series_problems")
+        assert "up to date" in checkout.make("tree", "export")
+        team.set('without = ["old"]')
+        notice = "line 3: old is now a part of late, which stays in"
+        assert team.make("wheel").count(notice) == 1
+        files = team.built()
+        assert "line_30 = 'patched'" in files["vllm/engine.py"]
+        assert "leaves out" not in files[f"{INFO}/licenses/NOTICE"]
+        assert "old.patch" not in files[f"{INFO}/sboms/vllm-patches.cdx.json"]
+        team.set('without = ["old", "late"]')
+        assert "stays in" not in team.make("wheel")
+        assert "line_30 = 30" in team.built()["vllm/engine.py"]
+        checkout.replace(late, "old.patch", "mask.patch")
+        assert "is gone, not 'mask.patch'" in checkout.problems("series_problems")
+
     def test_a_patch_that_another_needs(self, team):
         assert "mask\n  needed by  uses\n" in team.make("status")
         team.set('without = [\n  "mask",\n]')

@@ -79,6 +79,10 @@ def _header_problems(patch: Patch, earlier: list[Patch]) -> Iterator[str]:
     for name in patch.field("Needs"):
         if name not in [other.name for other in earlier]:
             yield f"Needs: must name an earlier patch's file, not {name!r}."
+    for name in patch.replaces:
+        is_there = patch.file and (patch.file.parent / name).exists()
+        if is_there or not re.fullmatch(r"\S+\.patch", name):
+            yield f"Replaces: must name the file of a patch that is gone, not {name!r}."
     for test in patch.tests:
         file, *names = test.partition("[")[0].split("::")
         path = paths.ROOT / file

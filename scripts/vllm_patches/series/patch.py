@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from ..host import git, paths
 from ..host.errors import Failure
 
-FIELDS = r"(Upstream-Status|Bug|Test|Needs|Adds|Drop-When|Patch-Name):"
+FIELDS = r"(Upstream-Status|Bug|Test|Needs|Replaces|Adds|Drop-When|Patch-Name):"
 """Matches the start of a line that the tooling reads."""
 _NAMING_A_FILE = (b"diff ", b"--- ", b"+++ ", b"Adds:")
 _COLOUR = rb"\x1b\[[0-9;]*m"
@@ -117,6 +117,11 @@ class Patch:
     def field(self, key: str) -> list[str]:
         """The values of all `Key: value` lines of the description."""
         return re.findall(rf"(?m)^{key}:[ \t]*(.*?)[ \t]*$", self.body)
+
+    @property
+    def replaces(self) -> list[str]:
+        """The file names of the former patches that were merged into this one."""
+        return self.field("Replaces")
 
     @property
     def tests(self) -> list[str]:

@@ -1,10 +1,11 @@
 """What a build applies: our series, less what an overlay leaves out, then its own."""
 
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 
 from ..host import paths
-from ..host.errors import Failure
+from ..host.errors import Failure, say
 from . import needs, pin, series, subset
 from .apply import Applied, apply, apply_more
 from .overlay import Overlay
@@ -43,7 +44,7 @@ def below_overlay(release: Release, also_read: Collection[str] = ()) -> Applied:
 def _kept(release: Release, overlay: Overlay, ours: Applied) -> list[Patch]:
     """Raises `Failure` if the overlay leaves out a patch that another one needs."""
     needed = needs.of_series(ours)
-    _check_names(release, overlay, [patch.name for patch in needed])
+    _check_names(release, overlay, list(needed))
     kept = [patch for patch in needed if patch.name not in overlay.without]
     theirs = series.load_overlay(release)
     for omitted in (patch for patch in needed if patch not in kept):
@@ -57,7 +58,8 @@ def _kept(release: Release, overlay: Overlay, ours: Applied) -> list[Patch]:
             )
         for patch in theirs:
             edits_its_file = set(patch.edits) & set(omitted.adds) - _added_by(theirs)
-            if edits_its_file or omitted.name in patch.field("Needs"):
+            names_it = {omitted.name, *omitted.replaces} & set(patch.field("Needs"))
+            if edits_its_file or names_it:
                 raise Failure(
                     f"{overlay.where(name)}: {name} is needed by {patch.title}.\n"
                     "Keep it, or take that patch out of your series."
@@ -69,12 +71,33 @@ def _added_by(patches: list[Patch]) -> set[str]:
     return {path for patch in patches for path in patch.adds}
 
 
-def _check_names(release: Release, overlay: Overlay, names: list[str]) -> None:
-    """One list serves every release, so a name is wrong only if none has it."""
+def _check_names(release: Release, overlay: Overlay, ours: list[Patch]) -> None:
+    """Raise `Failure` for a name that no release has or had: one list serves them all.
+
+    A patch that was merged into another is left out only with that one.
+    """
+    merged = {name: patch.name for patch in ours for name in patch.replaces}
     for name in overlay.without:
-        if not any((paths.PATCHES / v / name).is_file() for v in pin.versions()):
-            stem, choices = Path(name).stem, ", ".join(Path(n).stem for n in names)
+        stem = Path(name).stem
+        if name in merged:
+            if merged[name] not in overlay.without:
+                survivor = Path(merged[name]).stem
+                _say_once(
+                    f"{overlay.where(stem)}: {stem} is now a part of {survivor}, which "
+                    f'stays in. To leave out both, add "{survivor}".'
+                )
+        elif not _is_known(name):
+            choices = ", ".join(Path(patch.name).stem for patch in ours)
             raise Failure(
                 f"{overlay.where(stem)}: there is no patch {stem!r} to leave out. "
                 f"Remove the name, or choose from {release.version}'s: {choices}."
             )
+
+
+def _is_known(name: str) -> bool:
+    return any((paths.PATCHES / v / name).is_file() for v in pin.versions()) or any(
+        name in patch.replaces for each in pin.load_all() for patch in series.load(each)
+    )
+
+
+_say_once = cache(say)
