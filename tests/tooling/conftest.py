@@ -1,9 +1,16 @@
+import compileall
 import threading
 
 import pytest
 
 from team import Team
-from toy import NEW_WHEEL, SOURCE, Checkout, Index, make_sdist
+from toy import NEW_WHEEL, REPO, SOURCE, Checkout, Index, make_sdist
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bytecode():
+    """Each toy checkout copies it, and would otherwise compile the tooling anew."""
+    compileall.compile_dir(REPO / "scripts" / "vllm_patches", quiet=1)
 
 
 @pytest.fixture

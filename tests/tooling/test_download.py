@@ -1,10 +1,17 @@
 import os
 import resource
+import shutil
 import signal
 
 import pytest
 
 from toy import FILES, OFFICIAL
+
+
+@pytest.fixture
+def checkout(checkout):
+    shutil.rmtree(checkout.root / ".cache/downloads")
+    return checkout
 
 
 def downloads(checkout):

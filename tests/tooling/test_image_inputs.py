@@ -110,6 +110,7 @@ def test_a_tool_that_does_not_work_is_passed_over(checkout):
 
 
 def test_no_tool(checkout, index):
+    shutil.rmtree(checkout.root / ".cache/downloads")
     for name in ("docker", "podman", "buildah"):
         checkout.write(f"bin/{name}.down", "")
     message = refusal(checkout)
@@ -118,6 +119,7 @@ def test_no_tool(checkout, index):
 
 
 def test_a_base_that_cannot_be_pinned(checkout, index):
+    shutil.rmtree(checkout.root / ".cache/downloads")
     checkout.write("bin/digest", "")
     assert "Cannot pin the base image debian:bookworm-slim:\n  no such host" in refusal(
         checkout

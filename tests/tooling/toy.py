@@ -218,6 +218,10 @@ class Checkout:
         cache = Path(os.environ.get("VLLM_PATCHES_CACHE") or REPO / ".cache")
         (root / ".cache").mkdir()
         (root / ".cache" / "tools").symlink_to(cache.resolve() / "tools")
+        # A warm cache, as a download is a third of a first command's time.
+        (root / ".cache" / "downloads").mkdir()
+        for name, data in FILES.items():
+            (root / ".cache" / "downloads" / name).write_bytes(data)
 
         sha = {name: hashlib.sha256(data).hexdigest() for name, data in FILES.items()}
         self.write(
