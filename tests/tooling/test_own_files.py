@@ -68,6 +68,26 @@ def test_export_writes_each_file_where_it_belongs(checkout):
     assert text(checkout, SHARED) == "IDS = [1]\n"
 
 
+def test_a_new_file_goes_with_the_nearest_package(checkout):
+    for package in (
+        "files/vllm/vocab",
+        "files-v1/vllm/vocab/v1/worker",
+        "0.35.0/files/vllm/vocab/special",
+    ):
+        checkout.write(f"patches/{package}/__init__.py", "")
+    new = {
+        "vllm/vocab/rows.py": "files",
+        "vllm/vocab/v1/worker/mask.py": "files-v1",
+        "vllm/vocab/v1/core.py": "files-v1",
+        "vllm/vocab/special/case.py": "0.35.0/files",
+    }
+    checkout.make("tree")
+    checkout.amend(MASK, {path: f"# {path}\n" for path in new})
+    checkout.make("export")
+    for path, folder in new.items():
+        assert text(checkout, f"patches/{folder}/{path}") == f"# {path}\n"
+
+
 def test_an_edit_on_both_sides(checkout):
     checkout.move(SHARED, OWN)
     checkout.make("tree")

@@ -125,6 +125,21 @@ def test_the_patches_that_it_needs_come_along(checkout):
     assert changed(checkout, "stage/rewrites") == ["vllm/sampler.py"]
 
 
+def test_an_init_without_code_is_no_need_and_comes_along(checkout):
+    init, rule = "vllm/limits/__init__.py", "vllm/limits/rule.py"
+    checkout.write(f"patches/files/{init}", '"""Limits."""\n')
+    checkout.write(f"patches/files/{rule}", "MOST = 1\n")
+    checkout.replace("patches/0.35.0/mask.patch", "Adds:", f"Adds: {init}\nAdds:")
+    uses = "@@ -1 +1,3 @@\n+import vllm.limits.rule  # noqa: F401\n+\n line_1 = 1\n"
+    checkout.add_patch("rule.patch", mail("Rule", edit("vllm/engine.py", uses), [rule]))
+    assert "no other patch" in checkout.make("stage", "PATCH=rule")
+    assert changed(checkout, "stage/rule") == ["vllm/engine.py", init, rule]
+
+    checkout.git("branch", "-D", "stage/rule")
+    checkout.write(f"patches/files/{init}", '"""Limits."""\n\nLEAST = 0\n')
+    assert "Needs   mask.patch" in checkout.make("stage", "PATCH=rule")
+
+
 def test_a_neighbour_stays_out_and_what_is_missing_is_named(checkout):
     hunk = line_hunk(11).replace(" line_10 = 10", " line_10 = 'patched'")
     text = mail("[Feature] Next door", edit("vllm/engine.py", hunk))

@@ -20,10 +20,14 @@ from .sdist import File
 _LITTER = re.compile(r"\..*|.*~|.*\.(orig|rej)|Thumbs\.db|desktop\.ini")
 
 
+def _folders(release: Release) -> list[Path]:
+    shared = [] if release.overlay else release.shared_files
+    return [release.top_folder / "files", *shared]
+
+
 def places(release: Release, path: str) -> list[Path]:
     """Where the top series could store the file, in the order of look-up."""
-    shared = [] if release.overlay else release.shared_files
-    return [folder / path for folder in (release.top_folder / "files", *shared)]
+    return [folder / path for folder in _folders(release)]
 
 
 def find(release: Release, path: str) -> Path | None:
@@ -64,12 +68,20 @@ def of_patches(release: Release, patches: list[Patch]) -> dict[str, Path]:
 
 
 def place_for_new(release: Release, path: str) -> Path:
-    """Where a new file belongs: shared if it lies in a shared package, else own."""
-    for folder in [] if release.overlay else release.shared_files:
-        packages = (folder / each for each in PurePosixPath(path).parents)
-        if any((package / "__init__.py").is_file() for package in packages):
+    """Where to store a new file: with the nearest package above it, or else as own.
+
+    A shared package's subpackage for one engine, such as `v1/`, goes with that engine.
+    """
+    own, *shared = _folders(release)
+    for package in PurePosixPath(path).parents:
+        for folder in (*shared, own):
+            if not (folder / package / "__init__.py").is_file():
+                continue
+            below = PurePosixPath(path).parent.relative_to(package).parts
+            if folder == paths.SHARED_FILES and release.engine in below:
+                return (shared[0] if shared[0].is_dir() else own) / path
             return folder / path
-    return places(release, path)[0]
+    return own / path
 
 
 def stored_in(folder: Path) -> Iterator[Path]:

@@ -11,13 +11,15 @@ def of_series(applied: Applied) -> dict[Patch, set[Patch]]:
     """For each patch, those that it cannot go without.
 
     It imports their added files, builds on their lines, or names them in `Needs:`.
+    An `__init__.py` without code is never needed: Python imports the folder without it.
     """
     patches = [patch for patch, _ in applied.steps]
     adder = {
         python_files.module_name(path): patch
-        for patch in patches
+        for patch, step in applied.steps
         for path in patch.adds
         if path.endswith(".py")
+        and not python_files.only_marks_package(path, step[path])
     }
     known = {
         path: set(python_files.imports(path, file))

@@ -37,6 +37,14 @@ def module_name(path: str) -> str:
     return ".".join(parts).removesuffix(".__init__")
 
 
+def only_marks_package(path: str, file: File | None) -> bool:
+    """Whether it is an `__init__.py` that holds a docstring at most."""
+    if not file or not path.endswith("/__init__.py"):
+        return False
+    module = parsed(file.data)
+    return module is not None and len(module.body) <= bool(ast.get_docstring(module))
+
+
 def syntax_problem(path: str, file: File | None, original: File | None) -> str | None:
     """`path, line N: cause` if a Python file has become invalid.
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import for_upstream, needs, series, subset
+from ..series import for_upstream, needs, python_files, series, subset
 from ..series.apply import Applied
 from ..series.for_upstream import Extras
 from ..series.patch import Patch, file_name
@@ -33,7 +33,7 @@ def stage(release: Release, name: str, onto: str) -> None:
             raise Failure(
                 f"vllm/ has no commit {onto!r}. Fetch it there, or omit ONTO=."
             )
-        commits = _commits(pinned, subset.keep_only(applied, chosen))
+        commits = _commits(pinned, _alone(applied, chosen))
         with merge.scratch(base) as folder:
             earlier = [
                 each
@@ -92,6 +92,22 @@ def _inappropriate(patch: Patch) -> str | None:
     """The patch's status, if that says that it is not for upstream."""
     state = " ".join(patch.field("Upstream-Status"))
     return state if state.startswith("Inappropriate") else None
+
+
+def _alone(applied: Applied, chosen: list[Patch]) -> Applied:
+    """Only the chosen patches, and the `__init__.py` of each package that they add to.
+
+    Another patch may own that file, and upstream's ruff settings demand one.
+    """
+    alone = subset.keep_only(applied, chosen)
+    for path, file in applied.changes.items():
+        if path not in alone.changes and python_files.only_marks_package(path, file):
+            package = path.removesuffix("__init__.py")
+            for patch, step in alone.steps:
+                if any(added.startswith(package) for added in patch.adds):
+                    step[path] = file
+                    break
+    return alone
 
 
 def _commits(base: str, applied: Applied) -> dict[Patch, str]:
