@@ -1,4 +1,4 @@
-"""`make demo` on the V0 engine: a request that can never be scheduled. Writes JSON."""
+"""`make demo` on the V0 engine: whether a request that cannot fit hangs, and how."""
 
 import json
 import signal
@@ -20,9 +20,9 @@ def main() -> None:
     signal.alarm(SECONDS)
     try:
         (result,) = llm.generate("Hello", SamplingParams(best_of=5, max_tokens=1))
-        report = {"hung": False, "answer": result.outputs[0].text}
+        report = False, result.outputs[0].text
     except (TimeoutError, ValueError) as error:
-        report = {"hung": isinstance(error, TimeoutError), "answer": str(error)}
+        report = isinstance(error, TimeoutError), str(error)
     signal.alarm(0)
     Path(sys.argv[1]).write_text(json.dumps(report))
 

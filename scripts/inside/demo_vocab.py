@@ -43,39 +43,42 @@ def edited_copy(original: Path, vocab_size: int) -> Path:
     return copy
 
 
-def complete(model: Path) -> dict[str, str]:
+def complete(model: Path) -> tuple[bool, str]:
+    """Whether it shows the fault, and what happened."""
     try:
         llm = LLM(str(model), **OPTIONS)
         (result,) = llm.generate(PROMPT, SamplingParams(temperature=0, max_tokens=12))
-        return {"text": result.outputs[0].text}
+        return not (text := result.outputs[0].text), repr(PROMPT + text)
     except AssertionError as error:
-        return {"assertion": traceback.extract_tb(error.__traceback__)[-1].line or ""}
+        line = traceback.extract_tb(error.__traceback__)[-1].line
+        return True, f"AssertionError: {line}"
     finally:
         clean_up()
 
 
-def count_padding(model: Path, tokens: int) -> dict[str, int | str]:
+def count_padding(model: Path, tokens: int) -> tuple[bool, str]:
     llm = LLM(str(model), load_format="dummy", **OPTIONS)
     params = SamplingParams(n=128, max_tokens=128, seed=0, ignore_eos=True)
     try:
         (result,) = llm.generate(PROMPT, params)
     except TypeError as error:  # How 0.3.3 meets a padding id.
-        return {"padding_error": str(error)}
+        return True, f"TypeError: {error}"
     ids = [i for output in result.outputs for i in output.token_ids]
-    return {"sampled": len(ids), "padding": sum(i >= tokens for i in ids)}
+    padding = sum(i >= tokens for i in ids)
+    return padding > 0, f"{padding} padding ids in {len(ids):,} tokens"
 
 
 def main() -> None:
     model = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
     tokens = len(AutoTokenizer.from_pretrained(model))
-    report: dict[str, Any] = {
+    report = {
         "version": vllm.__version__,
         "model": MODEL,
-        "prompt": PROMPT,
         "rows": json.loads((model / "config.json").read_text())["vocab_size"],
         "tokens": tokens,
+        "edited": complete(edited_copy(model, tokens)),
+        "dummy": count_padding(model, tokens),
     }
-    report |= complete(edited_copy(model, tokens)) | count_padding(model, tokens)
     Path(sys.argv[1]).write_text(json.dumps(report))
 
 

@@ -4,83 +4,61 @@ from typing import Any
 
 from ..host.errors import Failure, say
 from ..series.pin import Release
-from . import engine_env
+from .engine_env import install, run_script
 
 
 def demo(release: Release) -> None:
     """Print both sides' results. Raises `Failure` unless only stock shows faults."""
-    sides = {}
-    for name in ("stock", "patched"):
-        python = engine_env.install(release, stock=name == "stock")
-        say(f"Running {name} vLLM")
-        sides[name] = engine_env.run_script(python, "demo_vocab.py")
-        if release.engine == "v0":
-            sides[name] |= engine_env.run_script(python, "demo_hang.py")
-        else:
-            sides[name]["jumps"] = engine_env.run_script(python, "demo_jumps.py")
-    stock, patched = sides.values()
+    pythons = [install(release, stock=True), install(release)]
+
+    def on_both(script: str) -> list[Any]:
+        say(f"Running {script} on stock vLLM, then on the patched one")
+        return [run_script(python, script) for python in pythons]
+
+    stock, patched = on_both("demo_vocab.py")
+    last = on_both("demo_hang.py" if release.engine == "v0" else "demo_jumps.py")
     say("Starting the patched server")
-    served = engine_env.run_script(python, "demo_server.py", release.server)
+    served = run_script(pythons[1], "demo_server.py", release.server)
 
     print(f"\nvLLM {stock['version']} (the stock CPU build) and {patched['version']}")
-    print(
-        f"{stock['model']} has {stock['rows']:,} rows and {stock['tokens']:,} tokens."
-    )
+    print("{model} has {rows:,} rows and {tokens:,} tokens.".format_map(stock))
     print(f"\n1. With vocab_size edited to {stock['tokens']} in config.json")
-    for name, side in sides.items():
-        if "text" in side:
-            print(f"   {name:8} {side['prompt'] + side['text']!r}")
-        else:
-            print(f"   {name:8} AssertionError: {side['assertion']}")
+    _contrast(stock["edited"], patched["edited"])
     print("\n2. With dummy weights, at temperature 1")
-    for name, side in sides.items():
-        if "padding_error" in side:
-            print(f"   {name:8} TypeError: {side['padding_error']}")
-        else:
-            padding, sampled = side["padding"], side["sampled"]
-            print(f"   {name:8} {padding} padding ids in {sampled:,} tokens")
-
+    _contrast(stock["dummy"], patched["dummy"])
     print(f"\n3. Patched, over HTTP, on {served['model']}")
     for answer in served["answers"]:
         _show(answer)
-    for answer in served["reasoned"]:
-        print("\n4. With a reasoning parser and a thinking budget")
-        _show(answer)
-
     if release.engine == "v0":
         print("\n4. With best_of=5 and max_num_seqs=4")
-        for name, side in sides.items():
-            print(f"   {name:8} {side['answer']}")
-    else:
-        _show_jumps(stock["jumps"], patched["jumps"])
+        return _contrast(*last)
 
-    if not all(answer["valid"] for answer in served["answers"] + served["reasoned"]):
-        raise Failure("An answer breaks its constraint. Run `make test`.")
-    if not all(answer["reasoning"] for answer in served["reasoned"]):
+    print("\n4. With a reasoning parser and a thinking budget")
+    _show(reasoned := served["reasoned"][0])
+    if not reasoned["reasoning"]:
         raise Failure("A constraint left no room for reasoning. Run `make test`.")
-    if (
-        "assertion" not in stock
-        or stock.get("padding") == 0
-        or not stock.get("hung", True)
-    ):
-        raise Failure("The stock CPU build lacks a fault. A patch may be obsolete.")
-    if not patched.get("text") or patched.get("padding") != 0 or patched.get("hung"):
-        raise Failure("The patched wheel shows a fault. Run `make test`.")
-
-
-def _show_jumps(stock: dict[str, Any], patched: dict[str, Any]) -> None:
-    """Raises `Failure` unless jumps have saved steps."""
-    print(f"\n5. Without and with jump_forward: {stock['sentence']}")
-    for name, side in (("stock", stock), ("patched", patched)):
+    print(f"\n5. Without and with jump_forward: {last[0]['sentence']}")
+    for name, side in zip(("stock", "patched"), last, strict=True):
         print(f"   {name:8} {side['steps']} steps, {side['seconds']:.2f} s")
         print(f"   {'':8} {side['text']}")
-    if patched["steps"] >= stock["steps"]:
+    if last[1]["steps"] >= last[0]["steps"]:
         raise Failure("Jump-forward has saved no step. Run `make test`.")
 
 
+def _contrast(stock: tuple[bool, str], patched: tuple[bool, str]) -> None:
+    """Each side is whether it shows the fault, and what happened."""
+    print(f"   stock    {stock[1]}\n   patched  {patched[1]}")
+    if not stock[0]:
+        raise Failure("The stock CPU build lacks a fault. A patch may be obsolete.")
+    if patched[0]:
+        raise Failure("The patched wheel shows a fault. Run `make test`.")
+
+
 def _show(answer: dict[str, Any]) -> None:
-    verdict = "accepts" if answer["valid"] else "REJECTS"
     print(f"   {answer['name']:12} {answer['question']}")
     if answer["reasoning"]:
         print(f"   {'reasoning':12} {answer['reasoning']!r}")
+    verdict = "accepts" if answer["valid"] else "REJECTS"
     print(f"   {'':12} {answer['text']}  ({answer['checker']} {verdict} it)")
+    if not answer["valid"]:
+        raise Failure("An answer breaks its constraint. Run `make test`.")
