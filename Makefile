@@ -81,5 +81,5 @@ submodule: ## Put upstream's history under vllm/ (UPSTREAM=mirror)
 lock: ## Regenerate the lock files (UPGRADE=1 takes the newest versions)
 	$(RUN) lock $(ON) --upgrade="$$UPGRADE"
 
-bench: ## Measure the figures in docs/performance.md (RELEASE=, SUITE=, DEVICE=, CORPUS=)
+bench: ## Measure the figures, and write them into docs/ (RELEASE=, SUITE=, DEVICE=, CORPUS=)
 	$(RUN) bench $(ON) --suite="$$SUITE" --device="$$DEVICE" --corpus="$$CORPUS"

@@ -1,5 +1,9 @@
 """The processor time that a large body costs a server's processes.
 
+The objects are in `kv_transfer_params`, and 4 million of them are 44 MB. Both sides
+refuse the token ids as too long, and the base64 is in `user`, so those two rows hold
+little but the reading.
+
 Its argument is the Python of the stock CPU build.
 """
 

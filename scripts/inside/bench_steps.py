@@ -123,7 +123,7 @@ def main() -> None:
     }
     for key, processor in [
         ("length", spec({"type": "array", "items": SCHEMA})),
-        ("own length", ban_first),
+        ("own", ban_first),
     ]:
         report[key] = in_turn(
             *(partial(cost, processor, many[:n]) for n in (2000, 200))

@@ -1,88 +1,69 @@
-"""`make bench`: each figure is a ratio of two things measured in turn, in this run."""
+"""`make bench`: each figure is a ratio of two things measured in turn, in this run.
+
+Every suite runs once, for the rounds that its constants name, whatever it finds.
+"""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from ...host import files, paths
 from ...host.errors import Failure, say
+from ...series import build_version, whole
 from ...series.pin import Release
 from ...wheel import recipe
-from . import (
-    bodies,
-    budget,
-    build,
-    chart,
-    constraints,
-    engines,
-    jumps,
-    schemas,
-    steps,
-    storm,
-)
-from .figures import HEADER, Figure, settled
+from . import build, constraints, engines, jumps, schemas, servers, steps, storm, tables
+from .figures import Figure
 
-SUITES = (
-    "engines",
-    "constraints",
-    "jumps",
-    "budget",
-    "bodies",
-    "steps",
-    "wheel",
-    "storm",
-)
 _ON_ANY_ENGINE = ("engines", "steps", "wheel")
 
 
 def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None:
-    """Print the figures and write them to `dist/`. Raises if a goal is missed."""
-    if suite == "schemas":
-        return schemas.measure(releases[-1], corpus, _hardware())
-    if suite and suite not in SUITES:
-        known = ", ".join([*SUITES, "schemas"])
+    """Print the figures and put them into the docs. Raises if a goal is missed.
+
+    `releases` come oldest first. `engines` runs on each, and the rest on the newest.
+    """
+    newest = releases[-1]
+    suites: dict[str, Callable[[Release], Iterable[Figure]]] = {
+        "engines": engines.measure,
+        "constraints": constraints.measure,
+        "jumps": jumps.measure,
+        "budget": servers.measure_budget,
+        "bodies": servers.measure_bodies,
+        "steps": partial(steps.measure, device=device),
+        "wheel": build.measure,
+        "storm": storm.measure,
+    }
+    if suite not in ("", *suites, "schemas"):
+        known = ", ".join([*suites, "schemas"])
         raise Failure(f"Unknown suite {suite!r}. Choose from: {known}.")
+    if newest.engine != "v1" and suite not in ("", *_ON_ANY_ENGINE):
+        raise Failure(f"SUITE={suite} has nothing for that release. Omit RELEASE=.")
+    if suite == "schemas":
+        return schemas.measure(newest, corpus, _processor())
     if corpus:
         raise Failure("Only one suite reads CORPUS. Add SUITE=schemas.")
     recipe.check_device(device)
-    lines, figures = [_hardware(), "", HEADER], []
-    print(*lines, sep="\n", flush=True)
-    for figure in _measure(releases, [suite] if suite else list(SUITES), device):
-        print(figure.row(), flush=True)
-        figures.append(figure)
-    if not figures:
-        raise Failure(f"SUITE={suite} has nothing for that release. Omit RELEASE=.")
-    lines += [figure.row() for figure in figures]
-    files.write(paths.DIST / "performance.md", "\n".join([*lines, ""]).encode())
-    files.write(paths.DIST / "performance.svg", chart.render(figures).encode())
-    say("The table and its chart are dist/performance.md and dist/performance.svg.")
-    if missed := [figure.work for figure in figures if not figure.met]:
-        raise Failure(f"Missed: {'; '.join(missed)}. Repeat on an idle machine.")
+    tables.read()  # A broken page stops the run now, and not after a suite.
+
+    every = suites if newest.engine == "v1" else _ON_ANY_ENGINE
+    missed, processor = [], _processor()
+    print(tables.HEADER, flush=True)
+    for name in [suite] if suite else every:
+        label = "steps on CUDA" if (name, device) == ("steps", "cuda") else name
+        for release in reversed(releases) if name == "engines" else [newest]:
+            version = str(build_version.of(release, whole.applied(release)))
+            figures = list(suites[name](release))
+            rows = [tables.Row(*f.cells(), label, version, processor) for f in figures]
+            print(*rows, sep="\n", flush=True)
+            tables.record(rows)
+            missed += [f"{f.work} ({release.version})" for f in figures if not f.met]
+    say("The rows are in docs/performance.md and docs/benchmarks.md.")
+    if missed:
+        raise Failure(f"Missed: {'; '.join(missed)}. Mend it, or publish the miss.")
 
 
-def _measure(
-    releases: list[Release], suites: list[str], device: str
-) -> Iterator[Figure]:
-    """`releases` come oldest first. What they share is measured on the newest."""
-    newest = releases[-1]
-    runs = [("engines", partial(engines.measure, each)) for each in reversed(releases)]
-    runs += [
-        ("constraints", partial(constraints.measure, newest)),
-        ("jumps", partial(jumps.measure, newest)),
-        ("jumps", partial(engines.measure_without_jumps, newest)),
-        ("budget", partial(budget.measure, newest)),
-        ("bodies", partial(bodies.measure, newest)),
-        ("steps", partial(steps.measure, newest, device)),
-        ("wheel", partial(build.measure, newest)),
-        ("storm", partial(storm.measure, newest)),
-    ]
-    for suite, measure in runs:
-        if suite in suites and (newest.engine == "v1" or suite in _ON_ANY_ENGINE):
-            yield from settled(measure)
-
-
-def _hardware() -> str:
+def _processor() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return f"{model[1] if model else recipe.host()}, {os.cpu_count()} cores"

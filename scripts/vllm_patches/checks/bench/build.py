@@ -36,9 +36,10 @@ def measure(release: Release) -> Iterator[Figure]:
             return seconds + _run([*tool, "pack", *Path(out).iterdir(), "-d", out])[0]
 
     pairs = in_turn(ours, theirs, ROUNDS)
-    yield Figure("`make wheel`, warm", "`wheel unpack` + `pack`", pairs, "s", speed=4)
-    work = "`make wheel`: peak memory"
-    yield Figure(work, "A limit", [(max(peaks), 500)], "MB", at_most=1)
+    yield Figure("`make wheel`, warm", "`wheel unpack` + `pack`", "s", "≥ 4", pairs)
+    yield Figure(
+        "`make wheel`: peak memory", "A limit", "MB", "≤ 1", [(max(peaks), 500)]
+    )
 
 
 def _run(command: process.Command) -> tuple[float, float]:

@@ -1,21 +1,19 @@
 """The speed ratios as an SVG: a dot for each median, on a logarithmic axis."""
 
 import math
+import re
 from html import escape
 
-from .figures import Figure, short
-
-_LEFT, _WIDTH, _ROW = 530, 400, 24
+_LEFT, _WIDTH, _ROW = 590, 340, 24
 
 
-def render(figures: list[Figure]) -> str:
-    """The SVG's text. Only figures with a speed goal are drawn."""
-    speeds = [figure for figure in figures if figure.speed]
-    top = max([100.0, *(figure.quartiles[2] for figure in speeds)])
+def render(speeds: list[tuple[str, str, str]]) -> str:
+    """The SVG's text, for each row's label and its cells Ratio and Goal."""
     bottom = _ROW * (len(speeds) + 1.5)
 
     def x(ratio: float) -> int:
-        return round(_LEFT + _WIDTH * math.log(ratio / 0.5) / math.log(top / 0.5))
+        """The axis runs from 0.5 to 100. A ratio beyond it is drawn at its end."""
+        return round(_LEFT + _WIDTH * math.log(min(max(2 * ratio, 1), 200), 200))
 
     parts = [
         '<rect width="100%" height="100%" fill="white"/>',
@@ -28,16 +26,17 @@ def render(figures: list[Figure]) -> str:
             f'<path d="M{x(tick)} {_ROW + 4}V{bottom}" stroke="{colour}"/>',
             f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle">{tick}</text>',
         ]
-    for number, figure in enumerate(speeds, 2):
-        y, (low, middle, high) = number * _ROW, figure.quartiles
-        goal = x(figure.speed or 1)
-        label = escape(f"{figure.work} / {figure.against}".replace("`", ""))
+    for number, (label, ratio, goal) in enumerate(speeds, 2):
+        y, label = number * _ROW, escape(label.replace("`", ""))
+        found = re.findall(r"[\d.]+", (goal + ratio).replace(",", ""))
+        bar, dot, *spread = (x(float(each)) for each in found)
+        low, high = spread or (dot, dot)
         parts += [
             f'<text x="{_LEFT}" y="{y + 4}" text-anchor="end">{label}</text>',
-            f'<path d="M{goal} {y - 8}v16" stroke="#c60" stroke-width="2"/>',
-            f'<path d="M{x(low)} {y}H{x(high)}" stroke="#06c" stroke-width="3"/>',
-            f'<circle cx="{x(middle)}" cy="{y}" r="4" fill="#06c"/>',
-            f'<text x="{x(high) + 9}" y="{y + 4}">{short(middle)}</text>',
+            f'<path d="M{bar} {y - 8}v16" stroke="#c60" stroke-width="2"/>',
+            f'<path d="M{low} {y}H{high}" stroke="#06c" stroke-width="3"/>',
+            f'<circle cx="{dot}" cy="{y}" r="4" fill="#06c"/>',
+            f'<text x="{high + 9}" y="{y + 4}">{found[1]}</text>',
         ]
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LEFT + _WIDTH + 60}" '

@@ -1,4 +1,9 @@
-"""Specs under speculation, and what a slow compile costs other requests."""
+"""Specs under speculation, and what a slow compile costs other requests.
+
+Steps are counted for up to 48 greedy tokens of JSON lines, with 3 drafts a step. The
+gap is over 7 new schemas that are sized to compile in a second or two, on `AsyncLLM`.
+It includes the stream's ordinary step.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +11,8 @@ from typing import Any
 from ...host.errors import Failure, say
 from ...series.pin import Release
 from .. import engine_env
-from .figures import STOCK, Figure
+from .figures import STRUCTURED, Figure
+from .servers import ONE_THREAD
 
 
 def measure(release: Release) -> Iterator[Figure]:
@@ -18,25 +24,24 @@ def measure(release: Release) -> Iterator[Figure]:
         if output["tokens"] != unspeculated[name]["tokens"]:
             raise Failure(f"Speculation changes the text of {name}. Run `make test`.")
     for name, others, against, goal in [
-        ("regex", stock, f"{STOCK}, `structured_outputs`", 1.1),
-        ("allow_tokens", unspeculated, "No speculation", 0.9),
-        ("ban_tokens", unspeculated, "No speculation", 0.9),
+        ("regex", stock, STRUCTURED, "≤ 1.1"),
+        ("allow_tokens", unspeculated, "No speculation", "≤ 0.9"),
+        ("ban_tokens", unspeculated, "No speculation", "≤ 0.9"),
     ]:
         pair = (ours[name]["steps"], others[name]["steps"])
         work = f"`{name}` under n-gram speculation"
-        yield Figure(work, against, [pair], "steps", at_most=goal)
+        yield Figure(work, against, "steps", goal, [pair])
 
     say("Compiling large schemas beside a stream")
     gaps = engine_env.run_script(
         engine_env.install(release),
         "bench_bystander.py",
         VLLM_ENABLE_V1_MULTIPROCESSING="1",
-        VLLM_CPU_OMP_THREADS_BIND="nobind",
-        OMP_NUM_THREADS="1",  # Leaves a core for compiling, as a GPU would.
+        **ONE_THREAD,
     )
     say(f"The engine's first constraint held the stream for {gaps['first']:.2f} s")
     work = "A stream's longest gap while a schema compiles"
-    yield Figure(work, "The time to compile it", gaps["pairs"], "s", at_most=0.25)
+    yield Figure(work, "The time to compile it", "s", "≤ 0.25", gaps["pairs"])
 
 
 def _steps(release: Release, speculation: str, stock: bool = False) -> Any:

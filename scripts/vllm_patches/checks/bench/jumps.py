@@ -1,4 +1,8 @@
-"""Jump-forward on a small real model, against upstream's faster backend."""
+"""Jump-forward on a small real model, against upstream's faster backend.
+
+Four engines take turns: jump-forward on and off, and stock with each backend. Free
+text is in tokens per second, as the sides may spell a key in different numbers of them.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,22 +13,22 @@ from statistics import median
 from ...host.errors import say
 from ...series.pin import Release
 from .. import engine_env
-from .figures import STOCK, Figure, Pairs, in_turn
+from .engines import measure_without_jumps
+from .figures import STRUCTURED, Figure, Pairs, in_turn
 from .turns import Engine, side_by_side
 
 STARTS = 3
 BACKENDS = ("xgrammar", "guidance")
-_STRUCTURED = f"{STOCK}, `structured_outputs`"
 _WORKS = {  # The engines that do it, and the rounds for each start.
     "extraction 1": (("on", *BACKENDS), 2),
     "extraction 16": (("on", *BACKENDS), 1),
     "free text": (("on", "off", *BACKENDS), 2),
 }
 _ROWS = [  # Our engine, its work, the row's title, the unit and the goal.
-    ("on", "extraction 1", "Jump-forward: six short fields, batch 1", "s", 3),
-    ("on", "extraction 16", "Jump-forward: six short fields, batch 16", "s", 2),
-    ("on", "free text", "Jump-forward: mostly free text", "tokens/s", 0.98),
-    ("off", "free text", "Jump-forward off: mostly free text", "tokens/s", 0.99),
+    ("on", "extraction 1", "Jump-forward: six short fields, batch 1", "s", "≥ 3"),
+    ("on", "extraction 16", "Jump-forward: six short fields, batch 16", "s", "≥ 2"),
+    ("on", "free text", "Jump-forward: mostly free text", "tokens/s", "≥ 0.98"),
+    ("off", "free text", "Jump-forward off: mostly free text", "tokens/s", "≥ 0.99"),
 ]
 
 
@@ -55,9 +59,9 @@ def measure(release: Release) -> Iterator[Figure]:
         backends = [found[each, work] for each in BACKENDS]
         faster = min(backends, key=median) if unit == "s" else max(backends, key=median)
         pairs = list(zip(found[mode, work], faster, strict=True))
-        yield Figure(title, _STRUCTURED, pairs, unit, speed=goal)
+        yield Figure(title, STRUCTURED, unit, goal, pairs)
     work = "A jump's own cost after 2,000 tokens"
-    yield Figure(work, "After 200 tokens", contexts, "µs", at_most=1.2)
+    yield Figure(work, "After 200 tokens", "µs", "≤ 1.2", contexts)
 
     say("Counting steps under async scheduling")
     steps, stocks_steps = (
@@ -65,4 +69,5 @@ def measure(release: Release) -> Iterator[Figure]:
         for python in (ours, stock)
     )
     work = "Jump-forward: six short fields, GPU runner, async"
-    yield Figure(work, _STRUCTURED, [(steps, stocks_steps)], "steps", at_most=0.5)
+    yield Figure(work, STRUCTURED, "steps", "≤ 0.5", [(steps, stocks_steps)])
+    yield measure_without_jumps(release)

@@ -5,6 +5,7 @@ import json
 import tempfile
 import zlib
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from statistics import quantiles
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from ...host import files, paths
 from ...host.errors import Failure, say
 from ...series.pin import Release
-from .. import engine_env
+from ..engine_env import install, run_script
 from .figures import STOCK
 
 _FORM = '{"name": ..., "schema": ..., "tests": [{"valid": true, "data": ...}]}'
@@ -23,55 +24,45 @@ _OUTCOMES = {
     "widened": "Admits an invalid instance",
     "failed": "Fails midway",
 }
-_MOST_P99_SECONDS = 0.1
 
 
 def measure(release: Release, corpus: str, hardware: str) -> None:
-    """Print the table, and write it to `dist/` with each schema's outcome.
+    """Print the table, and write each schema's outcome to `dist/`.
 
     Raises `Failure` if the file is wrong, or if a goal is missed.
     """
     entries = read_corpus(corpus)
-    if release.engine != "v1":
-        raise Failure("SUITE=schemas compares with structured_outputs. Omit RELEASE=.")
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         plain = Path(folder, "corpus.json")
         plain.write_text(json.dumps(entries))
         for side, is_stock in (("Patched", False), (STOCK, True)):
-            python = engine_env.install(release, stock=is_stock)
+            python = install(release, stock=is_stock)
             say(f"{side}: judging {len(entries):,} schemas")
-            results[side] = engine_env.run_script(
-                python, "bench_schemas.py", str(plain)
-            )
+            results[side] = run_script(python, "bench_schemas.py", str(plain))
         say("Counting the tokens that jump-forward would append")
         # Without those that hang or fail, as that script has no guard against them.
         served = zip(entries, results["Patched"], strict=True)
         kept = [each for each, own in served if own["outcome"] in ("passed", "blocked")]
         plain.write_text(json.dumps(kept))
-        python = engine_env.install(release)
-        shares = engine_env.run_script(python, "bench_forced.py", str(plain))
+        shares = run_script(install(release), "bench_forced.py", str(plain))
 
     titles = ["", *_OUTCOMES.values(), "First mask, p50 and p99"]
     rows = [titles, ["---"] * len(titles), *(_row(*each) for each in results.items())]
-    table = "\n".join([hardware, "", *(f"| {' | '.join(row)} |" for row in rows), ""])
-    table += _forced_shares(shares)
-    print(table, flush=True)
+    print(hardware, "", *(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    print(_forced_shares(shares), flush=True)
     details = (
         json.dumps({"name": entry.get("name"), "patched": ours, "stock": theirs}) + "\n"
         for entry, ours, theirs in zip(entries, *results.values(), strict=True)
     )
-    files.write(paths.DIST / "schemas.md", table.encode())
     files.write(paths.DIST / "schemas.jsonl", "".join(details).encode())
-    say("The table is dist/schemas.md. Each schema's outcome is in dist/schemas.jsonl.")
+    say("Each schema's outcome is in dist/schemas.jsonl.")
 
     ours = results["Patched"]
     if any(result["outcome"] in ("widened", "failed") for result in ours):
         raise Failure("A schema admits an invalid instance, or fails midway.")
-    if _percentile(ours, 99) >= _MOST_P99_SECONDS:
-        raise Failure(
-            "Missed: a first mask in 100 ms at p99. Repeat on an idle machine."
-        )
+    if _percentile(ours, 99) >= 0.1:
+        raise Failure("Missed: a first mask in 100 ms at p99. Profile the slowest.")
 
 
 def read_corpus(name: str) -> list[dict[str, Any]]:
@@ -81,35 +72,26 @@ def read_corpus(name: str) -> list[dict[str, Any]]:
     path = Path(name).expanduser()
     try:
         data = path.read_bytes()
-        text = (gzip.decompress(data) if path.suffix == ".gz" else data).decode(
-            "utf-8-sig"
-        )
+        data = gzip.decompress(data) if path.suffix == ".gz" else data
+        text = data.decode("utf-8-sig")
     except (OSError, EOFError, UnicodeDecodeError, zlib.error) as e:
         raise Failure(
             f"Cannot read {name}: {e}. CORPUS takes UTF-8 text, or a .gz."
         ) from e
-    entries = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            try:
-                entries.append(entry := json.loads(line))
-            except ValueError:
-                entry = None
-            if not _is_entry(entry):
-                raise Failure(f"{name}, line {number}: it must be like {_FORM}.")
+    lines = enumerate(text.split("\n"), 1)
+    entries = [_entry(line, f"{name}, line {n}") for n, line in lines if line.strip()]
     if not entries:
         raise Failure(f"{name} is empty. Give it lines like {_FORM}.")
     return entries
 
 
-def _is_entry(entry: Any) -> bool:
-    match entry:
-        case {"schema": _, "tests": list(tests)}:
-            return all(
-                isinstance(t, dict) and "data" in t and isinstance(t.get("valid"), bool)
-                for t in tests
-            )
-    return False
+def _entry(line: str, where: str) -> dict[str, Any]:
+    with suppress(ValueError, TypeError, KeyError):
+        entry = json.loads(line)
+        sound = (type(t["valid"]) is bool and "data" in t for t in entry["tests"])
+        if "schema" in entry and type(entry["tests"]) is list and all(sound):
+            return entry
+    raise Failure(f"{where}: it must be like {_FORM}.")
 
 
 def _row(side: str, results: list[dict[str, Any]]) -> list[str]:
@@ -133,7 +115,7 @@ def _forced_shares(instances: list[dict[str, int]]) -> str:
         f"\nJump-forward appends {jumped / tokens:.1%} of the {tokens:,} tokens of "
         f"{len(instances):,} valid instances: {deciles[4]:.1%} of the median one, and "
         f"{deciles[8]:.1%} at the ninth decile. Of {jumps:,} jumps, {others:,} differ "
-        "from the whole text's tokenization.\n"
+        "from the whole text's tokenization."
     )
 
 

@@ -1,4 +1,8 @@
-"""A server under requests at and around every limit."""
+"""A server under requests at and around every limit.
+
+Half of the requests have such values. The others combine `n`, prompts, specs, schemas,
+nested values and adapters, on every route that generates. Grammars get 4 s to compile.
+"""
 
 import json
 import tempfile
@@ -12,6 +16,8 @@ from .. import engine_env
 from .figures import Figure
 
 REQUESTS = 2000
+STALL_SECONDS = 1.0
+"""The pause from which a reader takes a stream to be stuck."""
 
 
 def measure(release: Release) -> Iterator[Figure]:
@@ -26,17 +32,10 @@ def measure(release: Release) -> Iterator[Figure]:
         command += [f"--storm-requests={REQUESTS}"]
         process.run_logged("The request storm", command, engine_env.environment())
         report = json.loads(path.read_text())
-    outcomes = (f"{kind}: {n}" for kind, n in sorted(report["outcomes"].items()))
-    say(
-        f"{', '.join(outcomes)}. {report['must_be_served']} had to be served. All "
-        f"{report['health_checks']} health checks were answered, the slowest in "
-        f"{report['slowest_health']:.2f} s"
-    )
+    say(", ".join(f"{key.replace('_', ' ')}: {each}" for key, each in report.items()))
     _, half, _, end = report["memory"]
     work = f"Storm: server memory after {REQUESTS:,} requests"
-    yield Figure(work, "Halfway through", [(end, half)], "MB", at_most=1.02)
-    # The first half includes what the engine sets up on first use.
-    for which, gaps in (("first", report["gaps"][:2]), ("second", report["gaps"][2:])):
-        work = f"Storm: a stream's longest gap in the {which} half"
-        pair = (max(gaps), report["control_gap"])
-        yield Figure(work, "Beside plain requests", [pair], "s")
+    yield Figure(work, "Halfway through", "MB", "≤ 1.02", [(end, half)])
+    # The first half has no row: there upstream compiles its kernel for `logprobs`.
+    work, gap = "Storm: a stream's longest gap in the second half", report["gaps"][2:]
+    yield Figure(work, "A limit", "s", "≤ 1", [(max(gap), STALL_SECONDS)])

@@ -18,13 +18,7 @@ class Engine:
     It starts in the background, so `await_start` comes before any work.
     """
 
-    def __init__(
-        self,
-        python: Path,
-        stack: ExitStack,
-        script: str = "bench_engine.py",
-        *args: str,
-    ) -> None:
+    def __init__(self, python: Path, stack: ExitStack, script: str, *args: str) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         name = "-".join(["bench", python.parents[1].name, *args])
         self._log = process.log_file(name)
