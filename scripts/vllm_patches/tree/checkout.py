@@ -12,7 +12,7 @@ from ..series import added_files, sdist, series, whole
 from ..series.apply import Applied
 from ..series.pin import Release
 from ..series.sdist import File
-from . import state
+from . import merge, state
 
 NO_AUTHOR = "make tree <>"
 _STAGING = "refs/vllm-patches/staging"
@@ -151,6 +151,7 @@ def _fill(tree: Path, release: Release, applied: Applied) -> state.State:
         tree, release
     )
     head = commit_series(tree, upstream, applied)
+    merge.resolve_imports_in(tree)
     edited = series.load_overlay(release) if release.overlay else series.load(release)
     sources = [series.path(release), *filter(None, (patch.file for patch in edited))]
     sources += added_files.of_patches(release, edited).values()

@@ -1,6 +1,8 @@
 """Tries the series' commits on another base, away from the files in `vllm/`."""
 
-import tempfile
+import re
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +11,9 @@ from pathlib import Path
 from ..host import files, git, paths
 from ..host.errors import Failure
 from ..series.patch import Patch
+from . import imports, state
+
+_MARKS = rb"(?m)^(<{7} .*|={7}\r?|>{7} .*)\n"
 
 
 @contextmanager
@@ -23,14 +28,30 @@ def scratch(commit: str) -> Iterator[Path]:
         git.run(paths.TREE, "worktree", "prune")
 
 
+def resolve_imports_in(tree: Path) -> None:
+    """Make git resolve conflicts between imports, also in a rebase that a user runs."""
+    scripts = f"PYTHONPATH={shlex.quote(str(paths.ROOT / 'scripts'))}"
+    resolve = f"{scripts} {shlex.quote(sys.executable)} -PWignore -m {imports.__name__}"
+    driver = (
+        "git merge-file -p %A %O %B >/dev/null || "
+        f"{resolve.replace('%', '%%')} %A %O %B; "
+        "git merge-file -L HEAD -L base -L patch %A %O %B"
+    )
+    git.output(tree, "config", "merge.imports.driver", driver)
+    files.write(state.git_dir(tree) / "info" / "attributes", b"*.py merge=imports\n")
+
+
 def pick(folder: Path, commit: str) -> list[str]:
     """Merge a commit into the index. On a conflict, undo that and name the files."""
+    if conflicts := _merge(folder, commit):
+        git.output(folder, "reset", "--quiet", "--hard")
+    return conflicts
+
+
+def _merge(folder: Path, commit: str) -> list[str]:
     done = git.run(folder, "cherry-pick", "--no-commit", commit)
-    if not done.returncode:
-        return []
-    conflicts = _unmerged(folder)
-    git.output(folder, "reset", "--quiet", "--hard")
-    if not conflicts:
+    conflicts = git.text(folder, "diff", "--name-only", "--diff-filter=U").splitlines()
+    if done.returncode and not conflicts:
         raise Failure(f"git cherry-pick failed: {done.stderr.decode().strip()}")
     return conflicts
 
@@ -57,14 +78,11 @@ def judge(folder: Path, patch: Patch, commit: str) -> Verdict:
     conflict only for reasons of their own.
     """
     as_it_is = not git.run(folder, "apply", "--check", stdin=patch.diff).returncode
-    if conflicts := pick(folder, commit):
-        with tempfile.NamedTemporaryFile("w") as attributes:
-            print("* merge=union", file=attributes, flush=True)
-            setting = f"core.attributesFile={attributes.name}"
-            git.run(folder, "-c", setting, "cherry-pick", "--no-commit", commit)
-        # What is left is a file that one side lacks, as it will for later patches.
-        if gone := _unmerged(folder):
-            git.output(folder, "--literal-pathspecs", "rm", "--force", "--", *gone)
+    if conflicts := _merge(folder, commit):
+        for path in conflicts:
+            if (file := folder / path).is_file():
+                file.write_bytes(re.sub(_MARKS, b"", file.read_bytes()))
+        git.output(folder, "add", "--update")
         word = "conflict"
     else:
         changed = git.text(folder, "diff", "--cached", "--name-only").splitlines()
@@ -86,7 +104,3 @@ def how_to_go_on(onto: str, target: Path) -> str:
         f"  At the end:  `make export` writes {paths.shown(target)}\n"
         "  To give up:  git -C vllm rebase --abort"
     )
-
-
-def _unmerged(folder: Path) -> list[str]:
-    return git.text(folder, "diff", "--name-only", "--diff-filter=U").splitlines()

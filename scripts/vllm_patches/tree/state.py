@@ -62,7 +62,7 @@ def history_ref(release: Release) -> str:
 
 def bump_folder(tree: Path = paths.TREE) -> Path:
     """Where `make bump` leaves a new release's pin for `make export`."""
-    return _git_dir(tree) / "vllm-patches-bump"
+    return git_dir(tree) / "vllm-patches-bump"
 
 
 def stored_name(path: Path) -> str:
@@ -90,7 +90,7 @@ def on_disk(path: str) -> str | None:
 def is_in_rebase() -> bool:
     """Whether git waits for the user in `vllm/`, in a rebase or a merge."""
     markers = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD")
-    return any((_git_dir(paths.TREE) / marker).exists() for marker in markers)
+    return any((git_dir(paths.TREE) / marker).exists() for marker in markers)
 
 
 def require_committed() -> None:
@@ -107,9 +107,9 @@ def require_committed() -> None:
         )
 
 
-def _git_dir(tree: Path) -> Path:
+def git_dir(tree: Path) -> Path:
     return Path(git.text(tree, "rev-parse", "--absolute-git-dir"))
 
 
 def _record(tree: Path) -> Path:
-    return _git_dir(tree) / "vllm-patches.json"
+    return git_dir(tree) / "vllm-patches.json"
