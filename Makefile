@@ -5,13 +5,13 @@ ON = --release="$$RELEASE" --overlay="$$OVERLAY"
 # These, and all on the command line but PYTHON, are text. Make never expands them, and
 # the shell reads them from its environment, so a quote or a $ is only a character.
 TEXT := RELEASE DEVICE ARCH WHEEL BASE_IMAGE TAG CONTAINER_TOOL VENV STOCK SUITE K
-TEXT += CORPUS PATCH TO ONTO UPSTREAM UPGRADE OVERLAY FROM CXX VLLM_PATCHES_CACHE
+TEXT += CORPUS PATCH TO SINCE ONTO UPSTREAM UPGRADE OVERLAY FROM CXX VLLM_PATCHES_CACHE
 TEXT += $(foreach name,$(filter-out PYTHON,$(.VARIABLES)),$(if $(filter command,$(origin $(name))),$(name)))
 GIVEN := $(foreach name,$(sort $(TEXT)),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
 $(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
 
 .PHONY: help wheel verify installable image test-image env demo test test-upstream lint
-.PHONY: tree export refresh backport status release prove bump stage submodule lock bench
+.PHONY: tree export refresh backport status release prove bump port stage submodule lock bench
 
 help:
 	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 22
@@ -71,6 +71,9 @@ prove: ## Check that each patch's test fails without it and passes with it (RELE
 
 bump: ## Carry RELEASE's series over to another release (TO=)
 	$(RUN) bump $(ON) --to="$$TO"
+
+port: ## Carry what changed in RELEASE's series to another existing release (TO=, SINCE=)
+	$(RUN) port $(ON) --to="$$TO" --since="$$SINCE"
 
 stage: ## Make a branch and a pull request text for upstream (PATCH=, ONTO=)
 	$(RUN) stage $(ON) --patch="$$PATCH" --onto="$$ONTO"

@@ -12,7 +12,7 @@ from .image import image
 from .series import overlay, pin, status
 from .series.overlay import Overlay
 from .staging import stage
-from .tree import backport, bump, checkout, export, refresh, submodule
+from .tree import backport, bump, checkout, export, port, refresh, submodule
 from .wheel import installable, lock, recipe, release, verify
 
 
@@ -77,6 +77,7 @@ _COMMANDS: dict[str, tuple[Callable[..., object], list[_Option | str]]] = {
     "release": (release.make_release, [_RELEASES]),
     "prove": (prove.prove, [_RELEASES, "patch"]),
     "bump": (bump.bump, [_RELEASE, "to"]),
+    "port": (port.port, [_RELEASE, "to", "since"]),
     "stage": (stage.stage, [_RELEASE, "patch", "onto"]),
     "submodule": (submodule.attach, [_RELEASE, "upstream"]),
 }

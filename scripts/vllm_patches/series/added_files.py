@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from ..host import paths
 from ..host.errors import Failure
+from . import pin
 from .patch import Patch
 from .pin import Release
 from .sdist import File
@@ -71,8 +72,12 @@ def place_for_new(release: Release, path: str) -> Path:
     """Where to store a new file: with the nearest package above it, or else as own.
 
     A shared package's subpackage for one engine, such as `v1/`, goes with that engine.
+    A file that another release of the engine has as its own is this one's own too.
     """
     own, *shared = _folders(release)
+    alike = (other for other in pin.load_all() if other.engine == release.engine)
+    if any((other.own_files / path).exists() for other in alike):
+        return own / path
     for package in PurePosixPath(path).parents:
         for folder in (*shared, own):
             if not (folder / package / "__init__.py").is_file():

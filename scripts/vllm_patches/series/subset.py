@@ -6,7 +6,7 @@ removed it. Any set of patches then has one result, with no search and no confli
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 from .apply import Applied
@@ -54,9 +54,8 @@ class _History:
             self._exists, self._creator = file is not None, patch
         return {other for other in built_on if other is not None}
 
-    def content(self, kept: Collection[Patch]) -> bytes:
-        """The file as it is with only these of the patches recorded so far."""
-        names = {patch.name for patch in kept}
+    def content(self, names: Collection[str]) -> bytes:
+        """The file as it is with only the patches of these names."""
         return b"".join(
             line.text
             for line in self._lines
@@ -65,37 +64,52 @@ class _History:
         )
 
 
+class Subsets:
+    """The files that any set of a series' patches gives."""
+
+    def __init__(self, applied: Applied) -> None:
+        self._applied = applied
+        self._histories = {
+            p: _History(applied.originals.get(p)) for p in applied.changes
+        }
+        self.builds_on = {
+            patch: {
+                other
+                for path, file in step.items()
+                for other in self._histories[path].record(patch, file)
+            }
+            for patch, step in applied.steps
+        }
+
+    def edited_by(self, names: Collection[str]) -> set[str]:
+        """The paths that the patches of these names change."""
+        steps = self._applied.steps
+        return {path for patch, step in steps if patch.name in names for path in step}
+
+    def file(self, path: str, names: Collection[str]) -> File | None:
+        """The file with only the patches of these names. None if there is none."""
+        file = self._applied.originals.get(path)
+        for patch, step in self._applied.steps:
+            if patch.name in names:
+                file = step.get(path, file)
+        if file and path in self._histories:
+            return replace(file, data=self._histories[path].content(names))
+        return file
+
+
 def builds_on(applied: Applied) -> dict[Patch, set[Patch]]:
     """For each patch, those whose lines it changes or writes in the middle of."""
-    histories = _histories(applied)
-    return {
-        patch: {
-            other
-            for path, file in step.items()
-            for other in histories[path].record(patch, file)
-        }
-        for patch, step in applied.steps
-    }
+    return Subsets(applied).builds_on
 
 
 def keep_only(applied: Applied, kept: Collection[Patch]) -> Applied:
     """The series with only these patches. They must include all that they build on."""
-    histories = _histories(applied)
-    steps = []
+    subsets, names, steps = Subsets(applied), set(), []
     for patch, step in applied.steps:
-        for path, file in step.items():
-            histories[path].record(patch, file)
         if patch in kept:
-            changes = {
-                path: file and File(histories[path].content(kept), file.executable)
-                for path, file in step.items()
-            }
-            steps.append((patch, changes))
+            names.add(patch.name)
+            steps.append((patch, {path: subsets.file(path, names) for path in step}))
     return Applied(applied.originals, steps)
-
-
-def _histories(applied: Applied) -> dict[str, _History]:
-    return {path: _History(applied.originals.get(path)) for path in applied.changes}
 
 
 def _split(file: File | None) -> list[bytes]:

@@ -47,7 +47,7 @@ def backport(release: Release, typed: str) -> None:
             say(f"  {doubt}")
         if left_out:
             say(f"Left out, as no wheel holds them: {', '.join(left_out)}")
-        finished = carry.rebase(last.head, carried)
+        finished = carry.rebase(last.head, carry.plan(last.head, carried))
     if not finished:
         raise Failure(carry.how_to_go_on(carried, release.title, target))
     export.export(release.version, release.overlay)

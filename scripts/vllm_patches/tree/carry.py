@@ -3,7 +3,7 @@
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -44,21 +44,35 @@ def try_out(
             base = lost_base.of_patch(patch, today, earlier, blob)
             changes = _result(release, base.patch, base.files)
             earlier.insert(0, changes)  # The next patch was made on this one.
-            content = base.files.items()
-            root = checkout.root_commit(paths.TREE, _BASE, "Base\n", content)
-            step = Applied({}, [(patch, changes)])
-            commit = checkout.commit_series(paths.TREE, root, step)
-            verdict = merge.judge(folder, patch, commit)
+            made = commit(patch, base.files, changes)
+            verdict = merge.judge(folder, patch, made)
             if base.doubts and not verdict.conflicts:
                 verdict = Verdict("unsure", [])
-            yield Carried(patch, commit, verdict, base.doubts)
+            yield Carried(patch, made, verdict, base.doubts)
 
 
-def rebase(onto: str, carried: list[Carried]) -> bool:
-    """Make the branch `onto` and these commits. False if git stops for the user.
+def begin(release: Release, below: Applied, records: dict[str, str]) -> str:
+    """Empty `vllm/` of the series that is to be merged anew, and return its base.
 
-    The parts of a single patch become one commit. Giving up restores the branch.
+    The branch is left off that base. So a failure, or giving up, leaves nothing that
+    `make export` could take for a series without patches.
     """
+    checkout.require_no_work()
+    start = checkout.fill(release, below)
+    apart = git.text(paths.TREE, "commit-tree", "-m", "Before a merge", "HEAD^{tree}")
+    git.output(paths.TREE, "reset", "--soft", apart)
+    replace(start, head=apart, refreshing=True, records=records).save(paths.TREE)
+    return start.base
+
+
+def commit(patch: Patch, base: dict[str, File], changes: Changes) -> str:
+    """A commit of the changes, on a parent that has only the files of `base`."""
+    root = checkout.root_commit(paths.TREE, _BASE, "Base\n", base.items())
+    return checkout.commit_series(paths.TREE, root, Applied({}, [(patch, changes)]))
+
+
+def plan(onto: str, carried: list[Carried]) -> list[str]:
+    """The steps for `rebase`. The parts of a single patch become one commit."""
     steps = []
     as_one = len(carried) > 1 and len({each.patch.name for each in carried}) == 1
     if as_one:
@@ -69,9 +83,14 @@ def rebase(onto: str, carried: list[Carried]) -> bool:
         verb = "fixup" if as_one else "pick"
         steps.append(f"{verb} {each.commit} {each.patch.name}")
         steps += ["break"] if each.verdict.word == "unsure" else []
-    with tempfile.NamedTemporaryFile("w") as plan:
-        print(*steps, sep="\n", file=plan, flush=True)
-        editor = f"sequence.editor=cp {shlex.quote(plan.name)}"
+    return steps
+
+
+def rebase(onto: str, steps: list[str]) -> bool:
+    """Make the branch `onto` and these steps. False if git stops for the user."""
+    with tempfile.NamedTemporaryFile("w") as todo:
+        print(*steps, sep="\n", file=todo, flush=True)
+        editor = f"sequence.editor=cp {shlex.quote(todo.name)}"
         options = ["--interactive", "--onto", onto, state.BRANCH, state.BRANCH]
         done = git.run(paths.TREE, "-c", editor, "rebase", *options)
     if done.returncode and not state.is_in_rebase():

@@ -154,7 +154,8 @@ def _fill(tree: Path, release: Release, applied: Applied) -> state.State:
     merge.resolve_imports_in(tree)
     edited = series.load_overlay(release) if release.overlay else series.load(release)
     sources = [series.path(release), *filter(None, (patch.file for patch in edited))]
-    sources += added_files.of_patches(release, edited).values()
+    added = (added_files.find(release, path) for each in edited for path in each.adds)
+    sources += filter(None, added)
     stored = {name: state.on_disk(name) for name in map(state.stored_name, sources)}
     git.output(tree, "checkout", "--quiet", "-B", state.BRANCH, head)
     git.output(tree, "update-ref", state.BASE, upstream)

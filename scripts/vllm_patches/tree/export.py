@@ -74,7 +74,7 @@ def _require_on(base: str, head: str, last: State) -> None:
         return
     if last.refreshing:
         raise Failure(
-            "`make refresh` failed or was given up, so there is nothing to export."
+            "The refresh or port failed or was given up, so there is nothing to export."
         )
     if last.overlay:
         raise Failure(
@@ -176,9 +176,12 @@ def _write(
         (paths.PATCHES / path).unlink(missing_ok=True)
         report.append(f"Removed {state.shown(path)}")
 
+    for path, text in last.records.items():
+        files.write(paths.PATCHES / path, text.encode())
+
     stored = {path: state.on_disk(path) for path in wanted}
     stored |= {path: last.stored.get(path) for path in edited}
-    replace(last, head=head, stored=stored, refreshing=False).save(paths.TREE)
+    State(last.release, last.base, head, stored, last.overlay).save(paths.TREE)
     if edited:
         kept = ", ".join(sorted(edited))
         report.append(f"Kept edits under {store}/ ({kept}); run `make tree`.")

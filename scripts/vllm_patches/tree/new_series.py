@@ -10,7 +10,7 @@ from ..host import files, git, paths
 from ..host.errors import Failure, say
 from ..series import for_upstream, pin, series
 from ..series.pin import Release
-from . import contents, state
+from . import contents, port_base, state
 from .state import State
 
 
@@ -21,6 +21,8 @@ def prepare(old: Release, new: Release, base: str) -> None:
     files.write(folder / new.version / "release.toml", pin.render(new).encode())
     for lock in old.folder.glob("requirements-*.txt"):
         shutil.copy(lock, folder / new.version)
+    if record := port_base.record(old):
+        files.write(port_base.record_path(old, folder / new.version), record.encode())
     files.write(folder / "target", f"{new.version} {base}".encode())
 
 

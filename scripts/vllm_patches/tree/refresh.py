@@ -2,18 +2,17 @@
 
 import shutil
 from contextlib import suppress
-from dataclasses import replace
 
 from packaging.version import Version
 
-from ..host import files, git, paths
+from ..host import files, paths
 from ..host.errors import Failure, say
 from ..series import file_diffs, missing_names, pin, series, whole
 from ..series.apply import apply_more
 from ..series.overlay import Overlay
 from ..series.patch import Patch
 from ..series.pin import Release
-from . import carry, checkout, export, state, upstream_fix
+from . import carry, export, upstream_fix
 from .lost_base import Files
 
 
@@ -44,23 +43,15 @@ def _merge(release: Release, overlay: Overlay, earlier: list[Files]) -> None:
     for patch in patches:
         _require_one_commit(patch)
     with files.exclusive("tree"):
-        checkout.require_no_work()
-        start = checkout.fill(release, ours)
-        # Until the merge is done, the branch is not on ours. So a failure leaves
-        # nothing that `make export` could take for an overlay without patches.
-        git.output(paths.TREE, "checkout", "--quiet", "-B", state.BRANCH, state.BASE)
-        upstream = git.text(paths.TREE, "rev-parse", "HEAD")
-        replace(start, head=upstream, refreshing=True).save(paths.TREE)
+        base = carry.begin(release, ours, {})
         width = max(len(patch.name) for patch in patches)
         carried = []
-        for each in carry.try_out(
-            release, patches, start.base, [*earlier, ours.originals]
-        ):
+        for each in carry.try_out(release, patches, base, [*earlier, ours.originals]):
             print(each.verdict.row(each.patch.name, width), flush=True)
             for doubt in each.doubts:
                 say(f"  {doubt}")
             carried.append(each)
-        finished = carry.rebase(start.base, carried)
+        finished = carry.rebase(base, carry.plan(base, carried))
     if not finished:
         onto = release.ours.title
         raise Failure(carry.how_to_go_on(carried, onto, release.top_folder))

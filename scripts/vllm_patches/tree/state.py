@@ -4,7 +4,7 @@
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..host import files, git, paths
@@ -30,7 +30,9 @@ class State:
     overlay: str = ""
     """The folder of the overlay whose series is edited, if it is not ours."""
     refreshing: bool = False
-    """Whether `make refresh` has begun. `head` then stands for none of the files."""
+    """Whether a refresh or a port has begun. `head` then stands for no stored file."""
+    records: dict[str, str] = field(default_factory=dict)
+    """What the export that ends a port also writes, by `stored_name`."""
 
     def save(self, tree: Path) -> None:
         files.write(_record(tree), json.dumps(asdict(self), indent=1).encode())
