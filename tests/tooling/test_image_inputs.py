@@ -143,10 +143,9 @@ def test_a_stale_lock(checkout, lock, message):
     assert message in found and "Run `make lock RELEASE=0.35.0`" in found
 
 
-def test_a_stale_lock_is_found_before_compiling(checkout):
-    assert "it is missing" in refusal(checkout, "DEVICE=cpu")
-    checkout.write(LOCK.replace("cuda", "cpu"), "# Inputs: of another series\n")
-    assert "requirements, has changed" in refusal(checkout, "DEVICE=cpu")
+def test_a_missing_lock(checkout):
+    (checkout.root / LOCK).unlink()
+    assert "it is missing" in refusal(checkout)
 
 
 def test_other_bad_input(checkout):

@@ -13,6 +13,7 @@ DIST = ROOT / "dist"
 VENVS = ROOT / ".venvs"
 TOOLS_LOCK = ROOT / "scripts" / "requirements-tools.txt"
 DEV_LOCK = ROOT / "scripts" / "requirements-dev.txt"
+BUILD_LOCK = PATCHES / "requirements-build.txt"
 CACHE = (
     Path(os.environ.get("VLLM_PATCHES_CACHE") or ROOT / ".cache").expanduser().resolve()
 )

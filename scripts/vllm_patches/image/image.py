@@ -19,14 +19,12 @@ from . import base_image, containers
 
 
 def build(release: Release, device: str, base: str, tag: str, tool_name: str) -> None:
-    """Build the image, and print its name. All refusals precede the long steps."""
+    """Build the image, and print its name."""
     if tag and not re.fullmatch(r"([\w.:-]+/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?", tag):
         raise Failure(f"TAG={tag} is not an image's name. Write it as vllm-patched:v1.")
-    compiled = recipe.is_compiled(release, device)
+    recipe.check_device(device)
     tool = containers.find(tool_name)
     secrets = _secrets()
-    if compiled:
-        lock_check.before_compiling(release, device)
     base = base or base_image.DEFAULT
     exact_base = base_image.pinned(tool, base, release.overlay)
     planned = recipe.plan(release, device)

@@ -97,7 +97,9 @@ class Release:
 
     @property
     def build_lock(self) -> Path:
-        return self.folder / "requirements-build.txt"
+        """The lock of the CPU build: its own if it has one, or else the shared one."""
+        own = self.folder / paths.BUILD_LOCK.name
+        return own if own.exists() else paths.BUILD_LOCK
 
     @property
     def engine_lock(self) -> Path:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..host import files, paths
 from ..host.errors import say
-from ..series import sdist
+from ..series import pin, sdist
 from ..series.pin import Release
-from . import lock_check, overlay_lock, recipe, resolve
+from . import overlay_lock, recipe, resolve
 from .recipe import Recipe
 
 
@@ -16,44 +16,48 @@ def lock(release: Release, upgrade: bool) -> None:
     if release.overlay:
         overlay_lock.update(release, upgrade)
         return
-    _write(resolve.group("tools"), paths.TOOLS_LOCK, upgrade)
-    _write(resolve.group("dev"), paths.DEV_LOCK, upgrade)
+    for name, path in (("tools", paths.TOOLS_LOCK), ("dev", paths.DEV_LOCK)):
+        files.write(path, _resolved(resolve.group(name), path, upgrade))
     _lock_release(release, upgrade)
 
 
 def _lock_release(release: Release, upgrade: bool) -> None:
     """Upstream states the requirements: those of its build, then of each wheel."""
     if release.compile_cpu:
-        ((_, pyproject),) = sdist.read(release, ["pyproject.toml"])
-        build = tomllib.loads(pyproject.data.decode())["build-system"]["requires"]
-        _write(resolve.on_hosts(release, build), release.build_lock, upgrade)
-
+        _lock_build(release, upgrade)
+    engine = release.engine_lock
     for device in ("cpu", "cuda") if release.compile_cpu else ("cpu",):
-        planned = recipe.plan(release, device)
-        runtime = planned.requirements
+        planned, image = recipe.plan(release, device), release.image_lock(device)
         if device == "cpu":
-            wanted = resolve.for_engine(release, runtime)
-            _write(wanted, release.engine_lock, upgrade, beside=planned)
-        compiled = recipe.is_compiled(release, device)
-        _write(
-            resolve.for_image(release, runtime),
-            release.image_lock(device),
-            upgrade,
-            beside=planned,
-            like=release.engine_lock,
-            note=f"{lock_check.inputs_line(release)}\n" if compiled else "",
-        )
+            wanted = resolve.for_engine(release, planned.requirements)
+            files.write(engine, _resolved(wanted, engine, upgrade, planned))
+        wanted = resolve.for_image(release, planned.requirements)
+        files.write(image, _resolved(wanted, image, upgrade, planned, like=engine))
 
 
-def _write(
+def _lock_build(release: Release, upgrade: bool) -> None:
+    """Write the shared lock, or the release's own if that would change another's."""
+    ((_, pyproject),) = sdist.read(release, ["pyproject.toml"])
+    build = tomllib.loads(pyproject.data.decode())["build-system"]["requires"]
+    text = _resolved(resolve.on_hosts(release, build), release.build_lock, upgrade)
+    shared, own = paths.BUILD_LOCK, release.folder / paths.BUILD_LOCK.name
+    others = [each for each in pin.load_all() if each.compile_cpu and each != release]
+    in_use = shared.exists() and shared in [each.build_lock for each in others]
+    if in_use and shared.read_bytes() != text:
+        files.write(own, text)
+    else:
+        files.write(shared, text)
+        own.unlink(missing_ok=True)
+
+
+def _resolved(
     requirements: list[str],
     lock: Path,
     upgrade: bool,
     beside: Recipe | None = None,
     like: Path | None = None,
-    note: str = "",
-) -> None:
-    """Resolve the requirements, and write them to `lock`.
+) -> bytes:
+    """The new content of `lock`, which keeps its versions unless `upgrade` is set.
 
     Versions come from `like` where they can, so that what ships was tested.
     """
@@ -68,4 +72,4 @@ def _write(
         main_index_only=True,
         beside=beside,
     )
-    files.write(lock, f"{resolve.HEADER}{note}{pins}".encode())
+    return f"{resolve.HEADER}{pins}".encode()

@@ -9,28 +9,8 @@ from packaging.utils import canonicalize_name
 
 from ..host import files, paths
 from ..host.errors import Failure, indented
-from ..series import series
-from ..series.apply import apply
 from ..series.pin import Release
 from . import recipe
-
-_STATES_REQUIREMENTS = ("pyproject.toml", "requirements", "setup.py")
-
-
-def inputs_line(release: Release) -> str:
-    """Stands for a compiled wheel's requirements, which only its build can tell."""
-    changes = apply(release, series.load(release)).changes
-    stating = [p for p in sorted(changes) if p.startswith(_STATES_REQUIREMENTS)]
-    contents = [file.data for path in stating if (file := changes[path])]
-    return f"# Inputs: {files.digest(release.sdist.sha256, *contents)}"
-
-
-def before_compiling(release: Release, device: str) -> None:
-    """Raise `Failure` if our lock was made for other sources of requirements."""
-    lock = release.image_lock(device)
-    if inputs_line(release) not in _read(release, lock):
-        cause = "the pin, or a patch to upstream's requirements, has changed"
-        raise _stale(release, lock, [cause])
 
 
 def require(release: Release, lock: Path, requirements: list[str]) -> None:
@@ -41,7 +21,9 @@ def require(release: Release, lock: Path, requirements: list[str]) -> None:
 
 def unmet(release: Release, lock: Path, requirements: list[str]) -> list[str]:
     """A line for each requirement that the lock does not meet."""
-    text = _read(release, lock)
+    if not lock.exists():
+        raise _stale(release, lock, ["it is missing"])
+    text = files.read_typed(lock)
     try:
         lines = re.findall(r"(?m)^\s*(\w.*?)[\s\\]*(?:--hash.*|\s#.*)?$", text)
         locked = {canonicalize_name(r.name): r for r in _here(release, lines)}
@@ -75,12 +57,6 @@ def _meets(locked: Requirement, wanted: Requirement) -> bool:
             for pin in locked.specifier
         )
     )
-
-
-def _read(release: Release, lock: Path) -> str:
-    if not lock.exists():
-        raise _stale(release, lock, ["it is missing"])
-    return files.read_typed(lock)
 
 
 def _stale(release: Release, lock: Path, causes: list[str]) -> Failure:
