@@ -40,7 +40,7 @@ def test_a_build_says_whose_it_is(team, checkout, tmp_path):
     verified = team.make("verify", f"WHEEL={team.wheel}")
     assert "vllm/mask.py  (mask.patch, acme/ids.patch)" in verified
     assert "Give OVERLAY=" in checkout.refuses("verify", f"WHEEL={team.wheel}")
-    assert "Omit OVERLAY" in team.refuses("verify", f"WHEEL={checkout.wheel}")
+    assert "and only then" in team.refuses("verify", f"WHEEL={checkout.wheel}")
 
     options = ["--no-deps", "-w", tmp_path / "out", f"-Coverlay={team.folder}"]
     assert pip(checkout, "wheel", checkout.root, *options).returncode == 0

@@ -198,6 +198,8 @@ def test_refusals(checkout):
     checkout.write(f"{EXTRAS}/mask/tests/test_mask.py", "print(1)\n")
     output = checkout.fails("stage", "PATCH=top")
     assert "reject mask.patch" in output and "test_mask.py:1:1: T201" in output
+    checkout.write(f"{EXTRAS}/mask/tests/test_mask.py", "a  = 1\n")
+    assert "Not formatted" in checkout.fails("stage", "PATCH=top")
     assert not checkout.git("branch", "--list", "stage/*")
     assert not os.path.exists(checkout.root / "dist")
 

@@ -94,12 +94,12 @@ def test_a_changed_wheel(checkout):
         ({kernel: lambda data: b"!" + data[1:]}, True, f"{kernel}: its bytes differ"),
         ({"vllm/mask.py": lambda _: b"IDS = []\n"}, True, "mask.py: its bytes differ"),
         ({"start.pth": lambda _: b""}, True, "start.pth: an extra file"),
-        ({"start.pth": lambda _: b""}, False, "start.pth: not in RECORD"),
+        ({"start.pth": lambda _: b""}, False, "start.pth: an extra file"),
         ({"vllm/windows.py": lambda _: None}, True, "vllm/windows.py: missing"),
         (
             {RECORD: lambda data: data.replace(b"mask.py,sha256=", b"mask.py,md5=")},
             False,
-            "vllm/mask.py: RECORD has another hash",
+            f"{RECORD}: its bytes differ",
         ),
         ({}, False, "the archive was rewritten"),
     ]:

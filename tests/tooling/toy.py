@@ -288,9 +288,8 @@ class Checkout:
 
     def borrow_ruff(self):
         """From the real checkout's environment: the toy index has none."""
-        for module in ("checks/overlay_rules.py", "staging/upstream_style.py"):
-            path = f"scripts/vllm_patches/{module}"
-            self.replace(path, "venvs.dev()", f"Path({sys.executable!r})")
+        path = "scripts/vllm_patches/host/ruff.py"
+        self.replace(path, "venvs.dev()", f"Path({sys.executable!r})")
 
     def problems(self, function):
         """What one of lint's checks says."""

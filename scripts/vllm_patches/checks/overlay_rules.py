@@ -1,17 +1,11 @@
 """`make lint OVERLAY=`: what would break a team's wheel. Its style is its own."""
 
-import json
-import subprocess
-import tempfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 
-from ..host import venvs
+from ..host import paths, ruff
 from ..host.errors import Failure, say
-from ..series import sdist
 from ..series.apply import Applied
 from ..series.pin import Release
-from ..series.sdist import File
 from ..wheel import overlay_lock, recipe
 from . import series_rules
 
@@ -33,29 +27,14 @@ def lint(releases: list[Release]) -> None:
 def _undefined_names(theirs: Applied) -> Iterator[str]:
     """A fix can merge cleanly, and use a name that only its own base had imported."""
     last = {path: patch for patch, step in theirs.steps for path in step}
-    known = _findings({path: theirs.originals.get(path) for path in last})
-    found = _findings(theirs.changes)
-    for (path, message), line in found.items():
-        if (path, message) not in known:
-            yield (
-                f"{last[path].where(path)}: {message} in {path}, line {line}. "
-                "Import or define it."
-            )
-
-
-def _findings(sources: Mapping[str, File | None]) -> dict[tuple[str, str], int]:
-    """The line of each undefined name, by the file's path and ruff's message."""
-    options = ["--isolated", "--no-cache", "--select=F821", "--output-format=json"]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name).resolve()
-        sdist.place(sources, folder)
-        ruff = venvs.dev().with_name("ruff")
-        shown = subprocess.check_output(
-            [ruff, "check", "--quiet", "--exit-zero", *options], cwd=folder
-        )
-    lines = {}
-    for each in json.loads(shown):
-        if each["code"] == "F821":
-            path = str(Path(each["filename"]).relative_to(folder))
-            lines[path, each["message"]] = each["location"]["row"]
-    return lines
+    args = ["check", "--isolated", "--select=F821"]
+    for path, file in theirs.changes.items():
+        if not file or not path.endswith(".py"):
+            continue
+        before = original.data if (original := theirs.originals.get(path)) else b""
+        for each in ruff.new_findings(paths.ROOT, args, path, before, file.data):
+            if each.code == "F821":  # Syntax errors are reported whatever is selected.
+                yield (
+                    f"{last[path].where(path)}: {each.message} in {path}, "
+                    f"line {each.row}. Import or define it."
+                )

@@ -6,7 +6,6 @@ The tests that go upstream with the patches run on patched alone, and must all p
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
@@ -85,28 +84,17 @@ def _run(release: Release, keyword: str) -> list[dict[str, Outcome]]:
             engine_env.run_script(pythons[0], "stand_in_models.py", name)
             shutil.copy(paths.ROOT / "scripts/inside/upstream_plugin.py", folder)
             selection += ["-p", "upstream_plugin"]
-        children: list[subprocess.Popen[bytes]] = []
+        env = engine_env.environment(
+            HF_HUB_OFFLINE="1", HF_HOME=name, OMP_NUM_THREADS="1", PYTHONHASHSEED="0"
+        )
+        children = []
         for side, python in zip(SIDES, pythons, strict=True):
             out = stack.enter_context(_log(release, side).open("wb"))
-            command = [str(python), "-m", "pytest", *selection, f"-k={keyword}"]
-            command += [f"--junitxml={side}.xml", f"--basetemp={side}-tmp"]
-            command += [
-                "--continue-on-collection-errors",
-                "--timeout=120",
-                "--tb=short",
-            ]
-            env = engine_env.environment(
-                HF_HUB_OFFLINE="1",
-                HF_HOME=name,
-                OMP_NUM_THREADS="1",
-                PYTHONHASHSEED="0",
-            )
-            started = process.started(
-                command, cwd=name, env=env, stdout=out, stderr=out
-            )
-            children.append(stack.enter_context(started))
-        for child in children:
-            child.wait()
+            command = _pytest(python, side, keyword, *selection, "--timeout=120")
+            child = process.started(command, cwd=name, env=env, stdout=out, stderr=out)
+            children.append(stack.enter_context(child))
+        for each in children:
+            each.wait()
         return [junit.outcomes(folder / f"{side}.xml") for side in SIDES]
 
 
@@ -134,9 +122,7 @@ def run_for_upstream(
         _place_upstreams_tests(release, folder)
         for extras in loaded:
             sdist.place(extras.files, folder)
-        command = [str(python), "-m", "pytest", *selection, f"-k={keyword}"]
-        command += ["--junitxml=report.xml", "--basetemp=tmp", "--tb=short"]
-        command += ["--continue-on-collection-errors"]
+        command = _pytest(python, "report", keyword, *selection)
         status = process.run_interruptibly(
             command, cwd=name, env=env, stdout=out, stderr=out
         )
@@ -144,6 +130,13 @@ def run_for_upstream(
     if status not in (0, testing.NO_TESTS) and set(results.values()) <= {"passed"}:
         raise Failure(f"pytest ended with status {status}. See {paths.shown(log)}.")
     return results
+
+
+def _pytest(python: Path, name: str, keyword: str, *args: str) -> list[str]:
+    """The command for a run of pytest that writes its report to `<name>.xml`."""
+    options = [f"-k={keyword}", f"--junitxml={name}.xml", f"--basetemp={name}-tmp"]
+    options += ["--continue-on-collection-errors", "--tb=short"]
+    return [str(python), "-m", "pytest", *args, *options]
 
 
 def _place_upstreams_tests(release: Release, folder: Path) -> None:

@@ -4,6 +4,7 @@ import codecs
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,31 @@ def read_typed(path: Path) -> str:
         raise Failure(f"{paths.shown(path)} is missing. Restore it.") from None
     except UnicodeDecodeError:
         raise Failure(f"{paths.shown(path)} is not UTF-8. Save it so.") from None
+
+
+def read_record(path: Path, key: str, form: str) -> dict[str, str]:
+    """The digest for each key in a record. Empty if there is no such file.
+
+    A record has `#` comments, and lines of a key that matches the pattern `key` and a
+    SHA-256. Raises `Failure` for any other line, with `form` as the way to write it.
+    """
+    found: dict[str, str] = {}
+    lines = read_typed(path).splitlines() if path.exists() else []
+    for number, typed in enumerate(lines, 1):
+        if not (text := " ".join(typed.partition("#")[0].split())):
+            continue
+        where = f"{paths.shown(path)}, line {number}"
+        if not (entry := re.fullmatch(rf"(?i)({key}) (sha256:[0-9a-f]{{64}})", text)):
+            raise Failure(f"{where}: write `{form} sha256:<digest>`.")
+        if found.setdefault(entry[1], entry[2].lower()) != entry[2].lower():
+            raise Failure(f"{where}: {entry[1]} has two digests. Remove the wrong one.")
+    return found
+
+
+def add_to_record(path: Path, header: str, line: str) -> None:
+    """Append a line to a record. A new record starts with `header`."""
+    earlier = read_typed(path).splitlines() if path.exists() else [header]
+    write(path, "\n".join([*earlier, line, ""]).encode())
 
 
 def sha256(path: Path) -> str:

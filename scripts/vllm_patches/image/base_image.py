@@ -44,26 +44,13 @@ def pinned(tool: Tool, image: str, overlay: Overlay | None) -> str:
     return exact
 
 
-def _lines(record: Path) -> list[str]:
-    return files.read_typed(record).splitlines() if record.exists() else [_HEADER]
-
-
 def _recorded(record: Path, image: str) -> str | None:
     """The digest on record for the tag on this architecture, if any.
 
     Each architecture has its own line, since some tools give its own digest.
     """
-    digests: dict[tuple[str, ...], str] = {}
-    for number, line in enumerate(_lines(record), 1):
-        if not (words := line.partition("#")[0].split()):
-            continue
-        *key, digest = words
-        where = f"{paths.shown(record)}, line {number}"
-        if len(key) != 2 or not re.fullmatch(_DIGEST, digest):
-            raise Failure(f"{where}: write `name:tag architecture sha256:<digest>`.")
-        if digests.setdefault(tuple(key), digest) != digest:
-            raise Failure(f"{where}: {key[0]} has two digests. Remove one line.")
-    return digests.get((image, recipe.host()))
+    digests = files.read_record(record, r"\S+ \S+", "name:tag architecture")
+    return digests.get(f"{image} {recipe.host()}")
 
 
 def _resolve(tool: Tool, image: str, record: Path) -> str:
@@ -76,7 +63,6 @@ def _resolve(tool: Tool, image: str, record: Path) -> str:
             f"  {cause or 'it has no digest in a registry'}\n"
             "Name one in a registry that you can reach: BASE_IMAGE=host/name:tag."
         )
-    lines = [*_lines(record), f"{image} {recipe.host()} {digest}", ""]
-    files.write(record, "\n".join(lines).encode())
+    files.add_to_record(record, _HEADER, f"{image} {recipe.host()} {digest}")
     say(f"Recorded {digest} in {paths.shown(record)}. Commit that file.")
     return digest

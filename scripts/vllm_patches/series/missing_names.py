@@ -3,6 +3,9 @@
 A merge cannot see these: added files never conflict, and Python lets a hook set an
 attribute that nothing reads. Names are compared as words, without types. So one that
 still occurs elsewhere in the package is noticed only if it is imported or overridden.
+
+mypy cannot stand in. It passes a name in `vllm.envs`, in a string or on an untyped
+object, an attribute that a hook sets, and a method that no longer overrides one.
 """
 
 import ast

@@ -3,11 +3,10 @@
 The record is `patches/<version>/released.txt`.
 """
 
-import re
 from pathlib import Path
 
 from ..host import files, paths
-from ..host.errors import Failure, say
+from ..host.errors import say
 from .apply import Applied
 from .pin import Release
 
@@ -23,7 +22,7 @@ def record(series_of: list[tuple[Release, Applied]]) -> None:
             continue
         revision = next_revision(release)
         line = f"{revision} sha256:{applied.digest}"
-        files.write(_path(release), "\n".join([*_lines(release), line, ""]).encode())
+        files.add_to_record(_path(release), _HEADER, line)
         say(
             f"Recorded {release.version}+patched.{revision} in "
             f"{paths.shown(_path(release))}. Commit it, with its entry in CHANGELOG.md."
@@ -34,7 +33,7 @@ def revision_of(release: Release, applied: Applied) -> int | None:
     """The last released revision, if this is its series."""
     recorded = _digests(release)
     last = max(recorded, default=0)
-    return last if recorded.get(last) == applied.digest else None
+    return last if recorded.get(last) == f"sha256:{applied.digest}" else None
 
 
 def next_revision(release: Release) -> int:
@@ -44,24 +43,9 @@ def next_revision(release: Release) -> int:
 
 def _digests(release: Release) -> dict[int, str]:
     """The series digest of each released revision."""
-    found: dict[int, str] = {}
-    for number, line in enumerate(_lines(release), 1):
-        if not (text := line.partition("#")[0].strip().lower()):
-            continue
-        where = f"{paths.shown(_path(release))}, line {number}"
-        if not (entry := re.fullmatch(r"([0-9]+)\s+sha256:([0-9a-f]{64})", text)):
-            raise Failure(f"{where}: write `<revision> sha256:<digest>`.")
-        if found.setdefault(int(entry[1]), entry[2]) != entry[2]:
-            raise Failure(
-                f"{where}: revision {entry[1]} has two digests. Keep the released one."
-            )
-    return found
+    found = files.read_record(_path(release), "[0-9]+", "<revision>")
+    return {int(revision): digest for revision, digest in found.items()}
 
 
 def _path(release: Release) -> Path:
     return release.folder / "released.txt"
-
-
-def _lines(release: Release) -> list[str]:
-    path = _path(release)
-    return files.read_typed(path).splitlines() if path.exists() else [_HEADER]

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from ..host import git, paths
-from ..host.errors import Failure
+from ..host import git, paths, ruff
+from ..host.errors import Failure, indented
 from ..series import sdist
 from ..series.for_upstream import Extras
 from ..tree import merge
-from . import message, upstream_style
+from . import message
 
 
 def add_commit(folder: Path, commit: str, extras: Extras) -> bool:
@@ -32,11 +32,34 @@ def add_commit(folder: Path, commit: str, extras: Extras) -> bool:
     sdist.place(extras.files, folder)
     if extras.files:
         git.output(folder, "add", "--force", "--", *extras.files)
-    upstream_style.check(folder, patch.name)
+    _check_style(folder, patch.name)
     author = [f"--author={patch.author}"] if patch.author else []
     text = f"{message.subject(patch)}\n\n{message.body(patch)}"
     git.output(folder, "commit", "--quiet", *author, "-m", text)
     return True
+
+
+def _check_style(folder: Path, name: str) -> None:
+    """Refuse the patch `name`, which is in the index, for findings that HEAD lacks.
+
+    Our ruff may be newer than upstream's, and object to upstream's own lines.
+    """
+    changed = ["diff", "--cached", "--name-only", "--diff-filter=d", "--", "*.py"]
+    lines = []
+    for path in git.text(folder, *changed).splitlines():
+        before = git.run(folder, "show", f"HEAD:{path}").stdout
+        after = (folder / path).read_bytes()
+        for command in (["check"], ["format", "--check"]):
+            args = [*command, "--force-exclude"]
+            lines += [
+                f"{path}:{each.row}:{each.column}: {each.code} {each.message}"
+                for each in ruff.new_findings(folder, args, path, before, after)
+            ]
+    if lines:
+        raise Failure(
+            f"Upstream's ruff settings reject {name}:\n{indented(lines)}"
+            "Correct the patch or its test, and stage it again."
+        )
 
 
 def keep(branch: str, head: str) -> bool:

@@ -1,11 +1,13 @@
-"""Refuses a wheel whose changed files Python could not import."""
+"""Refuses a wheel whose changed files Python could not import.
 
-import operator
+It runs in every build, also under pip, so it cannot wait for mypy or install it.
+"""
+
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import accumulate
+from functools import cache
 
 from ..host.errors import Failure, indented
 from ..series import python_files
@@ -55,8 +57,8 @@ class _Package:
 
     def __init__(self, base: zipfile.ZipFile, changes: Changes) -> None:
         self._base, self._changes = base, changes
-        self._sources: dict[str, bytes] = {}
         paths = {p for p in {*base.namelist(), *changes} if changes.get(p, True)}
+        self._paths, self._read = paths, cache(self._source)
         self._folders = {path.rpartition("/")[0].replace("/", ".") for path in paths}
         for folder in list(self._folders):  # One may hold only other folders.
             self._folders.update(Import(folder, None, 0, True).modules)
@@ -68,6 +70,16 @@ class _Package:
             if path.endswith(suffix)
         }
 
+    def unmet(self, paths: Iterable[str]) -> dict[tuple[str, str], Import]:
+        """The imports in these files that would fail, by path and missing name."""
+        found: dict[tuple[str, str], Import] = {}
+        for path in filter(self._paths.__contains__, paths):
+            for wanted in python_files.imports(path, File(self._read(path))):
+                checked = wanted.required and wanted.modules[0] in ("vllm", "")
+                if checked and (missing := self.lacks(wanted)):
+                    found.setdefault((path, missing), wanted)
+        return found
+
     def lacks(self, wanted: Import) -> str | None:
         """The dotted name that the import would not find, if any."""
         if not self._has(wanted.module):
@@ -76,6 +88,10 @@ class _Package:
         if wanted.name is None or self._has(whole):
             return None
         return None if self._may_define(wanted.module, wanted.name) else whole
+
+    def _source(self, path: str) -> bytes:
+        changed = self._changes.get(path)
+        return changed.data if changed else self._base.read(path)
 
     def _has(self, module: str) -> bool:
         return module in self._files or module in self._folders
@@ -89,10 +105,7 @@ class _Package:
             return False
         if path.endswith(".so"):
             return True
-        if path not in self._sources:
-            changed = self._changes.get(path)
-            self._sources[path] = changed.data if changed else self._base.read(path)
-        source = self._sources[path]
+        source = self._read(path)
         if re.search(rb"%b\b(?<!\w%b)" % (name.encode(), name.encode()), source):
             return True
         # A package's __getattr__ lists its names, or a lost submodule would pass.
@@ -103,67 +116,43 @@ class _Package:
 def _unmet_imports(
     release: Release, applied: Applied, base: zipfile.ZipFile, changes: Changes
 ) -> Iterator[str]:
-    """One line for each file and missing name."""
-    patched, upstream = _Package(base, changes), _Package(base, {})
-    unchanged = _mentioning_deleted(base, changes)
-    originals = applied.originals | unchanged
-    for path, file in (changes | unchanged).items():
-        reported = set()
-        for wanted in python_files.imports(path, file):
-            if not wanted.required or wanted.modules[0] not in ("vllm", ""):
-                continue
-            if (missing := patched.lacks(wanted)) is None or missing in reported:
-                continue
-            if not upstream.lacks(wanted):
-                cause = f"{_remover(applied, base, wanted).title} removes {missing}"
-            elif wanted in python_files.imports(path, originals.get(path)):
-                continue
+    """A line for each file and missing name, with the first patch that breaks it."""
+    found = _Package(base, changes).unmet([*changes, *_may_use_deleted(base, changes)])
+    if not found:
+        return
+    paths, upstream = {path for path, _ in found}, _Package(base, {})
+    new = found.keys() - upstream.unmet(paths).keys()
+    so_far: Changes = {}
+    before = upstream
+    for patch, step in applied.steps if new else []:
+        so_far = so_far | step
+        after = _Package(base, so_far)
+        for key in sorted(new.intersection(after.unmet(paths))):
+            new.remove(key)
+            (path, missing), wanted = key, found[key]
+            if before.lacks(wanted):
+                cause = f"needs {missing}{_provider(release, missing)}"
             else:
-                cause = f"{_importer(applied, path, wanted).title} needs {missing}"
-                if provider := _provider(release, missing):
-                    cause += f" from {provider}"
-            reported.add(missing)
-            yield f"{cause} ({path}, line {wanted.line})"
+                cause = f"removes {missing}"
+            yield f"{patch.title} {cause} ({path}, line {wanted.line})"
+        before = after
 
 
-def _mentioning_deleted(base: zipfile.ZipFile, changes: Changes) -> dict[str, File]:
-    """The unchanged Python files in which a deleted module's name occurs."""
+def _may_use_deleted(base: zipfile.ZipFile, changes: Changes) -> list[str]:
+    """Upstream's Python files in which a deleted module's name occurs."""
     names = [
         python_files.module_name(path).rpartition(".")[2].encode()
         for path, file in changes.items()
         if file is None and path.endswith(".py")
     ]
-    if not names:
-        return {}
-    paths = (p for p in base.namelist() if p.endswith(".py") and p not in changes)
-    sources = ((path, base.read(path)) for path in paths)
-    return {path: File(code) for path, code in sources if any(n in code for n in names)}
+    paths = (path for path in base.namelist() if path.endswith(".py"))
+    return [path for path in paths if any(name in base.read(path) for name in names)]
 
 
-def _remover(applied: Applied, base: zipfile.ZipFile, wanted: Import) -> Patch:
-    """The first patch after which an import that upstream can meet is unmet."""
-    states = accumulate((step for _, step in applied.steps), operator.or_)
-    return next(
-        patch
-        for (patch, _), so_far in zip(applied.steps, states, strict=True)
-        if _Package(base, so_far).lacks(wanted)
-    )
-
-
-def _importer(applied: Applied, path: str, wanted: Import) -> Patch:
-    """The first patch after which the file has the import."""
-    return next(
-        patch
-        for patch, step in applied.steps
-        if wanted in python_files.imports(path, step.get(path))
-    )
-
-
-def _provider(release: Release, module: str) -> str | None:
-    """The name of a patch in the release's folder that adds the module."""
+def _provider(release: Release, module: str) -> str:
+    """Words that name the patch in the release's folder that adds it, if one does."""
     for path in sorted(release.folder.glob("*.patch")):
         with suppress(Failure):  # Only a hint depends on it.
-            adds = Patch.read(path).adds
-            if module in map(python_files.module_name, adds):
-                return path.name
-    return None
+            if module in map(python_files.module_name, Patch.read(path).adds):
+                return f" from {path.name}"
+    return ""

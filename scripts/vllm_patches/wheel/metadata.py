@@ -4,7 +4,6 @@ import email
 import re
 import textwrap
 import zipfile
-from difflib import SequenceMatcher
 
 from ..host.errors import Failure
 from ..series import whole
@@ -38,7 +37,7 @@ def stamps(
         release.version_file: _version_file(
             patched[release.version_file], release, version
         ),
-        f"{info}/METADATA": _metadata(original, version, required),
+        f"{info}/METADATA": _metadata(original, version, upstream, required),
         f"{info}/{licenses}NOTICE": _notice(release, version, origin, applied),
     }
 
@@ -61,29 +60,19 @@ def _version_file(original: File, release: Release, version: str) -> File:
     return File(text.encode())
 
 
-def _metadata(original: bytes, version: str, required: list[str]) -> File:
+def _metadata(
+    original: bytes, version: str, upstream: list[str], required: list[str]
+) -> File:
+    """Upstream's METADATA, with our version, notice and requirements."""
     head, gap, description = original.decode().partition("\n\n")
     head = re.sub(r"(?m)^Version: .*", f"Version: {version}", head, count=1)
     head = re.sub(
         r"(?m)^License-File: .*", r"\g<0>\nLicense-File: NOTICE", head, count=1
     )
-    return File((_with_requirements(head, required) + gap + description).encode())
-
-
-def _with_requirements(head: str, required: list[str]) -> str:
-    """The header with these `Requires-Dist` lines. Other fields stand among them."""
-    lines = head.split("\n")
-    places = [at for at, line in enumerate(lines) if line.startswith("Requires-Dist:")]
-    new = [f"Requires-Dist: {line}" for line in required]
-    changes = SequenceMatcher(None, [lines[at] for at in places], new, autojunk=False)
-    for kind, first, last, start, end in reversed(changes.get_opcodes()):
-        if kind != "equal":
-            for at in reversed(places[first:last]):
-                del lines[at]
-            after = places[first - 1] + 1 if first else min(places, default=len(lines))
-            at = places[first] if last > first else after
-            lines[at:at] = new[start:end]
-    return "\n".join(lines)
+    if required != upstream:
+        head = re.sub(r"\nRequires-Dist: .*", "", head)
+        head += "".join(f"\nRequires-Dist: {line}" for line in required)
+    return File((head + gap + description).encode())
 
 
 def _notice(release: Release, version: str, origin: str, applied: Applied) -> File:

@@ -1,12 +1,10 @@
 """`make verify`: a wheel is its base plus exactly this series, or it fails.
 
-Builds are reproducible, so the wheel is compared with a new one.
+Builds are reproducible, so the wheel is compared with a new one, RECORD and all.
 """
 
-import csv
 import glob
 import os
-import re
 import tempfile
 import zipfile
 from collections import Counter
@@ -18,7 +16,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from ..host import files
 from ..host.errors import Failure, indented
-from ..series import build_version, pin
+from ..series import pin
 from ..series.apply import Applied
 from ..series.overlay import Overlay
 from ..series.pin import Release
@@ -31,7 +29,6 @@ _MOST_SHOWN = 20
 @dataclass(frozen=True)
 class _Member:
     hash: str
-    size: int
     executable: bool
 
 
@@ -52,17 +49,15 @@ def _verify(path: Path, overlay: Overlay | None) -> None:
     if not path.name.startswith(f"vllm-{planned.version}-"):
         raise Failure(
             f"{path.name} is of another series: this one gives {planned.version}. "
-            "Check out the commit that built it."
+            "Check out the commit that built it. Give OVERLAY= if its version has a "
+            "team's label, and only then."
         )
     with tempfile.TemporaryDirectory() as folder:
         rebuilt = planned.write(Path(folder))
         if rebuilt.name != path.name:
             raise Failure(f"{path.name} is misnamed: the pin gives {rebuilt.name}.")
         expected, sha256 = _members(rebuilt), files.sha256(rebuilt)
-    problems = [
-        *_differences(given, expected),
-        *_record_problems(path, f"{planned.info}/RECORD", given),
-    ]
+    problems = list(_differences(given, expected))
     if not problems and files.sha256(path) != sha256:
         problems = [f"{path.name}: its files are right, but the archive was rewritten"]
     if problems:
@@ -80,7 +75,7 @@ def _verify(path: Path, overlay: Overlay | None) -> None:
         verb = "changed" if name in original else "added"
         verb = verb if name in given else "removed"
         print(f"  {verb:8}{name}  ({_reason(name, planned.applied)})")
-    print(f"The other {len(same):,} files are identical, and RECORD is right.")
+    print(f"The other {len(same):,} files are identical.")
     print(f"Series digest  sha256:{planned.applied.digest}")
     print(f"Wheel          sha256:{sha256}")
 
@@ -98,27 +93,9 @@ def _identify(path: Path, overlay: Overlay | None) -> tuple[Release, str, str]:
         raise Failure(f"{path.name} is no patched vLLM wheel. `make wheel` builds one.")
     release = pin.load(version.public, overlay)
     device = "cpu" if rest[-1] == "cpu" else "cuda"
-    _check_owner(path, str(version).removesuffix(".cpu"), overlay)
     platform = next(iter(tags)).platform
     arch = next((arch for arch in release.wheels if platform.endswith(arch)), platform)
     return release, device, arch
-
-
-def _check_owner(path: Path, version: str, overlay: Overlay | None) -> None:
-    """Raise `Failure` if the version names another overlay than the given one."""
-    ours = r".*\+patched\.\w+(\.1\b)?\.?"
-    rest = build_version.without_digest(version)
-    claimed = re.sub(ours, "", rest)
-    given = f"{overlay.label}.{overlay.revision}" if overlay else ""
-    if claimed == given or (given and rest.endswith(f".{given}")):
-        return
-    if not claimed:
-        raise Failure(f"{path.name} was built without an overlay. Omit OVERLAY.")
-    raise Failure(
-        f"{path.name} was built with the overlay {claimed}"
-        + (f", not {given}" if given else "")
-        + ". Give OVERLAY= its folder, at the commit that built it."
-    )
 
 
 def _members(path: Path, info: str = "") -> dict[str, _Member]:
@@ -136,7 +113,7 @@ def _members(path: Path, info: str = "") -> dict[str, _Member]:
                 entry = archive.getinfo(name)
                 top, _, below = name.partition("/")
                 key = f"{info}/{below}" if info and top.endswith(".dist-info") else name
-                members[key] = _Member(digest, entry.file_size, is_executable(entry))
+                members[key] = _Member(digest, is_executable(entry))
     except Exception as error:  # zipfile and its decompressors raise many kinds.
         raise Failure(
             f"{path.name} is damaged at {name}: {error}. Build or fetch it again."
@@ -156,27 +133,6 @@ def _differences(
             yield f"{name}: its bytes differ"
         elif given[name] != expected[name]:
             yield f"{name}: its mode differs"
-
-
-def _record_problems(
-    path: Path, record: str, given: dict[str, _Member]
-) -> Iterator[str]:
-    if record not in given:
-        return
-    with zipfile.ZipFile(path) as archive:
-        lines = archive.read(record).decode(errors="replace").splitlines()
-    try:
-        listed = {row[0]: row[1:] for row in csv.reader(lines) if row}
-    except csv.Error as error:
-        yield f"{record}: {error}"
-        return
-    for name in sorted((given.keys() | listed.keys()) - {record}):
-        if name not in listed:
-            yield f"{name}: not in RECORD"
-        elif name not in given:
-            yield f"{name}: in RECORD, but not in the wheel"
-        elif listed[name] != [given[name].hash, str(given[name].size)]:
-            yield f"{name}: RECORD has another hash or size"
 
 
 def _reason(name: str, applied: Applied) -> str:
