@@ -32,7 +32,7 @@ jobs:
           path: |
             .cache/cpu
             .cache/downloads
-          key: builds-${{ hashFiles('patches/*/release.toml', 'patches/*/cpu-build.patch', 'patches/*/requirements-build.txt', 'patches/files-v1/cmake/**') }}
+          key: builds-${{ hashFiles('patches/*/release.toml', 'patches/*/cpu-build.patch', 'patches/**/requirements-build.txt', 'patches/files-v1/cmake/**') }}
           restore-keys: builds-
       - run: .ci/run
 

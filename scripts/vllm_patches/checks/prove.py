@@ -99,6 +99,7 @@ def _key(release: Release, patches: list[Patch]) -> str:
     proven = patches[-1]
     read = [release.folder / "release.toml", paths.ROOT / "pyproject.toml"]
     read += sorted(release.folder.glob("requirements-*.txt"))
+    read += filter(Path.exists, [release.build_lock])
     read += added_files.of_patches(release, patches).values()
     read += [paths.ROOT / file for file in proven.test_files]
     helpers = sorted((paths.ROOT / "tests" / "engine").rglob("*.py"))
