@@ -135,8 +135,9 @@ def quilt_tree(sdist, release, folder):
                 (tree / line[6:]).parent.mkdir(parents=True, exist_ok=True)
                 places = [folder / line[6:] for folder in stores]
                 shutil.copy(next(filter(Path.exists, places)), tree / line[6:])
+    assert shutil.which("quilt"), "This test needs quilt. Install it."
     output = subprocess.check_output(
-        [os.environ.get("QUILT", "quilt"), "--quiltrc", "-", "push", "-a", "--fuzz=0"],
+        ["quilt", "--quiltrc", "-", "push", "-a", "--fuzz=0"],
         cwd=tree,
         env=os.environ
         | {"QUILT_PATCHES": str(release), "QUILT_PATCH_OPTS": "--binary"},

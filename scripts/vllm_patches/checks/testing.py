@@ -12,7 +12,7 @@ from ..host.errors import Failure, say
 from ..series import series
 from ..series.pin import Release
 from ..wheel import recipe
-from . import engine_env, quilt
+from . import engine_env
 
 SUITES = ("unit", "tooling", "engine")
 NO_TESTS = 5  # pytest's exit status
@@ -119,7 +119,7 @@ def test_image(release: Release, device: str, keyword: str) -> None:
 
 def _start_tooling(pytest: _Pytest, live: bool) -> _Run:
     pip_config.configured()  # Now, as those tests unlink the tools' pip.conf.
-    env = process.environment(**quilt.settings())
+    env = process.environment()
     return pytest.start("tooling", venvs.dev(), ["tests/tooling"], env, live)
 
 
