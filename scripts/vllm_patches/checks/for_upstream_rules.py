@@ -42,7 +42,7 @@ def _release_problems(release: Release) -> Iterator[str]:
 
 
 def _taken_paths(release: Release, loaded: list[Extras]) -> Iterator[str]:
-    """Each file must be new, as staging never replaces one."""
+    """A line for each file whose path upstream or another patch already has."""
     wanted = {path for extras in loaded for path in extras.files}
     owners = dict.fromkeys(sdist.read_remembered(release, wanted), "upstream")
     for extras in loaded:

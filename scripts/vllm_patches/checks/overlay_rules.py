@@ -25,7 +25,7 @@ def lint(releases: list[Release]) -> None:
 
 
 def _undefined_names(theirs: Applied) -> Iterator[str]:
-    """A fix can merge cleanly, and use a name that only its own base had imported."""
+    """A line for each name that the overlay's patches use and nothing defines."""
     last = {path: patch for patch, step in theirs.steps for path in step}
     args = ["check", "--isolated", "--select=F821"]
     for path, file in theirs.changes.items():

@@ -44,7 +44,7 @@ def unlisted_problems(release: Release) -> Iterator[str]:
 
 
 def _prefix_problems(release: Release, applied: Applied) -> Iterator[str]:
-    """The series must work after each patch, not only after the last."""
+    """A line for each patch that leaves invalid Python, or needs a later one."""
     needed = needs.of_series(applied)
     reported = set()
     for position, (patch, changes) in enumerate(applied.steps):
@@ -94,7 +94,7 @@ def _header_problems(patch: Patch, earlier: list[Patch]) -> Iterator[str]:
 
 
 def _export_problems(release: Release, applied: Applied) -> Iterator[str]:
-    """Round-trips the series on just the files that it touches."""
+    """A line for each patch that `make tree export` would write differently."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         git.output(folder, "init", "--quiet")

@@ -140,7 +140,7 @@ def _pytest(python: Path, name: str, keyword: str, *args: str) -> list[str]:
 
 
 def _place_upstreams_tests(release: Release, folder: Path) -> None:
-    """Without the package's source, so that they import the installed one."""
+    """Write the sdist's tests without its package, so they use the installed one."""
     for path, file in sdist.read(release):
         if path.startswith(("tests/", "pyproject.toml")):
             sdist.place({path: file}, folder)

@@ -66,5 +66,5 @@ def gitlink(checkout: Path) -> str | None:
 
 
 def hold_gitlink(checkout: Path) -> None:
-    """Keep `git commit -a` from recording the patched branch in its place."""
+    """Keep `git commit -a` from moving the gitlink to the patched branch."""
     output(checkout, "update-index", "--skip-worktree", "vllm")

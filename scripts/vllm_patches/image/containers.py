@@ -23,7 +23,7 @@ class Tool:
         )
 
     def pull(self, image: str) -> str | None:
-        """Why it failed, if it did."""
+        """Pull the image. Returns the cause if that fails."""
         always = ["--policy=always"] if self.name == "buildah" else []
         done = self.ask("pull", "--quiet", *always, image)
         return _last_line(done) if done.returncode else None
@@ -33,7 +33,7 @@ class Tool:
         return not self.ask("inspect", "--type=image", image).returncode
 
     def digest(self, image: str) -> str:
-        """What its registry calls an image that was just pulled."""
+        """The registry's digest of an image that was just pulled."""
         template = {
             "docker": "{{range .RepoDigests}}{{println .}}{{end}}",
             "podman": "{{.Digest}}",

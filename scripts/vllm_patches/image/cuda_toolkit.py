@@ -35,7 +35,7 @@ def run(*command: str | Path, source: str = "") -> str:
 
 
 def lay_out(packaged: Path, home: Path) -> None:
-    """The packages have no lib64, and no library under the name that `-l` wants."""
+    """Fill `home` with links into the packages, under the names that nvcc expects."""
     (home / "bin").mkdir(parents=True)
     (home / "lib64/stubs").mkdir(parents=True)
     for name in ("include", "lib", "nvvm"):

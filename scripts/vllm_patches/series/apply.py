@@ -36,7 +36,7 @@ class Applied:
 
     @property
     def digest(self) -> str:
-        """Stands for the series: each patch and the files that it adds, in order."""
+        """A hash of each patch and the files that it adds, in order."""
         parts: list[bytes | str] = []
         for patch, step in self.steps:
             parts += [patch.title, patch.render()]
@@ -117,7 +117,10 @@ def _apply_diff(patch: Patch, folder: Path) -> list[str]:
 
 
 def _joined_lines(patch: Patch, folder: Path) -> list[str]:
-    """git lets a last line without a newline match mid-file, and joins the next."""
+    """A line for each hunk that must end its file, and was applied in the middle.
+
+    git lets a last line without a newline match there, and joins the next line to it.
+    """
     if b"\n\\ " not in patch.diff:
         return []
     last = {file_diffs.named(d)[-1]: d for d in file_diffs.of_patch(patch) if d}

@@ -27,7 +27,14 @@ def fetch(artifact: Artifact) -> Path:
             # It stays until a download is verified: the pin may be what is wrong.
             say(f"The cached {artifact.file} does not match the pin; downloading again")
         with files.replacing(path) as partial:
-            _download(artifact, partial)
+            _stream(artifact.file, partial)
+            if (actual := files.sha256(partial)) != artifact.sha256:
+                raise Failure(
+                    f"{artifact.file} ({partial.stat().st_size:,} bytes) has the wrong "
+                    f"SHA-256.\n  pinned:     {artifact.sha256}\n"
+                    f"  downloaded: {actual}\nIt was discarded. Check release.toml, "
+                    "and that your index serves upstream's whole file."
+                )
     return path
 
 
@@ -78,17 +85,6 @@ def _stream(file: str, target: Path) -> None:
             ) from None
 
 
-def _download(artifact: Artifact, target: Path) -> None:
-    _stream(artifact.file, target)
-    if (actual := files.sha256(target)) != artifact.sha256:
-        raise Failure(
-            f"{artifact.file} ({target.stat().st_size:,} bytes) has the wrong SHA-256."
-            f"\n  pinned:     {artifact.sha256}\n  downloaded: {actual}\n"
-            "It was discarded. Check release.toml, and that your index serves "
-            "upstream's whole file."
-        )
-
-
 def _client() -> "PyPIClient":
     from unearth.auth import MultiDomainBasicAuth
     from unearth.fetchers import PyPIClient
@@ -115,7 +111,7 @@ def _index_urls() -> list[str]:
 
 
 def _links(client: Any, causes: list[str]) -> Iterator["Link"]:
-    """Every place's files. `causes` gets a line for each place that is passed."""
+    """The files of each index and folder. Adds a line to `causes` after each place."""
     import httpx2
     from unearth import Link
     from unearth.collector import collect_links_from_location

@@ -48,7 +48,7 @@ class _Upstream:
 
 
 def report(old: Release, new: Release, applied: Applied) -> str:
-    """The lines that list them, patch by patch. Empty if there are none."""
+    """A list of the names that `applied` uses and `new` lacks. Empty if none."""
     was, now = _Upstream(old), _Upstream(new)
     gone = was.words - now.words - _own_names(applied)
     lines = []
@@ -101,7 +101,7 @@ def _members(file: File | None) -> set[str]:
 
 
 def _imported(path: str, file: File | None) -> set[Import]:
-    """A file's imports. A derived class's methods count as names beside its base."""
+    """A file's imports, and each method that may override an imported class's."""
     found = set(python_files.imports(path, file))
     homes = {each.name: each.module for each in found}
     for node in _nodes(file):

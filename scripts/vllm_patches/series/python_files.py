@@ -48,7 +48,7 @@ def only_marks_package(path: str, file: File | None) -> bool:
 def syntax_problem(path: str, file: File | None, original: File | None) -> str | None:
     """`path, line N: cause` if a Python file has become invalid.
 
-    One that was invalid as upstream's `original` too may be for a newer Python.
+    None if upstream's `original` is invalid too: it may be written for a newer Python.
     """
     if file is None or not path.endswith(".py"):
         return None
@@ -78,7 +78,7 @@ def parsed(code: bytes) -> ast.Module | None:
 
 
 def _syntax_error(code: bytes) -> SyntaxError | None:
-    """Compiling finds more than parsing does, such as `continue` outside a loop."""
+    """The first error in compiling, which finds more than parsing does."""
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(code, "<patched>", "exec", dont_inherit=True)

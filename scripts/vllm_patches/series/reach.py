@@ -91,7 +91,7 @@ def _require_path_from_top(release: Release, patch: Patch, path: str) -> None:
 
 
 def check_same_originals(applied: Applied, wheel: zipfile.ZipFile) -> None:
-    """Patches are made on the sdist, so the wheel must hold the same files."""
+    """Raise `Failure` if a patched file differs between the sdist and the wheel."""
     shipped = set(wheel.namelist())
     for patch, step in applied.steps:
         for path in step:

@@ -91,7 +91,7 @@ def unlisted(release: Release) -> list[Path]:
 
 
 def _require_series(release: Release, versions: list[str]) -> None:
-    """A wheel must not bear a team's label and silently lack the team's patches."""
+    """Raise `Failure` if the overlay has patches that a build would pass over."""
     listing = paths.shown(path(release))
     if path(release).exists():
         return

@@ -49,7 +49,7 @@ def requirements(metadata: bytes) -> list[str]:
 
 
 def _version_file(original: File, release: Release, version: str) -> File:
-    """Only the string changes, as programs unpack `__version_tuple__` into three."""
+    """The file with our version. Its tuple stays, as programs unpack it into three."""
     pattern = rf"(?m)^(__version__ = .*?['\"]){re.escape(release.version)}"
     text, count = re.subn(pattern, rf"\g<1>{version}", original.data.decode())
     if count != 1:

@@ -1,6 +1,7 @@
 """An overlay's lock files: ours, moved only as far as its dependencies demand.
 
-It has one, under the same name, wherever ours does not meet the overlay's wheel.
+Where one of our locks does not meet its wheel's requirements, the overlay has a file
+of the same name. That file's `Follows` line is a hash of the lock that it came from.
 """
 
 from collections.abc import Iterator

@@ -15,7 +15,7 @@ from ..series.apply import Applied, apply
 from ..series.patch import Patch
 from ..series.pin import Release
 from ..series.sdist import Changes, File
-from . import cpu_build, importable, metadata, repack, sbom
+from . import cpu_build, importable, metadata, repack
 
 DEVICES = ("cuda", "cpu")
 
@@ -48,7 +48,7 @@ class Recipe:
 
     @property
     def new_requirements(self) -> list[str]:
-        """Those that the base wheel does not state."""
+        """The requirements that the base wheel does not state."""
         with zipfile.ZipFile(self.base) as archive:
             original = archive.read(f"{repack.dist_info(archive)}/METADATA")
         known = metadata.requirements(original)
@@ -150,6 +150,8 @@ def plan(
         changes |= metadata.stamps(
             release, "cpu" if compiled else "cuda", version, origin, applied, archive
         )
+    from . import sbom  # Its library would slow the start of every other command.
+
     bill = File(sbom.render(release, version, upstream, applied))
     changes[f"{repack.dist_info_for(version)}/{sbom.NAME}"] = bill
     return Recipe(version, base, compiled, applied, changes)

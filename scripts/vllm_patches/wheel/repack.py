@@ -81,7 +81,7 @@ def _entry(name: str, executable: bool) -> zipfile.ZipInfo:
 def _copy_compressed(
     member: zipfile.ZipInfo, raw: IO[bytes], name: str, new: zipfile.ZipFile
 ) -> None:
-    """zipfile cannot copy compressed bytes, but it writes the directory for them."""
+    """Append a member to `new` without recompressing it, which zipfile cannot do."""
     assert new.fp is not None
     entry = _entry(name, is_executable(member))
     entry.compress_type = member.compress_type

@@ -100,7 +100,7 @@ def _patch(position: int, patch: Patch, changes: Changes) -> Component:
 
 
 def _resolves(patch: Patch) -> PedigreePatch:
-    """The pedigree is where scanners look, but it has no place for a hash."""
+    """The patch's entry in the pedigree, which scanners read. It can hold no hash."""
     fixes = patch.subject.startswith("[Bugfix]")
     issue = IssueType(
         type=IssueClassification.DEFECT if fixes else IssueClassification.ENHANCEMENT,
