@@ -3,6 +3,12 @@
 import itertools
 
 KEYS = ["a", "b", "cd"]
+SMALL_OBJECTS = [
+    dict(zip(keys, values, strict=True))
+    for count in range(len(KEYS) + 1)
+    for keys in itertools.combinations(KEYS, count)
+    for values in itertools.product([1, None, True], repeat=count)
+]
 _SCALARS = [
     None,
     True,
@@ -111,6 +117,38 @@ def key_orders(value):
                 yield dict(zip(keys, values, strict=True))
     else:
         yield value
+
+
+def draw_negations(rng):
+    """A schema for objects that must fail others, often by keys that it does not name.
+
+    `draw_schema` comes upon those only once in hundreds of draws.
+    """
+
+    def negated():
+        kind = {"type": rng.choice(["integer", "null"])}
+        value = rng.choice([False, kind, kind, {"not": kind}, {"not": kind}])
+        names = {"enum": rng.sample(KEYS, 2)}
+        options = [
+            {"additionalProperties": value},
+            {"additionalProperties": value, "properties": {rng.choice(KEYS): {}}},
+            {"patternProperties": {rng.choice(["^a", "^[ab]", "^[bc]", "d"]): value}},
+            {"propertyNames": rng.choice([names, {"not": names}, {"maxLength": 1}])},
+            {"const": rng.choice(SMALL_OBJECTS[:12])},
+        ]
+        return {"not": rng.choice(options)}
+
+    limits = {
+        "minProperties": rng.randint(1, 3),
+        "maxProperties": rng.randint(1, 3),
+        "propertyNames": rng.choice([{"enum": KEYS}, {"pattern": "^[abc]"}]),
+        "required": rng.sample(KEYS, 1),
+        "additionalProperties": {"type": ["integer", "null", "boolean"]},
+    }
+    schema = {"type": "object", "allOf": [negated() for _ in range(rng.randint(1, 3))]}
+    return schema | {
+        name: limit for name, limit in limits.items() if rng.random() < 0.4
+    }
 
 
 def draw_schema(rng):

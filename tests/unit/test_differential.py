@@ -15,8 +15,10 @@ import pytest
 
 from drawn import (
     KEYS,
+    SMALL_OBJECTS,
     draw_gbnf,
     draw_lark,
+    draw_negations,
     draw_pattern,
     draw_schema,
     draw_value,
@@ -114,23 +116,33 @@ def test_gbnf(seeds):
     assert served > 0.15 * len(seeds)
 
 
+def check_schema(schema, values, rng):
+    """Whether it was served."""
+    is_valid = jsonschema.Draft202012Validator(schema).is_valid
+    language = admitted("json_schema", json.dumps(schema), r"at \$")
+    if isinstance(language, str):
+        assert "no value" not in language or not any(map(is_valid, values)), schema
+        return False
+    for value in values:
+        spellings = (json.dumps(each) for each in key_orders(value))
+        is_allowed = any(text in language for text in spellings)
+        assert is_allowed == is_valid(value), (schema, value)
+    for _ in range(8):
+        text = language.draw(rng, "".join(KEYS) + "0123-.ntf")
+        assert text is None or is_valid(json.loads(text)), (schema, text)
+    return True
+
+
 def test_json_schema(seeds):
     served = 0
     for seed in range(2 * len(seeds)):
         rng = random.Random(seed)
         schema = draw_schema(rng)
-        is_valid = jsonschema.Draft202012Validator(schema).is_valid
-        values = [draw_value(rng) for _ in range(60)]
-        language = admitted("json_schema", json.dumps(schema), r"at \$")
-        if isinstance(language, str):
-            assert "no value" not in language or not any(map(is_valid, values)), schema
-            continue
-        served += 1
-        for value in values:
-            spellings = (json.dumps(each) for each in key_orders(value))
-            is_allowed = any(text in language for text in spellings)
-            assert is_allowed == is_valid(value), (schema, value)
-        for _ in range(8):
-            text = language.draw(rng, "".join(KEYS) + "0123-.ntf")
-            assert text is None or is_valid(json.loads(text)), (schema, text)
+        served += check_schema(schema, [draw_value(rng) for _ in range(60)], rng)
     assert served > 1.4 * len(seeds)
+
+
+def test_objects_that_must_fail_subschemas(seeds):
+    rngs = map(random.Random, seeds[: len(seeds) // 4])
+    served = sum(check_schema(draw_negations(rng), SMALL_OBJECTS, rng) for rng in rngs)
+    assert served > 0.15 * len(seeds)

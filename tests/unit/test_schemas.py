@@ -20,6 +20,7 @@ from vllm.logits_specs import LogitsSpec, LogitsSpecError
 from vllm.logits_specs.compile.schema.formats import FORMATS
 
 INTEGER = {"type": "integer"}
+ONLY_INTEGERS = {"additionalProperties": INTEGER}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 
 
@@ -170,6 +171,56 @@ CASES = {
         [1],
         [[], [[]]],
     ),
+    # In these, an object fails a subschema by a key that no keyword names.
+    "the failing key counts": (
+        {"minProperties": 2, "not": {"const": {}}},
+        [{"a": 1, "b": 2}, {"a": 1, "b": 2, "ax": 3}],
+        [{}, {"a": 1}],
+    ),
+    "the failing key counts under oneOf": (
+        {"items": {"oneOf": [{"enum": [{}]}, {"minProperties": 2}]}},
+        [[{}, {"cd": -0.25, "b": 2}]],
+        [[{"b": 2}]],
+    ),
+    "the failing key counts beside named ones": (
+        {"required": ["n"], "minProperties": 3, "maxProperties": 3}
+        | {"not": {"additionalProperties": INTEGER}},
+        [{"n": 1, "a": 1, "b": None}],
+        [{"n": 1, "b": None}, {"n": 1, "a": 1, "b": 1}],
+    ),
+    "the failing key counts under else": (
+        {"if": {"patternProperties": {"^a": INTEGER}}, "then": False}
+        | {"not": {"maxProperties": 1}, "maxProperties": 2},
+        [{"b": 1, "a": None}],
+        [{"a": None}, {"b": None, "a": 1}],
+    ),
+    "the failing key counts among listed ones": (
+        {"propertyNames": {"enum": ["a", "ab", "abc"]}, "minProperties": 2}
+        | {"not": {"propertyNames": {"maxLength": 2}}},
+        [{"a": 1, "abc": 1}],
+        [{"abc": 1}, {"a": 1, "ab": 1}],
+    ),
+    "one key fails by its name, another by its value": (
+        {"not": {"anyOf": [{"propertyNames": {"maxLength": 1}}, ONLY_INTEGERS]}},
+        [{"cd": 1, "b": None}, {"cd": None}],
+        [{"cd": 1}, {"b": None}],
+    ),
+    "two keys fail two patterns": (
+        {"not": {"anyOf": [{"patternProperties": {p: INTEGER}} for p in ("^a", "^b")]}}
+        | {"maxProperties": 2},
+        [{"b": None, "a": None}],
+        [{"a": None}, {"b": 1, "a": None}],
+    ),
+    "a key that another subschema names does not fail that one": (
+        {
+            "allOf": [
+                {"not": {"properties": {"cd": {}}, "additionalProperties": False}},
+                {"not": ONLY_INTEGERS},
+            ]
+        },
+        [{"a": None}, {"a": 1, "cd": None}],
+        [{"cd": None}, {"a": 1}],
+    ),
     "thousands of optional keys": (
         {"properties": {f"k{n}": INTEGER for n in range(2500)}},
         [{"k1": 1, "k2499": 2, "other": None}],
@@ -192,6 +243,17 @@ def test_no_second_spelling_or_repeated_key_gets_round_a_keyword():
     for text in ['{"a": 1, "a": "x"}', r'{"a": 1, "\u0061": "x"}', '{"b": 1, "b": 2}']:
         assert text not in found
     assert "1.00000000000000000001" not in language({"exclusiveMinimum": 1})
+
+
+def test_a_repeated_key_neither_counts_twice_nor_hides_a_failing_value():
+    assert '{"a": 1, "a": 2}' not in language(CASES["the failing key counts"][0])
+    only_nulls = {"additionalProperties": {"type": "null"}}
+    found = language(
+        {"additionalProperties": {"type": ["integer", "null"]}}
+        | {"not": {"anyOf": [only_nulls, ONLY_INTEGERS]}}
+    )
+    assert '{"a": null, "b": 1}' in found
+    assert '{"a": null, "a": 1}' not in found and '{"a": 1, "a": null}' not in found
 
 
 def test_bounds():

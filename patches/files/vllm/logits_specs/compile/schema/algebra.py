@@ -7,6 +7,7 @@ missing. To show that a schema has none of a shape's values, it is read *wide*: 
 valid value is missing, and some invalid ones may be there.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 from ..language.nodes import NOTHING
 from . import numbers, shapes, strings
 from .document import Refusal, Schema
-from .shapes import EVERY_VALUE, Goal, Shape
+from .shapes import EVERY_VALUE, Goal, Shape, Witness
 from .violations import (
     DEPENDENCIES,
     REFERENCES,
@@ -27,6 +28,8 @@ from .violations import (
 _MOST_SHAPES = 512
 """From a product of choices. The parser follows them all at once."""
 _MOST_SHAPES_WITH_EVERY_WAY = 48
+_MOST_WITNESSES = 3
+"""In one object. Each way of sharing keys among them is written out."""
 _DEEPEST_LOOK = 6
 """Into values within values, to see that a shape is empty."""
 # They come last, so that `properties` decides the order of keys.
@@ -266,7 +269,10 @@ class Algebra:
                 if not isinstance(way, Way):
                     refusals.append(way)
                     continue
-                for part in self._under_all([way.shape], way.goal, False):
+                start = way.shape.with_few_witnesses(
+                    1 if is_frugal else _MOST_WITNESSES
+                )
+                for part in self._under_all([start], way.goal, False):
                     if not self._is_empty(part, False):
                         ranked.setdefault(way.rank if is_frugal else 1, []).append(part)
             if ranked:
@@ -283,13 +289,25 @@ class Algebra:
         return [each for shape in done for each in self._with_each_witness(shape)]
 
     def _with_each_witness(self, shape: Shape) -> list[Shape]:
-        """A key that was named after the witness was asked for can serve as it too."""
-        if shape.witness is None:
-            return [shape]
-        keys, value = shape.witness
-        named = [key for key in shape.named_keys() if self.accepts(keys, key)]
-        bare = shape._replace(witness=None)
-        return [shape, *(bare.requiring(k).with_property(k, *value) for k in named)]
+        """The shape, and its variants in which named keys serve as witnesses.
+
+        A keyword that was applied after a witness was added may name a key that fits.
+        """
+        fitting = [
+            [key for key in shape.named_keys() if self.accepts(witness.key, key)]
+            for witness in shape.witnesses
+        ]
+        count = math.prod(len(keys) + 1 for keys in fitting)
+        if len(fitting) > 1 and count > _MOST_SHAPES_WITH_EVERY_WAY:
+            return self._with_each_witness(shape.with_few_witnesses(1))
+        found = [shape._replace(witnesses=())]
+        for witness, keys in zip(shape.witnesses, fitting, strict=True):
+            found = [s._replace(witnesses=(*s.witnesses, witness)) for s in found] + [
+                each.requiring(key).with_property(key, *witness.value)
+                for each in found
+                for key in keys
+            ]
+        return found
 
     def _is_empty(self, shape: Shape, is_wide: bool) -> bool:
         """True only if the shape surely has no value, or none that could be written."""
@@ -316,10 +334,19 @@ class Algebra:
                 for part in shape.contains
                 if part.least and part.start >= len(shape.prefix)
             ]
-        if shape.witness:
-            for_all = [rule.value for rule in shape.rules if not rule.patterns]
-            goals.append((*for_all, *shape.witness[1]))
+        goals += [self._value_of(witness, shape) for witness in shape.witnesses]
         return any(self._has_no_value(goal, is_wide) for goal in goals)
+
+    def _value_of(self, witness: Witness, shape: Shape) -> Goal:
+        """What the witness's value must satisfy, whichever key serves as it."""
+        by_rule = [
+            rule.value
+            for rule in shape.rules
+            if not rule.patterns
+            # The rule spares the keys that it names, and one of those may serve.
+            and not any(self.accepts(witness.key, key, True) for key in rule.names)
+        ]
+        return (*by_rule, *witness.value)
 
     def _has_no_value(self, goal: Goal, is_wide: bool) -> bool:
         # A narrow look deep inside would cost more than the shapes that it saves.

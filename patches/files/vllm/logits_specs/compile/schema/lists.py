@@ -3,6 +3,8 @@
 """Rules for members between brackets and commas: items, or keys with their values."""
 
 from collections.abc import Callable, Hashable, Iterable
+from itertools import product
+from math import prod
 from typing import Protocol, TypeVar
 
 from ..language.nodes import (
@@ -26,6 +28,7 @@ State = TypeVar("State", bound=Hashable)
 MOST_IN_ANY_ORDER = 64
 """llguidance can remember that many bits of a list."""
 _MOST_STATES = 20_000
+_MOST_RESERVATIONS = 256
 _LONGEST_ROW = 64
 
 
@@ -110,6 +113,41 @@ class Lists:
             ]
         )
         return self.new_rule(Ref(one.name, "0x0"))
+
+    def one_from_each(self, slots: list[dict[int, Node]]) -> Node:
+        """A list with one member from each slot in turn, and no number twice.
+
+        A slot has its members by a number below `MOST_IN_ANY_ORDER`. Raises
+        `TooManyStates`.
+        """
+        # Earlier members could use up the numbers of a small slot, which would be a
+        # dead end. So each choice for the small slots is reserved from the start.
+        small = {i: slot for i, slot in enumerate(slots) if len(slot) < len(slots)}
+        if prod(map(len, small.values())) > _MOST_RESERVATIONS:
+            raise TooManyStates
+        return alt(
+            self._with_reserved(slots, dict(zip(small, numbers, strict=True)))
+            for numbers in product(*small.values())
+            if len(set(numbers)) == len(numbers)
+        )
+
+    def _with_reserved(
+        self, slots: list[dict[int, Node]], reserved: dict[int, int]
+    ) -> Node:
+        """`one_from_each`'s list, given the number of some slots by their index."""
+        rules = [self.new_rule() for _ in slots]
+        for index, slot in enumerate(slots):
+            test = "bit_set" if index in reserved else "bit_clear"
+            options = []
+            for number in [reserved[index]] if index in reserved else slot:
+                member = slot[number]
+                if index + 1 < len(slots):
+                    rest = Ref(rules[index + 1].name, f"set_bit({number})")
+                    member = seq(member, self.style.comma, rest)
+                options.append(Guarded(member, f"{test}({number})"))
+            self._rules[rules[index].name] = alt(options)
+        taken = sum(1 << number for number in reserved.values())
+        return self.new_rule(Ref(rules[0].name, hex(taken)))
 
     def _in_order(self, members: list[Node], least: int, most: int) -> Node:
         if least <= 1 and most == len(members):

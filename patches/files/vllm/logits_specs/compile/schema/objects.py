@@ -6,7 +6,7 @@ Named keys come in the schema's order, and any others after them.
 """
 
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from ..language.characters import complement, ranges_of
@@ -26,19 +26,27 @@ from ..language.nodes import (
     seq,
     text,
 )
+from ..memos import memo
 from ..regex_reader import containing_a_match
 from . import strings
-from .lists import TooManyStates, ValueWriter
-from .shapes import Goal, Shape, with_pattern
+from .lists import MOST_IN_ANY_ORDER, TooManyStates, ValueWriter
+from .shapes import Goal, Shape, Witness, joined, with_pattern
 
 _MOST_KINDS_OF_KEYS = 256
-_MARKS = string.ascii_letters + string.digits
+_LETTERS = string.ascii_letters + string.digits
+_CHARACTERS = [*map(Text, _LETTERS), Chars(complement(ranges_of(_LETTERS)))]
+_BY_FIRST_OR_LAST = [
+    [seq(char, ANY_TEXT) for char in _CHARACTERS],
+    [seq(ANY_TEXT, char) for char in _CHARACTERS],
+]
 _SPEAK_OF_OTHER_KEYS = {
     "additionalProperties",
     "unevaluatedProperties",
     "propertyNames",
 }
 
+_Kinds = list[tuple[Shape, Goal]]
+"""Sets of keys that no keyword names, each with the goal of its values."""
 _Tests = set[tuple[str, bool]]
 """The patterns that some keys match, and those that they miss."""
 _State = tuple[int, int, frozenset[str], frozenset[str]]
@@ -61,14 +69,14 @@ class _Object:
 
     def write(self) -> Node:
         shape = self._shape
-        if shape.least or shape.most is not None or shape.needs or shape.witness:
+        if shape.least or shape.most is not None or shape.needs or shape.witnesses:
             first: _State = (0, 0, frozenset(), frozenset())
             members = self._lists.walk(first, self._moves)
         else:
             required = [key in self._required for key in self._keys]
             every = [*self._members, self._others(0, None)]
             members = self._lists.in_a_row(every, [*required, False])
-        is_needed = shape.required or shape.least or shape.witness
+        is_needed = shape.required or shape.least or shape.witnesses
         return self._lists.bracketed("{}", members, not is_needed)
 
     def _named_member(self, key: str) -> Node:
@@ -99,7 +107,7 @@ class _Object:
             if (least, most) not in self._other_lists:
                 self._other_lists[least, most] = self._others(least, most)
             yield self._lists.after(count, self._other_lists[least, most]), None
-            if count and not least and not shape.witness:
+            if count and not least and not shape.witnesses:
                 yield EMPTY, None
             return
         key = self._keys[index]
@@ -124,53 +132,97 @@ class _Object:
         }
 
     def _others(self, least: int, most: int | None) -> Node:
-        """A list of keys that have no name. One may come twice, where that is valid."""
+        """A list of that many keys that no keyword names, with their values.
+
+        A key may come twice where the object is valid all the same.
+        """
         if most == 0:
             return NOTHING
-        if not (witness := self._shape.witness):
+        if not self._shape.witnesses:
             return self._list_of(self._kinds_of_keys((), ()), least, most)
-        # It comes last, so that no key of the same name takes its place.
-        last = alt(
-            self._member(strings.contents(k), g)
-            for k, g in self._kinds_of_keys(*witness)
+        return alt(
+            self._ending_with(witnesses, least, most)
+            for witnesses in _ways_to_share_keys(self._shape.witnesses)
         )
-        before = self._list_of(self._kinds_of_keys((), ()), least, most and most - 1)
-        before = seq(before, self._lists.style.comma)
-        return seq(before if least > 1 else optional(before), last)
 
-    def _list_of(
-        self, kinds: list[tuple[Shape, Goal]], least: int, most: int | None
+    def _ending_with(
+        self, witnesses: list[Witness], least: int, most: int | None
     ) -> Node:
+        """`_others`' list, whose last members are a key for each witness.
+
+        They come last because a parser keeps the last value of a key that comes twice.
+        """
+        any_key, comma = self._kinds_of_keys((), ()), self._lists.style.comma
+
+        def after_others(count: int, last: list[_Kinds], must_differ: bool) -> Node:
+            if most is not None and most < count + len(last):
+                return NOTHING
+            before = seq(
+                self._list_of(any_key, count, most and most - len(last)), comma
+            )
+            if must_differ and len(last) > 1:
+                end = self._different_keys(last, any_key)
+            else:
+                members = [self._any_member(kinds) for kinds in last]
+                end = self._lists.in_a_row(members, [True] * len(members))
+            return seq(before if count else optional(before), end)
+
+        witnesses = sorted(witnesses, key=lambda witness: bool(witness.value))
+        last = [self._kinds_of_keys(*witness) for witness in witnesses]
+        has_value_to_lose = any(witness.value for witness in witnesses[:-1])
+        if least <= len(last):
+            return after_others(0, last, least > 1 or has_value_to_lose)
+        # Either the keys before the witnesses are enough, or the witnesses count too.
+        return alt(
+            [
+                after_others(least, last, has_value_to_lose),
+                after_others(0, [any_key] * (least - len(last)) + last, True),
+            ]
+        )
+
+    def _list_of(self, kinds: _Kinds, least: int, most: int | None) -> Node:
+        """A list of that many members whose keys are of these kinds."""
         lists = self._lists
-        if all(key.values is not None for key, _ in kinds):
+        if _are_listed(kinds):
             goals = {name: goal for key, goal in kinds for name in key.values or ()}
             members = [self._member(text(name), goal) for name, goal in goals.items()]
             return lists.distinct([m for m in members if m is not NOTHING], least, most)
-        regexes = [(strings.contents(key), goal) for key, goal in kinds]
-        member = lists.new_rule(alt(self._member(*each) for each in regexes))
+        member = lists.new_rule(self._any_member(kinds))
         if least <= 1:
             return lists.repeated(member, least, most)
         # A key that comes twice counts once, so these must differ in a visible way.
         more = repeat(lists.after(1, member), 0, most and most - least)
-        for is_by_first in (True, False):
-            members = [self._marked(regexes, mark, is_by_first) for mark in _marks()]
-            members = [each for each in members if each is not NOTHING]
+        for marks in _ways_to_tell_apart(kinds):
+            members = list(self._by_mark(kinds, marks).values())
             if len(members) >= least:
                 return lists.distinct(members, least, least, more)
         return NOTHING
 
-    def _marked(
-        self, regexes: list[tuple[Node, Goal]], mark: Node, is_first: bool
-    ) -> Node:
-        marked = seq(mark, ANY_TEXT) if is_first else seq(ANY_TEXT, mark)
-        return alt(
-            self._member(unless_empty(both([regex, marked])), goal)
-            for regex, goal in regexes
-        )
+    def _different_keys(self, row: list[_Kinds], any_key: _Kinds) -> Node:
+        """A list with a member for each entry of the row, and no key twice."""
+        for marks in _ways_to_tell_apart(any_key):
+            if len(self._by_mark(any_key, marks)) < len(row):
+                continue
+            slots = [self._by_mark(kinds, marks) for kinds in row]
+            if (found := self._lists.one_from_each(slots)) is not NOTHING:
+                return found
+        return NOTHING
 
-    def _kinds_of_keys(
-        self, key_goal: Goal, value_goal: Goal
-    ) -> list[tuple[Shape, Goal]]:
+    def _any_member(self, kinds: _Kinds) -> Node:
+        return alt(self._member(strings.contents(key), goal) for key, goal in kinds)
+
+    def _by_mark(self, kinds: _Kinds, marks: list[Node]) -> dict[int, Node]:
+        """For the index of each mark that some key has, the members with such a key."""
+        members = (
+            alt(
+                self._member(_marked(strings.contents(key), mark), goal)
+                for key, goal in kinds
+            )
+            for mark in marks
+        )
+        return {i: member for i, member in enumerate(members) if member is not NOTHING}
+
+    def _kinds_of_keys(self, key_goal: Goal, value_goal: Goal) -> _Kinds:
         """The unnamed keys, by the rules that cover them, with their values."""
         shape, algebra = self._shape, self._writer.algebra
         patterns = dict.fromkeys(p for rule in shape.rules for p, _ in rule.patterns)
@@ -239,5 +291,32 @@ def _declared_keys(shape: Shape) -> set[str] | None:
     return declared
 
 
-def _marks() -> list[Node]:
-    return [*map(Text, _MARKS), Chars(complement(ranges_of(_MARKS)))]
+def _ways_to_share_keys(witnesses: Sequence[Witness]) -> Iterator[list[Witness]]:
+    """Each way to group the witnesses, with a group joined into one."""
+    if not witnesses:
+        yield []
+        return
+    for rest in _ways_to_share_keys(witnesses[1:]):
+        for i, other in enumerate(rest):
+            yield [*rest[:i], joined(witnesses[0], other), *rest[i + 1 :]]
+        yield [witnesses[0], *rest]
+
+
+def _are_listed(kinds: _Kinds) -> bool:
+    return all(key.values is not None for key, _ in kinds)
+
+
+def _ways_to_tell_apart(kinds: _Kinds) -> list[list[Node]]:
+    """Lists of marks, the best first. A mark is a regex, and keys that match different
+    marks of a list are different keys."""
+    if not _are_listed(kinds):
+        return _BY_FIRST_OR_LAST
+    names = list(dict.fromkeys(name for key, _ in kinds for name in key.values or ()))
+    count = min(len(names), MOST_IN_ANY_ORDER)
+    return [[alt(map(text, names[i::count])) for i in range(count)]]
+
+
+@memo
+def _marked(keys: Node, mark: Node) -> Node:
+    """The keys that have the mark, or `NOTHING`."""
+    return unless_empty(both([keys, mark]))

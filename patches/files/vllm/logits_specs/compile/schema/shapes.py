@@ -41,6 +41,17 @@ class Contains(NamedTuple):
     start: int = 0
 
 
+class Witness(NamedTuple):
+    """Asks an object for some key that satisfies `key`, with a value for `value`.
+
+    That is how an object fails `additionalProperties`, say, under a `not`. The key is
+    none that was named by then, but a keyword that is applied later may name it.
+    """
+
+    key: Goal
+    value: Goal
+
+
 class Shape(NamedTuple):
     kind: str
     values: tuple[Any, ...] | None = None
@@ -75,8 +86,8 @@ class Shape(NamedTuple):
     key_names: Goal = ()
     needs: tuple[tuple[str, str], ...] = ()
     """Where the first key is there, so is the second."""
-    witness: tuple[Goal, Goal] | None = None
-    """A key beyond `properties` that must be there, and its value."""
+    witnesses: tuple[Witness, ...] = ()
+    """One key may serve as several of them."""
 
     def item_goal(self, index: int) -> Goal:
         return self.prefix[index] if index < len(self.prefix) else self.items
@@ -101,6 +112,13 @@ class Shape(NamedTuple):
 
     def without(self, *schemas: Schema) -> "Shape":
         return self._replace(excluded=(*self.excluded, *schemas))
+
+    def with_few_witnesses(self, most: int) -> "Shape":
+        """The shape with at most that many: one key serves as all the last ones."""
+        if len(self.witnesses) <= most:
+            return self
+        kept, others = self.witnesses[: most - 1], self.witnesses[most - 1 :]
+        return self._replace(witnesses=(*kept, joined(*others)))
 
     def with_size(self, least: int = 0, most: int | None = None) -> "Shape":
         limits = [limit for limit in (self.most, most) if limit is not None]
@@ -133,6 +151,12 @@ BOUNDS = {
     "exclusiveMaximum": (False, True),
 }
 SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
+
+
+def joined(*witnesses: Witness) -> Witness:
+    """The witness that asks for one key with all that these ask for."""
+    keys, values = zip(*witnesses, strict=True)
+    return Witness(sum(keys, ()), sum(values, ()))
 
 
 def exact(number: float | Fraction) -> Fraction:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from . import shapes
 from .document import Refusal, Schema
 from .formats import FORMATS
-from .shapes import BOUNDS, SIZES, Contains, Goal, Shape
+from .shapes import BOUNDS, SIZES, Contains, Goal, Shape, Witness
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
@@ -142,10 +142,10 @@ def _of_an_object(
         wrong = shape.requiring(key).with_property(key, wanted.negation)
         return Way(wrong, rank=1 if key in known else 2)
 
-    def with_another(key: Schema, *values: Schema) -> Way:
-        keys, others = shape.witness or ((), ())
-        keys = (*keys, key, schema.derive({"enum": list(known)}).negation)
-        return Way(shape._replace(witness=(keys, (*others, *values))), rank=2)
+    def with_another(key: Schema, wanted: Schema) -> Way:
+        unnamed = schema.derive({"enum": list(known)}).negation
+        witness = Witness((key, unnamed), () if wanted is never else (wanted.negation,))
+        return Way(shape._replace(witnesses=(*shape.witnesses, witness)), rank=2)
 
     match name:
         case "required":
@@ -160,11 +160,11 @@ def _of_an_object(
                 for pattern, is_wanted in rule.patterns:
                     test = schema.derive({"pattern": pattern})
                     tests.append(test if is_wanted else test.negation)
-                yield with_another(schema.derive({"allOf": tests}), rule.value.negation)
+                yield with_another(schema.derive({"allOf": tests}), rule.value)
         case "propertyNames":
             wrong = [key for key in known if accepts((value.negation,), key)]
             yield from (Way(shape.requiring(key)) for key in wrong)
-            yield with_another(value.negation)
+            yield with_another(value.negation, never)
         case _ if name in DEPENDENCIES:
             for key, then in value.items():
                 then = (
