@@ -1,5 +1,7 @@
 """A patch's diff file by file and hunk by hunk, as unidiff reads it."""
 
+from collections.abc import Iterable
+
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, PatchedFile, PatchSet
 
@@ -21,8 +23,8 @@ def of_patch(patch: Patch) -> list[PatchedFile]:
         ) from None
 
 
-def joined(diffs: list[PatchedFile]) -> bytes:
-    """One diff of just these files."""
+def joined(diffs: Iterable[PatchedFile | Hunk]) -> bytes:
+    """The bytes of these files' diffs, or of these hunks."""
     return "".join(map(str, diffs)).encode(_BYTES)
 
 
@@ -35,11 +37,6 @@ def named(diff: PatchedFile) -> list[str]:
 def as_typed(side: str) -> str:
     """A diff's `source_file` or `target_file`, as the patch spells it."""
     return side.encode(_BYTES).decode()
-
-
-def hunks(diff: PatchedFile) -> bytes:
-    """The file's diff without its header."""
-    return "".join(map(str, diff)).encode(_BYTES)
 
 
 def source(diff: PatchedFile, patch: Patch) -> str:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from unidiff.patch import PatchedFile
 
 from ..host.errors import Failure
-from . import file_diffs, sdist
+from . import file_diffs, moved, sdist
 from .patch import Patch
 from .pin import Release
 
@@ -48,7 +48,7 @@ def from_top(release: Release, patch: Patch, earlier: list[Patch]) -> Patch:
     if any(mark in patch.diff for mark in (b"\nrename from ", b"\nGIT binary patch")):
         return patch
     added = {path for each in [*earlier, patch] for path in each.adds}
-    known = added | {path for each in earlier for path in each.edits}
+    known = added | {path for each in earlier for path in each.edits} | {*moved.load()}
     if (edits := _edits(patch)) is not None:
         known |= sdist.read_remembered(release, edits).keys()
         if known.issuperset(edits):
@@ -64,8 +64,8 @@ def from_top(release: Release, patch: Patch, earlier: list[Patch]) -> Patch:
         if all(known.intersection(map(read, names)) for names in changed):
             if read is _READINGS[0]:
                 break
-            moved = (_rewritten(diff, read, known) for diff in diffs)
-            return replace(patch, diff=b"".join(moved))
+            parts = (_rewritten(diff, read, known) for diff in diffs)
+            return replace(patch, diff=b"".join(parts))
     return patch
 
 
@@ -87,4 +87,4 @@ def _rewritten(diff: PatchedFile, read: Reading, known: set[str]) -> bytes:
     elif diff.target_file == _NO_FILE:
         new, stated = _NO_FILE, stated or ["deleted file mode 100644"]
     lines += stated + ([f"--- {old}", f"+++ {new}"] if diff else [])
-    return "".join(f"{line}\n" for line in lines).encode() + file_diffs.hunks(diff)
+    return "".join(f"{line}\n" for line in lines).encode() + file_diffs.joined(diff)

@@ -9,6 +9,7 @@ from ..series import reach, sdist
 from ..series.patch import Patch
 from ..series.pin import Release
 from . import carry, checkout, export, merge, state, upstream_fix
+from .moves import Moves
 
 
 def backport(release: Release, typed: str) -> None:
@@ -34,7 +35,7 @@ def backport(release: Release, typed: str) -> None:
         last = checkout.exported()
         touched = [path for part in parts for path in part.edits]
         upstream = checkout.files_at(paths.TREE, state.BASE, touched)
-        carried = list(carry.try_out(release, parts, last.head, [upstream]))
+        carried = list(carry.try_out(release, parts, last.head, [upstream], Moves({})))
         carried = [each for each in carried if each.verdict.word != "obsolete"]
         conflicts = sorted({path for c in carried for path in c.verdict.conflicts})
         if not carried or (conflicts and _can_be_undone(parts, touched)):

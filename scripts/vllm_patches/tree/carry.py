@@ -17,6 +17,7 @@ from ..series.sdist import Changes, File
 from . import checkout, lost_base, merge, state
 from .lost_base import Files
 from .merge import Verdict
+from .moves import Moves
 
 _BASE = "refs/vllm-patches/lost-base"
 
@@ -31,7 +32,11 @@ class Carried:
 
 
 def try_out(
-    release: Release, patches: list[Patch], onto: str, earlier: Sequence[Files] = ()
+    release: Release,
+    patches: list[Patch],
+    onto: str,
+    earlier: Sequence[Files],
+    moves: Moves,
 ) -> Iterator[Carried]:
     """Each patch as a commit, and how it would merge. The branch is not changed.
 
@@ -39,10 +44,11 @@ def try_out(
     """
     earlier, blob = list(earlier), partial(checkout.blob, paths.TREE)
     with merge.scratch(onto) as folder:
-        for patch in patches:
+        for written in patches:
+            patch = moves.patch(written, folder)
             today = sdist.collect(patch.edits, folder)
             base = lost_base.of_patch(patch, today, earlier, blob)
-            changes = _result(release, base.patch, base.files)
+            changes = _result(release, base.patch, base.files, moves)
             earlier.insert(0, changes)  # The next patch was made on this one.
             made = commit(patch, base.files, changes)
             verdict = merge.judge(folder, patch, made)
@@ -110,14 +116,16 @@ def how_to_go_on(carried: list[Carried], onto: str, target: Path) -> str:
     return advice
 
 
-def _result(release: Release, patch: Patch, base: dict[str, File]) -> Changes:
+def _result(
+    release: Release, patch: Patch, base: dict[str, File], moves: Moves
+) -> Changes:
     """What the patch makes of `base`."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sdist.place(base, folder)
         for path in patch.adds:
             added = added_files.read(added_files.require(release, patch, path))
-            sdist.place({path: added}, folder)
+            sdist.place({path: replace(added, data=moves.imports(added.data))}, folder)
         # A hunk that was at its file's start or end need not be there any more.
         options = ["--unidiff-zero", "--whitespace=nowarn", "--allow-empty"]
         done = git.run(folder, "apply", *options, stdin=patch.diff)

@@ -19,6 +19,7 @@ _RECOGNIZED, _CLOSE = 0.5, 0.75
 """The likeness from which a place counts at all, and from which it rivals the best."""
 _PATCHED, _INEXACT = 0.99, 0.98
 """The likeness of a hunk's own result, and the most that any other inexact one has."""
+_MODULE = re.compile(rb"^ *from \S+ (?=import )")
 _DEFINITION = re.compile(rb"( *)(?:class|def|async def) (\w+)")
 
 
@@ -73,6 +74,8 @@ def exact(lines: Lines, hunk: Hunk) -> list[int]:
 
 def _alike(lines: Lines, old: Lines) -> Iterator[Place]:
     """Each stretch that starts with one of the old lines, and has more of them."""
+    # An import is known by its names, as its module may have moved.
+    lines, old = ([_MODULE.sub(b"", line) for line in each] for each in (lines, old))
     wanted = {line for line in old if line.strip()}
     for start in (at for at, line in enumerate(lines) if line in wanted):
         window = lines[start : start + len(old) + _MOST_INSERTED]

@@ -2,7 +2,8 @@
 
 A three-way merge needs them, and a patch holds only the lines around its changes. So
 those lines are put back into today's file. Whatever differs there then counts as
-today's change, which git merges or marks as a conflict.
+today's change, which git merges or marks as a conflict. git alone would refuse such a
+patch and mark nothing, or, with less context, put a hunk into its function's twin.
 """
 
 import re
@@ -101,7 +102,10 @@ def _places(diff: PatchedFile, lines: Lines) -> Iterator[tuple[Place, str]]:
 
 
 def _carried_over(places: list[Place], old: Lines, new: Lines) -> list[Place]:
-    """The places in `new` that have become of these in `old`."""
+    """The places in `new` that have become of these in `old`.
+
+    `old` itself is no base: `git checkout --theirs` would then undo other patches.
+    """
     if old == new:
         return places
     became = {}

@@ -7,13 +7,15 @@ from packaging.version import Version
 
 from ..host import files, paths
 from ..host.errors import Failure, say
-from ..series import file_diffs, missing_names, pin, series, whole
+from ..series import added_files, file_diffs, missing_names, pin, series, whole
 from ..series.apply import apply_more
 from ..series.overlay import Overlay
 from ..series.patch import Patch
 from ..series.pin import Release
+from ..series.sdist import File
 from . import carry, export, upstream_fix
 from .lost_base import Files
+from .moves import Moves
 
 
 def refresh(release: Release) -> None:
@@ -35,10 +37,15 @@ def _merge(release: Release, overlay: Overlay, earlier: list[Files]) -> None:
     patches = series.load_overlay(release)
     touched = [path for patch in patches for path in patch.edits + patch.adds]
     ours = whole.below_overlay(release, touched)
+    added = added_files.of_patches(release, patches)
+    moves = Moves(
+        ours.originals | ours.changes | {p: File.read(added[p]) for p in added}
+    )
     with suppress(Failure):
-        apply_more(release, ours, patches)
-        say(f"{overlay.label}'s patches apply exactly. There is nothing to merge.")
-        return
+        theirs = apply_more(release, ours, patches).of_overlay.changes.values()
+        if all(moves.imports(file.data) == file.data for file in theirs if file):
+            say(f"{overlay.label}'s patches apply exactly. There is nothing to merge.")
+            return
 
     for patch in patches:
         _require_one_commit(patch)
@@ -46,7 +53,9 @@ def _merge(release: Release, overlay: Overlay, earlier: list[Files]) -> None:
         base = carry.begin(release, ours, {})
         width = max(len(patch.name) for patch in patches)
         carried = []
-        for each in carry.try_out(release, patches, base, [*earlier, ours.originals]):
+        for each in carry.try_out(
+            release, patches, base, [*earlier, ours.originals], moves
+        ):
             print(each.verdict.row(each.patch.name, width), flush=True)
             for doubt in each.doubts:
                 say(f"  {doubt}")

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 
 from ..host.errors import Failure, indented
-from ..series import python_files
+from ..series import moved, python_files
 from ..series.apply import Applied
 from ..series.patch import Patch
 from ..series.pin import Release
@@ -132,6 +132,9 @@ def _unmet_imports(
             (path, missing), wanted = key, found[key]
             if before.lacks(wanted):
                 cause = f"needs {missing}{_provider(release, missing)}"
+                if wanted.module in map(python_files.module_name, moved.load()):
+                    cause += ", which has moved: run `make refresh`, or see "
+                    cause += "patches/moved.txt"
             else:
                 cause = f"removes {missing}"
             yield f"{patch.title} {cause} ({path}, line {wanted.line})"
