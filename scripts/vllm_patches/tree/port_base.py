@@ -35,8 +35,8 @@ def load(source: Release, target: Release, since: str) -> list[Patch]:
         raise Failure("`make port` needs git's history. Run it in a git clone.")
     path = record_path(source, target.folder)
     if path.exists() and not since:
-        rows = map(str.split, files.read_typed(path).splitlines())
-        return [_read(row[-1], row[0], paths.shown(path)) for row in rows if row]
+        rows = _rows(files.read_typed(path))
+        return [_read(row[-1], row[0], paths.shown(path)) for row in rows]
     if not since:
         changed = f":(glob){paths.shown(target.folder)}/*.patch"
         since = (
@@ -44,9 +44,13 @@ def load(source: Release, target: Release, since: str) -> list[Patch]:
         )
         say(f"Porting what changed after {since}. SINCE= names another commit.")
     folder, origin = f"{since}:{paths.shown(source.folder)}", f"The commit {since}"
-    listing = _blob(f"{folder}/series", origin).decode("utf-8-sig").splitlines()
-    names = [name for line in listing for name in line.partition("#")[0].split()[:1]]
-    return [_read(name, f"{folder}/{name}", origin) for name in names]
+    rows = _rows(_blob(f"{folder}/series", origin).decode("utf-8-sig"))
+    return [_read(row[0], f"{folder}/{row[0]}", origin) for row in rows]
+
+
+def _rows(text: str) -> list[list[str]]:
+    rows = (line.partition("#")[0].split() for line in text.splitlines())
+    return list(filter(None, rows))
 
 
 def _read(name: str, blob: str, origin: str) -> Patch:
