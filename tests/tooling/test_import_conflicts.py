@@ -62,6 +62,11 @@ RESOLVED = {
     ),
 }
 LEFT = {
+    "a removal that would be lost": (
+        listed(*"abcd") + "from n import e\n" + listed(*"xyz").replace(" m ", " o "),
+        listed(*"abc") + "from n import e, f\nfrom o import x, y\n",
+        listed(*"abc") + "from n import e, f\nfrom o import w, y\n",
+    ),
     "code": ("import b\n", "", "import c\nx = 1\n"),
     "one name twice": ("from a import x\n", "", "from b import x\n"),
     "a comment": (

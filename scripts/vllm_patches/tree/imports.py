@@ -47,10 +47,28 @@ def merge(files: Piece) -> list[Piece]:
                     break
         at += 1
     result = Piece.joined(pieces)
-    is_broken = (
-        not result.is_conflict and _parsed(files.ours) and not _parsed(result.ours)
+    can_check = not result.is_conflict and _parsed(files.ours)
+    return plain if can_check and not _is_right(result.ours, files) else pieces
+
+
+def _is_right(code: bytes, files: Piece) -> bool:
+    """Whether the code is valid, and has both sides' changes to the imports.
+
+    git may take one statement's `)` for another's, and so cut a conflict short.
+    """
+    found, *sides = (
+        [
+            (_key(node), ast.unparse(name))
+            for node in _imports(text)
+            for name in node.names
+        ]
+        for text in (code, *files)
     )
-    return plain if is_broken else pieces
+    wanted = set(three_way.members(*sides))
+    extra = {_bound(name) for _, name in set(found) - wanted}
+    return (
+        bool(_parsed(code)) and wanted <= set(found) and extra <= _still_needed(files)
+    )
 
 
 def _statement_start(pieces: list[Piece], at: int) -> int:

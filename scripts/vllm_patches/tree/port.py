@@ -29,6 +29,7 @@ Conflicts = dict[str, Piece]
 def port(source: Release, to: str, since: str) -> None:
     """Write the target's series, or leave a rebase in `vllm/` at its first conflict."""
     target = _target(source, to)
+    checkout.require_no_work()
     old, new = port_base.load(source, target, since), series.load(source)
     if old == new:
         say(f"{source.version}'s patches have not changed. There is nothing to port.")
@@ -67,6 +68,7 @@ def port(source: Release, to: str, since: str) -> None:
                 print(Verdict("conflict", sorted(conflicts)).row(patch.name, width))
         raise Failure(merge.how_to_go_on(target.version, target.folder))
     export.export(target.version)
+    say(f"vllm/ now holds {target.version}. `make tree` goes back to the default.")
 
 
 def _target(source: Release, to: str) -> Release:
