@@ -26,7 +26,7 @@ _ANY_TOKENIZATION = '\n%llguidance {"no_forcing": true}\n'
 
 @functools.cache
 def prepare() -> None:
-    """Build what the readers share, so that no constraint's budget pays for it."""
+    """Builds what the readers share, so that no constraint's time limit pays for it."""
     read_lark(PlainLark(r"start: /\w\s\D/i"))
     gbnf_reader.notation_parser()
 
@@ -46,7 +46,7 @@ def to_llguidance(
         found = _read(constraint, named_ids, check_json)
         if isinstance(found, str):
             return found + _ANY_TOKENIZATION
-        # JSON spells control characters with others.
+        # JSON escapes control characters, so it needs no token for them.
         first = " " if constraint.kind == "json_schema" else "\0"
         rules = found
         if not alphabet.has_all_from(first):
@@ -63,7 +63,7 @@ def to_llguidance(
 def _read(
     constraint: Constraint, named_ids: dict[str, int], check_json: JsonCheck
 ) -> Rules | str:
-    """Rules without dead ends; or text, if it asks for llguidance's own reading."""
+    """The constraint's rules, with no dead ends, or text for llguidance to read."""
     source = constraint.text
     if constraint.kind == "regex":
         return {"start": lexeme(whole_match(source))}
@@ -86,6 +86,7 @@ def _read(
 
 
 def _unread_schema(constraint: Constraint) -> str:
+    """A grammar that hands the schema to llguidance's own compiler."""
     schema = json.loads(constraint.text, object_hook=_refuse_rounding)
     if not isinstance(options := schema["x-guidance"], dict):
         raise ValueError('at $["x-guidance"]: it must be an object')
@@ -99,7 +100,7 @@ def _unread_schema(constraint: Constraint) -> str:
 
 
 def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
-    """Numbers are float64 in llguidance, which would generate a neighbour."""
+    """The part as it is. Raises `ValueError` for a constant that llguidance rounds."""
     listed = part.get("enum")
     for value in [part.get("const"), *(listed if isinstance(listed, list) else ())]:
         if isinstance(value, int) and abs(value) > 2**53:
@@ -108,7 +109,7 @@ def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def explain_llguidance_error(error: str, is_users_text: bool) -> str:
-    """The message of llguidance, without the text that `to_llguidance` wrote."""
+    """llguidance's message, without quoting text that `to_llguidance` wrote."""
     if error.startswith("NoExtension"):
         return "no text matches it"
     if is_users_text:

@@ -69,7 +69,7 @@ def notation_parser() -> Lark:
 
 
 def read_gbnf(grammar: str, named_ids: Mapping[str, int]) -> Rules:
-    """The rules of the language of `root`. Raises `ValueError` with the line."""
+    """The grammar's rules, beginning at `root`. Raises `ValueError` with the line."""
     try:
         tree: Any = notation_parser().parse(grammar)
     except UnexpectedInput as e:
@@ -91,7 +91,7 @@ def read_gbnf(grammar: str, named_ids: Mapping[str, int]) -> Rules:
             return _leaf(part, named_ids)
         if part.data == "repeated":
             return repeat(read(part.children[0]), *_count(part.children[1]))
-        if part.data == "hint":  # Only speeds xgrammar up.
+        if part.data == "hint":  # `(=...)` only speeds xgrammar up.
             return EMPTY
         inner = [read(child) for child in part.children]
         return seq(*inner) if part.data == "row" else alt(inner)

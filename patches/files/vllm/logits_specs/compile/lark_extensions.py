@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What llguidance adds to Lark, found in a grammar's text before `lark` reads it."""
+"""Takes llguidance's additions out of a Lark grammar, so that `lark` can read it."""
 
 import json
 import re
@@ -35,7 +35,7 @@ JsonCheck = Callable[[object], object]
 
 @dataclass
 class PlainLark:
-    """A grammar in which each `%json` and each token has become a name."""
+    """A grammar's text with a name for each `%json` and token, and what those mean."""
 
     text: str = ""
     schemas: dict[str, Any] = field(default_factory=dict)
@@ -81,7 +81,7 @@ def as_plain_lark(grammar: str, check_json: JsonCheck) -> PlainLark | None:
 
 
 def _character(escape: re.Match[str]) -> str:
-    """`\\x{41}` as the character, since Lark would stumble over the braces."""
+    """An escape such as `\\x{41}` in a spelling that Lark takes: without braces."""
     if escape[1] is None:
         return escape[0]
     code = int(escape[1], 16)

@@ -31,13 +31,14 @@ from .language.nodes import (
 
 
 class Ignored:
-    """What one grammar ignores. It may be nothing."""
+    """Adds the text that a grammar's `%ignore` allows, if any, around its terminals."""
 
     def __init__(self, regexes: list[Node]) -> None:
         self.spacings: dict[Node, Spacing] = {}
         self._spaced: dict[Node, Node] = {}
         regexes = [not_starting_with(regex, ()) for regex in regexes]
-        # For each: what would become a part of it, and what is a match all alone.
+        # For each regex: the characters that would prolong a match, and those that are
+        # a match by themselves.
         self._going_on: list[Ranges] = []
         self._alone: list[Ranges] = []
         for regex in regexes:
@@ -54,7 +55,7 @@ class Ignored:
             join_paths({**paths, last: {**paths[last], "end": EMPTY}})
             for last in range(len(regexes))
         ]
-        """Ignored text, by the regex that it ends with."""
+        """For each regex, one for any run of ignored text that ends with that regex."""
 
     def before(self, terminal: Node) -> Node:
         """The part of a rule that is the terminal, after any ignored text."""
@@ -66,8 +67,10 @@ class Ignored:
         return optional(spaced) if is_nullable(terminal) else spaced
 
     def any_of(self, options: list[Node]) -> Node:
-        """A rule's alternatives. Single words become one terminal, as there may be
-        thousands of them."""
+        """The part of a rule for any of the options.
+
+        Those that are fixed words become one terminal, as there may be thousands.
+        """
         words: dict[Node, Node] = {}
         for option in options:
             spacing = isinstance(option, Lexeme) and self.spacings.get(option.item)
@@ -77,7 +80,11 @@ class Ignored:
         return alt([self.before(alt(words.values())), *others])
 
     def before_anything(self) -> Node:
-        """The part of a rule that is ignored text which no other text runs into."""
+        """The part of a rule for ignored text before a `%json` or a token.
+
+        It is only text that nothing but whitespace could prolong, so that it cannot
+        swallow what follows.
+        """
         spaces = ranges_of(" \t\n\r\f\v")
         pairs = zip(self._runs, self._going_on, strict=True)
         return self._alone_in_a_rule(
@@ -85,7 +92,7 @@ class Ignored:
         )
 
     def at_the_end(self) -> Node:
-        """The part of a rule that is any ignored text."""
+        """The part of a rule for any ignored text, after the last terminal."""
         return self._alone_in_a_rule(self._runs)
 
     def _alone_in_a_rule(self, runs: list[Node]) -> Node:
@@ -94,6 +101,7 @@ class Ignored:
         return optional(lexeme(regex))
 
     def _with_runs(self, terminal: Node) -> Node:
+        """A regex for the terminal, after any ignored text that cannot swallow it."""
         after = [not_starting_with(terminal, banned) for banned in self._going_on]
         free = [number for number, regex in enumerate(after) if regex is terminal]
         whole = seq(optional(alt(self._runs[number] for number in free)), terminal)

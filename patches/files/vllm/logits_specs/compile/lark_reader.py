@@ -1,6 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Reads a grammar with the `lark` library's own loader."""
+"""Reads a grammar with the `lark` library's own loader.
+
+The language is that of `Lark(grammar, lexer="dynamic_complete")`. Lark's default lexer
+differs only where a terminal could also match the text that follows it, as in `/.+/
+"</note>"`.
+"""
 
 import re
 from collections.abc import Mapping
@@ -61,7 +66,7 @@ class _Builder(GrammarBuilder):
     def do_import(
         self, dotted_path: tuple[str, ...], base_path: str | None, *rest: Any
     ) -> None:
-        """A request must not make the server read a file."""
+        """Imports only Lark's own grammars, so that no request can read a file."""
         if (name := ".".join(dotted_path)) not in _LIBRARIES:
             raise ValueError(
                 f"%import {name:.100} is not one of Lark's own grammars "
@@ -70,7 +75,7 @@ class _Builder(GrammarBuilder):
         super().do_import(dotted_path, None, *rest)
 
     def validate(self) -> None:
-        """Names are checked where they are used, so that unused rules do no harm."""
+        """Does nothing. Names are checked where used, so unused rules do no harm."""
 
 
 class _Reader:
@@ -104,7 +109,11 @@ class _Reader:
         return for_a_greedy_lexer(rules, self._ignored.spacings) | self._json_rules
 
     def _part(self, tree: Any, given: Mapping[str, Node], is_alone: bool) -> Node:
-        """`is_alone` if this part would be the whole output."""
+        """The part of a rule for a piece of Lark's tree.
+
+        `given` has a template's arguments. `is_alone` says that the part would be the
+        whole output, the only place where anchors and look-ahead can be enforced.
+        """
         if isinstance(tree, Symbol):
             return given.get(tree.name) or self._symbol(str(tree.name), is_alone)
         inner = tree.children
@@ -136,7 +145,7 @@ class _Reader:
         return self._ignored.before(self._regex(tree, tree, is_alone))
 
     def _argument(self, tree: Any, given: Mapping[str, Node]) -> Node:
-        """The same node for the same argument, so that a template may use itself."""
+        """A template's argument as a node. Equal ones share it, so recursion ends."""
         first = tree.children[0] if tree.data == "value" else tree
         if isinstance(first, Symbol) and first.name in given:
             return given[first.name]
@@ -166,6 +175,7 @@ class _Reader:
         return seq(self._ignored.before_anything(), part)
 
     def _use(self, name: str, arguments: tuple[Node, ...], is_alone: bool) -> Ref:
+        """A reference to the rule with these arguments, which `read` reads later."""
         parameters, tree = self._definitions.get(name, ((), None))
         if tree is None:
             raise self._error(f"{name:.100} is not defined")
@@ -204,6 +214,7 @@ class _Reader:
 
 
 def _terminal_regex(pattern: Pattern, is_alone: bool) -> Node:
+    """A regex for the texts that Lark takes as this terminal."""
     if pattern.type == "str" and not pattern.flags:
         # Joins the halves of a character that was escaped as in JSON.
         return text(pattern.value.encode("utf-16", "surrogatepass").decode("utf-16"))
@@ -211,7 +222,7 @@ def _terminal_regex(pattern: Pattern, is_alone: bool) -> Node:
     source = _UP_TO_A_QUOTE.sub(r"(?:[^\1\\\\\\n]|\\\\.)*\1", source)
     regex = regex_reader.read(source)
     if not assertions_in(regex):
-        # Lark takes no terminal that can be empty, so it has no say on those.
+        # Lark refuses a terminal that can be empty, so its way of matching is no guide.
         return regex if is_nullable(regex) else as_re_match_reads(regex)
     if is_alone:
         return regex_reader.whole_match(source)

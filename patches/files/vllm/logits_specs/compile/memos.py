@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Results that the readers keep from one constraint for the next.
+"""Caches that the readers keep from one constraint to the next, within a bound.
 
-They can be as large as a request makes them, and their size is not known. The time that
-it took to build them is, and Python builds well under 100 MB in a second.
+A request decides how large an entry is, and its size is hard to measure. So the bound
+is on the CPU time that went into the entries: Python builds well under 100 MB in a
+second.
 """
 
 import functools
@@ -29,7 +30,7 @@ def memo(function: _Function) -> _Function:
 
 @contextmanager
 def bounded() -> Iterator[None]:
-    """Around the reading of a constraint: forget all once enough has been built."""
+    """A context for reading a constraint. Empties all caches after enough CPU time."""
     global _seconds
     start = time.thread_time()
     try:

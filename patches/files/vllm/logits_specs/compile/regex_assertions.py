@@ -27,7 +27,7 @@ _MOST_PATHS = 256
 
 @dataclass(eq=False, slots=True)
 class Assertion(Node):
-    """Matches no text itself."""
+    """A condition on a position in the text. It matches no characters itself."""
 
 
 @dataclass(eq=False, slots=True)
@@ -38,13 +38,13 @@ class Start(Assertion):
 @dataclass(eq=False, slots=True)
 class End(Assertion):
     rest: Node
-    """What may still follow: in Python, a line end."""
+    """What may still follow. For Python's `$`, that is one line end."""
 
 
 @dataclass(eq=False, slots=True)
 class Ahead(Assertion):
     rest: Node
-    """What all of the following text must match, or must not."""
+    """A regex that all the remaining text must match if `is_wanted`, or else miss."""
     is_wanted: bool
 
 
@@ -54,12 +54,15 @@ class Boundary(Assertion):
 
 
 def assertions_in(regex: Node) -> list[Assertion]:
-    """Those inside a look-ahead are left out."""
+    """The regex's assertions, apart from those inside a look-ahead."""
     return [node for node in descendants(regex) if isinstance(node, Assertion)]
 
 
 def without_assertions(regex: Node, pattern: str, is_at_start: bool = True) -> Node:
-    """A plain regex for the same whole texts. Raises `ValueError` if there is none."""
+    """A regex without assertions that matches the same whole texts.
+
+    Raises `ValueError` if there is none, with a position in `pattern`.
+    """
     return alt(_joined(path, pattern, is_at_start) for path in _paths(regex, pattern))
 
 
@@ -86,7 +89,10 @@ def _paths(node: Node, pattern: str) -> list[list[Node]]:
 
 
 def _unrolled(node: Repeat, found: list[Assertion], pattern: str) -> Node:
-    """An anchor can hold only in the first round or the last."""
+    """The repeat with its first and last rounds written out.
+
+    An anchor can hold only in those, so the rounds between them need none.
+    """
     item, least, most = node.item, node.least, node.most
     few = [EMPTY if least == 0 else NOTHING, item if least <= 1 else NOTHING]
     if most == 1:
@@ -102,6 +108,7 @@ def _unrolled(node: Repeat, found: list[Assertion], pattern: str) -> Node:
 
 
 def _joined(path: list[Node], pattern: str, is_at_start: bool) -> Node:
+    """A regex without assertions for one of the rows that `_paths` gives."""
     for place in [i for i, node in enumerate(path) if isinstance(node, Start)]:
         start, before = path[place], _plain_parts(path[:place])
         assert isinstance(start, Start)

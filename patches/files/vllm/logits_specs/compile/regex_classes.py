@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The characters of a regex's classes. Python's own engines are asked for them."""
+"""The sets of characters that `\\d`, `.` and the like match, as `re` has them."""
 
 import array
 import functools
@@ -18,18 +18,19 @@ from .language.characters import (
 )
 
 Dialect = Literal["python", "json_schema"]
-"""Validators read a schema's pattern as Python does, or as JavaScript does."""
+"""How a pattern is read: as by Python, or for a schema also as by JavaScript."""
 
 _JAVASCRIPT_LINE_ENDS = ranges_of("\n\r\u2028\u2029")
 _END_OF_CASES, _END_OF_LETTERS = 0x20000, 0x40000
-"""Planes of Unicode. Looking no further saves time."""
+"""Unicode has none from these code points on, so a search can stop there."""
 
 
 def category(letter: str, flags: int, dialect: Dialect, is_wide: bool) -> Ranges:
-    """The set of `\\d`, `\\w`, `\\s`, or of their capitals.
+    """The characters of `\\d`, `\\w`, `\\s` or their capitals, by the letter.
 
-    Where readers differ, that is what they all match; or what any does, if `is_wide`.
-    `\\d` counts as such a case in Python too, since nobody means it to be Tamil digits.
+    Where Python and JavaScript differ on a schema's pattern, they are those that both
+    match, or with `is_wide` that either does. `\\d` is narrowed to ASCII in the same
+    way for Python, since nobody means it to be Tamil digits.
     """
     if letter.isupper():
         return complement(category(letter.lower(), flags, dialect, not is_wide))
@@ -46,7 +47,7 @@ def category(letter: str, flags: int, dialect: Dialect, is_wide: bool) -> Ranges
 
 
 def dot(flags: int, dialect: Dialect, is_wide: bool) -> Ranges:
-    """The set of `.`."""
+    """The characters that `.` matches."""
     if flags & re.DOTALL:
         return ALL
     if dialect == "json_schema" and not is_wide:
@@ -55,7 +56,7 @@ def dot(flags: int, dialect: Dialect, is_wide: bool) -> Ranges:
 
 
 def in_any_case(ranges: Ranges, matcher: re.Pattern[str]) -> Ranges:
-    """The set, with `matcher` deciding on every character that has another case."""
+    """The set under `re.IGNORECASE`. `matcher` decides on each character with cases."""
     cased, cased_ranges = _cased()
     return union(
         difference(ranges, cased_ranges), ranges_of("".join(matcher.findall(cased)))

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Reads a regex with the parser of Python's `re`, so that it means the same."""
+"""Reads a regex with the parser of Python's `re`, so that it keeps its meaning."""
 
 import re
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ from .memos import memo
 from .regex_assertions import Ahead, Boundary, End, Start, without_assertions
 from .regex_classes import Dialect
 
-# What Python lacks, and JavaScript or Rust has.
+# Spellings from JavaScript or Rust that Python lacks, and the brackets of a class.
 _OTHER_SPELLINGS = re.compile(
     r"""
       (?P<property> \\[pP] (?: \{[^{}]*\} | [A-Z] ) )
@@ -41,7 +41,7 @@ _OTHER_SPELLINGS = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-# With how to find each in the pattern, and the remedy.
+# By the parser's name for it: what to call it, a regex that finds it, and the remedy.
 _UNSUPPORTED = {
     "GROUPREF": ("a back-reference", r"\\[1-9]|\(\?P=", "List the cases with |"),
     "GROUPREF_EXISTS": ("a conditional group", r"\(\?\(", "List the cases with |"),
@@ -53,22 +53,25 @@ _UNSUPPORTED = {
 
 
 def whole_match(pattern: str) -> Node:
-    """The texts for which `re.fullmatch` succeeds.
+    """A regex for the texts that `re.fullmatch` accepts with this pattern.
 
-    Raises `ValueError` with the place, for a wrong pattern or one that is unsupported.
+    Raises `ValueError` with the place, for a pattern that is wrong or unsupported.
     """
     return unless_empty(without_assertions(read(pattern), pattern))
 
 
 @memo
 def containing_a_match(pattern: str, is_wide: bool) -> Node:
-    """The strings that a schema's `pattern` accepts for all validators, or for any."""
+    """A regex for the strings that a schema's `pattern` accepts.
+
+    They are those that all validators accept, or with `is_wide` that any does.
+    """
     regex = seq(ANY_TEXT, read(pattern, "json_schema", is_wide), ANY_TEXT)
     return without_assertions(regex, pattern)
 
 
 def read(pattern: str, dialect: Dialect = "python", is_wide: bool = False) -> Node:
-    """The pattern as a regex, with its assertions still in it. Raises `ValueError`."""
+    """The pattern as nodes, anchors and look-ahead included. Raises `ValueError`."""
     try:
         parsed = _parser.parse(in_pythons_spelling(pattern))
     except (re.error, OverflowError) as e:
@@ -77,7 +80,7 @@ def read(pattern: str, dialect: Dialect = "python", is_wide: bool = False) -> No
 
 
 def in_pythons_spelling(pattern: str) -> str:
-    """The pattern with `\\p{L}`, `[\\w-.]` and the like as `re` takes them."""
+    """The pattern with `\\p{L}`, `[\\w-.]` and the like spelled as `re` takes them."""
     in_class = False
 
     def respell(found: re.Match[str]) -> str:

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Questions about regexes that llguidance has no call for. Nothing here makes masks."""
+"""Answers questions about regexes, such as whether two overlap, with small automata.
+
+llguidance has no call for these. They are asked only while compiling, never for a mask.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -27,13 +30,15 @@ from .nodes import (
 )
 
 Thread = Optional[tuple[Node, int, "Thread"]]  # noqa: UP045
-"""What is left to match: a node, how much of it is done, and what follows it. None is
-a complete match."""
+"""One way for a match to go on, or None for a match that is complete.
+
+It holds a node, how much of that node is matched, and the thread that follows.
+"""
 State = tuple[Thread, ...]
-"""In the order in which Python's `re` would try them."""
+"""The threads that are alive, in the order in which Python's `re` would try them."""
 
 Paths = dict[object, dict[object, Node]]
-"""From each state to others, with the regex that leads there."""
+"""For each state, the states that it leads to, each with the regex on the way."""
 
 _MOST_EXACT_REPEATS = 32
 _MOST_PAIRS = 20_000
@@ -42,7 +47,10 @@ _MOST_STATES_TO_SEARCH = 40
 
 
 class Letters:
-    """Sets of characters as bits, one for each range that no regex here divides."""
+    """Turns the sets of characters in some regexes into the bits of an int, and back.
+
+    A bit stands for a range of characters that all of the regexes treat alike.
+    """
 
     def __init__(self, regexes: Iterable[Node]) -> None:
         ranges: list[tuple[int, int]] = []
@@ -72,10 +80,11 @@ class Letters:
 
 
 class Automaton:
-    """A regex's states, made as they are visited. `Both` counts as its first item.
+    """A regex's states, made as they are visited. A `Both` counts as its first item.
 
-    Unless `is_exact`, a large count of repeats counts as no limit. With `stop`, a match
-    ends the threads that `re` would try after it, or all threads.
+    Unless `is_exact`, a large count of repeats counts as no limit. `stop` says which
+    threads a complete match ends: "later" ones, as in `re.match`, or "all".
+    `has_stopped` then tells whether that has ended any.
     """
 
     def __init__(
@@ -106,7 +115,7 @@ class Automaton:
         return self._steps[state]
 
     def next_bits(self, state: State) -> int:
-        """All characters that can follow."""
+        """The bits of all characters that can follow in this state."""
         return sum(bits for bits, _ in self.steps(state))
 
     def states(self, most: int = _MOST_PAIRS) -> list[State]:
@@ -125,6 +134,7 @@ class Automaton:
         return found
 
     def _move(self, thread: tuple[Node, int, Thread]) -> tuple[int, Thread]:
+        """The bits of the thread's next character, and the thread after it."""
         node, done, rest = thread
         if isinstance(node, Chars):
             return self._letters.bits(node), rest
@@ -133,7 +143,7 @@ class Automaton:
         return self._letters.bits(node.text[done]), then
 
     def _settle(self, threads: list[Thread]) -> State:
-        """The threads, each taken on to its next character or to its end."""
+        """The state in which each thread has come to its next character or its end."""
         found: list[Thread] = []
         seen, waiting = set(), threads[::-1]
         while waiting:
@@ -151,6 +161,7 @@ class Automaton:
         return tuple(found)
 
     def _choices(self, node: Node, done: int, rest: Thread) -> list[Thread]:
+        """The threads that a node leads to without a character, in `re`'s order."""
         if isinstance(node, Seq):
             if done == len(node.items):
                 return [rest]
@@ -173,8 +184,12 @@ class Automaton:
 
 
 def after_a_match(first: Automaton, second: Automaton) -> tuple[bool, int]:
-    """On the texts that `first` matches, the empty one aside: whether `second` matches
-    one too, and the characters with which `second` could go on. In doubt, both."""
+    """Whether both match some text, and the characters with which `second` goes on.
+
+    The characters are bits: those that `second` could take after a text that `first`
+    matches. The empty text does not count. If the search grows too large, the result is
+    True and all characters.
+    """
     has_common_text, going_on = False, 0
     seen, waiting = set(), [(first.start, second.start)]
     while waiting:
@@ -209,7 +224,7 @@ def has_a_match(regex: Both) -> bool | None:
         ways: list[tuple[int, tuple[State, ...]]] = [(-1, ())]
         for i, (automaton, state) in enumerate(zip(automata, states, strict=True)):
             steps = automaton.steps(state)
-            if i >= num_wanted:  # The text may leave it for good.
+            if i >= num_wanted:  # A text may also fail a `without` at this character.
                 steps = [*steps, (~automaton.next_bits(state), ())]
             ways = [(a & b, (*way, to)) for a, way in ways for b, to in steps if a & b]
         waiting += (new := [way for _, way in ways if way not in seen])
@@ -218,9 +233,10 @@ def has_a_match(regex: Both) -> bool | None:
 
 
 def as_re_match_reads(regex: Node) -> Node:
-    """The texts that `re.match` takes whole: not "ab" for `a|ab`, nor "aa" for `a+?`.
+    """A regex for the texts of which `re.match` would take every character.
 
-    Raises `ValueError` if that is too intricate.
+    So `a|ab` loses "ab", and `a+?` loses "aa". Raises `ValueError` if the regex is too
+    intricate.
     """
     parts = regex.items if isinstance(regex, Alt) else (regex,)
     lengths = [len(part.text) for part in parts if isinstance(part, Text)]
@@ -235,13 +251,16 @@ def as_re_match_reads(regex: Node) -> Node:
 
 
 def shortest_matches(regex: Node) -> Node:
-    """The matches that begin with no other. Raises `ValueError` if too intricate."""
+    """A regex for the matches that do not begin with a shorter match.
+
+    Raises `ValueError` if the regex is too intricate.
+    """
     letters = Letters([regex])
     return _as_regex(Automaton(regex, letters, True, stop="all"), letters)
 
 
 def not_starting_with(regex: Node, banned: Ranges) -> Node:
-    """The regex's matches that are not empty, and begin with none of the characters."""
+    """A regex for the matches that are not empty and begin with no banned character."""
     excluded = Chars(banned)
     letters = Letters([regex, excluded])
     automaton = Automaton(regex, letters, True)
@@ -256,6 +275,7 @@ def not_starting_with(regex: Node, banned: Ranges) -> Node:
 
 
 def _what_is_left(thread: Thread) -> Node:
+    """A regex for the texts that complete the thread's match."""
     parts: list[Node] = []
     while thread:
         node, done, thread = thread

@@ -35,11 +35,11 @@ if TYPE_CHECKING:
     from llguidance import LLTokenizer
 
 _MOST_CHARS_TO_LIST = 200_000
-"""An alphabet with more has byte tokens, and lacks only a few rare characters."""
+"""A tokenizer that can write more has byte tokens, and lacks only rare characters."""
 
 
 def without_dead_ends(rules: Rules) -> Rules:
-    """The rules, of which one that can never end is `NOTHING`, and used by no other."""
+    """The rules, with each that can never end, and every use of it, as `NOTHING`."""
     ending: set[str] = set()
     waiting_for: defaultdict[str, set[str]] = defaultdict(set)
 
@@ -84,16 +84,17 @@ class Alphabet:
         self.has_char = functools.lru_cache(1 << 16)(self._has_char)
 
     def has_all_from(self, first: str) -> bool:
-        """Whether no character from that one on is missing."""
+        """Whether the tokenizer can write `first` and every character above it."""
         return all(high < ord(first) for _, high in self._missing)
 
     def _has_char(self, char: str) -> bool:
         return not any(low <= ord(char) <= high for low, high in self._missing)
 
     def restrict(self, rules: Rules) -> Rules:
-        """The rules without the parts that need a character that is missing.
+        """The rules without the parts that need a character which no token has.
 
-        A set of characters stays whole, since llguidance is quickest on the usual ones.
+        A class stays whole if any of its characters can be written, since llguidance is
+        quickest on the usual classes.
         """
 
         def change(node: Node) -> Node | None:
@@ -124,6 +125,7 @@ def unless_empty(regex: Node) -> Node:
 
 @memo
 def _is_empty(grammar: str) -> bool:
+    """Whether llguidance finds that no text matches the grammar."""
     from llguidance import LLMatcher, LLParserLimits
 
     grammar += '\n%llguidance {"no_forcing": true}'

@@ -76,6 +76,8 @@ def _replaced(rules: Rules, change: Mapping[Node, Node]) -> Rules:
 
 
 class _Conflicts:
+    """Finds the lexemes that could swallow text which belongs to the next one."""
+
     def __init__(self, rules: Rules, spacings: Mapping[Node, Spacing]) -> None:
         self._neighbours = Neighbours(rules)
         self._places = places = self._neighbours.places
@@ -92,6 +94,7 @@ class _Conflicts:
             self._look_after(index, rivals)
 
     def _look_after(self, index: int, rivals: int) -> None:
+        """Adds to `greedy` the rivals that could read on where this place ends."""
         regex = self._regexes[index]
         swallowed = {
             rival: bits
@@ -142,7 +145,7 @@ class _Conflicts:
         return automaton.next_bits(automaton.start)
 
     def _compare_anew(self, ended: Node, rival: Node) -> tuple[bool, int]:
-        """`after_a_match`. Ignored text before both of them makes no difference."""
+        """`after_a_match` for two regexes, without the cache."""
         return after_a_match(self._automaton(ended), self._automaton(rival))
 
 
@@ -153,15 +156,18 @@ def _ends_with_text(regex: Node) -> bool:
 
 
 def _ended_early(place: Place) -> Node:
-    """Free text before a schema ends at its first delimiter, or the schema would bind
-    the model to nothing."""
+    """A lexeme for the place's shortest matches.
+
+    Free text before a schema must end at its first delimiter. Otherwise the schema's
+    JSON could count as more free text, and would not be enforced.
+    """
     if isinstance(place, Opaque):
         raise _unsplittable()
     return lexeme(shortest_matches(place.item))
 
 
 def _split(place: Place, peeled: set[Node]) -> Node:
-    """The lexeme as a rule over its parts. A row first loses only its last part."""
+    """The lexeme as a rule over its parts. A `Seq` first loses only its last one."""
     if isinstance(place, Opaque) or isinstance(regex := place.item, Both):
         raise _unsplittable()
     if isinstance(regex, Text):

@@ -30,7 +30,7 @@ from .nodes import (
 )
 
 _DEEPEST = 24
-"""Rules within rules, in one lexeme."""
+"""How many levels of rules are merged into one lexeme."""
 
 
 def with_loops(rules: Rules) -> Rules:
@@ -62,7 +62,7 @@ def _as_loop(name: str, body: Node) -> Node:
 
 
 def _options(node: Node) -> list[Node]:
-    """The node's alternatives, with a last item that is optional both in and out."""
+    """The node's alternatives. One that ends in `x?` counts with and without `x`."""
     if isinstance(node, Alt):
         return [option for item in node.items for option in _options(item)]
     if isinstance(node, Repeat) and (node.least, node.most) == (0, 1):
@@ -102,7 +102,7 @@ def merged(rules: Rules) -> Rules:
         return seq(*parts)
 
     def merge_loop(loop: Repeat) -> Node:
-        """`(TEXT | x)*` as `TEXTS? (x TEXTS?)*`, where no lexeme follows itself."""
+        """The loop `(TEXT | x)*` as `TEXTS? (x TEXTS?)*`: no lexeme follows itself."""
         item = loop.item
         choice = rules[item.name] if isinstance(item, Ref) else item
         options = choice.items if isinstance(choice, Alt) else ()
@@ -125,7 +125,7 @@ def merged(rules: Rules) -> Rules:
 
 
 def _regular_rules(rules: Rules) -> dict[str, Node]:
-    """The rules that are regexes. Each is looked at once all that it uses have been."""
+    """A regex for each rule that needs no recursion, by the rule's name."""
     uses, users = {}, defaultdict(list)
     for name, body in rules.items():
         inside = descendants(body, into_lexemes=False)
@@ -147,6 +147,7 @@ def _regular_rules(rules: Rules) -> dict[str, Node]:
 
 
 def _as_regex(node: Node, regexes: dict[str, Node]) -> Node | None:
+    """The part of a rule as a regex, or None if it uses a rule not in `regexes`."""
     if isinstance(node, Lexeme):
         return node.item
     if isinstance(node, Ref):

@@ -18,6 +18,7 @@ from .nodes import (
 )
 
 Place = Lexeme | Opaque
+"""One occurrence of something that the lexer reads, in a grammar."""
 _Ends = tuple[bool, int, int]
 """Whether a part can be empty, and the places at which it can begin and end."""
 
@@ -30,7 +31,11 @@ def members(bits: int) -> Iterator[int]:
 
 
 class Neighbours:
-    """Sets of places are bits, by the place's index. They may have too many members."""
+    """A grammar's `places`, and in `followers` those that can come after each.
+
+    A set of places is an int, with a bit for each index in `places`. A set may have
+    places too many, but never too few.
+    """
 
     def __init__(self, rules: Rules) -> None:
         inside = descendants(*rules.values(), into_lexemes=False)
@@ -53,10 +58,10 @@ class Neighbours:
                 self.followers[index] |= first
 
     def rivals(self, can_tie: Callable[[int, int], bool]) -> list[int]:
-        """For each place, those that the lexer may be trying from the same character.
+        """For each place, the set of places that the lexer may try at the same time.
 
-        `can_tie` says whether two places match a common text. Then the followers of
-        both are tried.
+        `can_tie` says whether two places match a common text. After such a text, the
+        lexer tries the followers of both.
         """
         rivals = [1 << index for index in range(len(self.places))]
         groups, done = {self._rules["start"][1], *self.followers}, set()
@@ -74,6 +79,7 @@ class Neighbours:
         return rivals
 
     def _ends(self, node: Node) -> _Ends:
+        """The node's `_Ends`. Notes in `_links` which places follow which inside it."""
         if node in self._known:
             return self._known[node]
         if isinstance(node, Ref):

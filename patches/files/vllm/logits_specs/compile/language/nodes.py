@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The parts of a language. They compare by identity, and may be shared.
+"""The nodes of a language's tree. They compare by identity, and may be shared.
 
-A *regex* is made of `Chars`, `Text`, `Seq`, `Alt`, `Repeat` and `Both`. A rule is made
-of `Seq`, `Alt` and `Repeat` over `Lexeme`, `Ref`, `Guarded`, `Native` and `Opaque`.
+A *regex* is made of `Chars`, `Text`, `Seq`, `Alt`, `Repeat` and `Both`. A *part of a
+rule* is made of `Seq`, `Alt` and `Repeat` over `Lexeme`, `Ref`, `Guarded`, `Native` and
+`Opaque`. Make nodes with the functions here, which simplify as they go.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -50,7 +51,7 @@ class Repeat(Node):
 
 @dataclass(eq=False, slots=True)
 class Both(Node):
-    """The texts that match all of `items`, at least one, and none of `without`."""
+    """The texts that match all of `items` (one or more) and none of `without`."""
 
     items: tuple[Node, ...]
     without: tuple[Node, ...] = ()
@@ -65,7 +66,11 @@ class Lexeme(Node):
 
 @dataclass(eq=False, slots=True)
 class Ref(Node):
-    """A rule, by name. One that has a parameter, a set of 64 bits, gets an argument."""
+    """A use of a rule, by its name.
+
+    A rule with `Guarded` alternatives has a parameter of 64 bits. `argument` gives it,
+    in llguidance's syntax.
+    """
 
     name: str
     argument: str = ""
@@ -73,7 +78,7 @@ class Ref(Node):
 
 @dataclass(eq=False, slots=True)
 class Guarded(Node):
-    """An alternative that needs a condition on its rule's parameter to hold."""
+    """An alternative that is open only while its rule's parameter meets `condition`."""
 
     item: Node
     condition: str
@@ -88,14 +93,17 @@ class Native(Node):
 
 @dataclass(eq=False, slots=True)
 class Opaque(Node):
-    """A finished part of a rule. Its neighbours see only the regex `outline`."""
+    """A part of a rule that must not be reworked, such as a `%json`.
+
+    To find conflicts with its neighbours, the regex `outline` stands in for it.
+    """
 
     item: Node
     outline: Node
 
 
 MOST_REPEATS = 2**31 - 2
-"""llguidance counts no further. No output is that long, so it stands for no limit."""
+"""llguidance's highest count. No output is that long, so it stands for no limit."""
 
 Rules = dict[str, Node]
 """A grammar, which begins at the rule `start`."""
@@ -103,17 +111,18 @@ Rules = dict[str, Node]
 EMPTY = Seq(())
 """Matches only the empty text."""
 NOTHING = Alt(())
+"""Matches no text at all."""
 ANY_CHAR = Chars(ALL)
 ANY_TEXT = Repeat(ANY_CHAR, 0, None)
 
 
 def chars(ranges: Ranges) -> Node:
-    """One of the characters."""
+    """A regex for any one of the characters."""
     return Chars(ranges) if ranges else NOTHING
 
 
 def text(string: str) -> Node:
-    """Just this text."""
+    """A regex for just this text."""
     return Text(string) if string else EMPTY
 
 
@@ -149,7 +158,7 @@ def repeat(
 
 
 def optional(item: Node) -> Node:
-    """The item, or nothing in its place."""
+    """The item, or the empty text."""
     return repeat(item, 0, 1)
 
 
@@ -189,9 +198,10 @@ def descendants(*roots: Node, into_lexemes: bool = True) -> Iterator[Node]:
 
 
 def rewriter(change: Callable[[Node], Node | None]) -> Callable[[Node], Node]:
-    """A function that gives a node with its parts replaced by what `change` gives.
+    """A function that gives a node with its parts replaced.
 
-    Where that is None, it looks inside the part. Shared parts stay shared.
+    `change` gives the replacement for a part, or None to have it look inside that part.
+    Shared parts stay shared.
     """
     done: dict[Node, Node] = {}
 

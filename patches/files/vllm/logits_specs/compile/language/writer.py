@@ -28,12 +28,12 @@ _LONGEST_INLINE = 80
 
 
 def write_grammar(rules: Rules) -> str:
-    """The text of the rules that `start` reaches. None of them may be `NOTHING`."""
+    """The text of `start` and the rules that it uses. None of them may be `NOTHING`."""
     return _Writer(rules).write()
 
 
 class _Writer:
-    """Reading the text is a good part of llguidance's work, so it has few brackets."""
+    """Writes few brackets, as parsing the text is a good part of llguidance's work."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
@@ -55,7 +55,7 @@ class _Writer:
         return "\n".join(self._lines)
 
     def _part(self, node: Node, in_lexeme: bool) -> str:
-        """The node as it can stand in a row."""
+        """The node's text, or a name for it if that is long."""
         if (written := self._written[in_lexeme].get(node)) is None:
             written = self._spell(node, in_lexeme)
             if len(written) > _LONGEST_INLINE:
@@ -64,6 +64,7 @@ class _Writer:
         return written
 
     def _name(self, body: str, in_lexeme: bool) -> str:
+        """The name of a terminal or rule with this body, which is added if new."""
         key = (body, in_lexeme)
         if key not in self._part_names:
             name = f"{'T' if in_lexeme else 'p'}{len(self._part_names)}"

@@ -2,9 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Resolves a schema's choices and negations into a list of shapes.
 
-What comes back is *narrow*: all of its values are valid, though a few valid ones may be
-missing. To show that a schema has none of a shape's values, it is read *wide*: then no
-valid value is missing, and some invalid ones may be there.
+A choice, such as `anyOf`, gives shapes for each branch. A negation is first only noted
+in a shape's `excluded`, and at the end replaced by the ways to fail that schema. The
+package's docstring explains *narrow* and *wide*.
 """
 
 import math
@@ -26,13 +26,14 @@ from .violations import (
 )
 
 _MOST_SHAPES = 512
-"""From a product of choices. The parser follows them all at once."""
+"""For one value, where choices multiply. The parser has to follow them all at once."""
 _MOST_SHAPES_WITH_EVERY_WAY = 48
+"""Beyond that many, a negated schema is failed only in the plainest ways."""
 _MOST_WITNESSES = 3
-"""In one object. Each way of sharing keys among them is written out."""
+"""For one object, since each way to share keys among them is written out."""
 _DEEPEST_LOOK = 6
-"""Into values within values, to see that a shape is empty."""
-# They come last, so that `properties` decides the order of keys.
+"""How many levels of nested values are searched to prove that a shape is empty."""
+# These are applied last, so that `properties` decides the order of keys.
 _CONDITIONS = ("if", *DEPENDENCIES)
 _UNEVALUATED = {"object": "unevaluatedProperties", "array": "unevaluatedItems"}
 
@@ -42,7 +43,7 @@ class _TooManyWays(Exception):
 
 
 class Algebra:
-    """Remembers its answers, for one document. Its methods raise `Refusal`."""
+    """Finds and remembers the shapes of one document's goals. May raise `Refusal`."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[Goal, bool], list[Shape]] = {}
@@ -51,7 +52,7 @@ class Algebra:
         self._tags: dict[tuple[Schema, str], dict[str | None, frozenset[Any]]] = {}
 
     def shapes_of(self, goal: Goal, is_wide: bool = False) -> list[Shape]:
-        """The goal's values. A shape may still prove empty when it is written."""
+        """The shapes that together hold the goal's values. Some may yet prove empty."""
         goal = simplified(goal)
         if (goal, is_wide) not in self._known:
             found = self._under_all(EVERY_VALUE, goal, is_wide)
@@ -73,7 +74,10 @@ class Algebra:
         return found
 
     def _under(self, found: list[Shape], schema: Schema, is_wide: bool) -> list[Shape]:
-        """The parts of the shapes that satisfy the schema, `excluded` aside."""
+        """The parts of the shapes that satisfy the schema.
+
+        What the schema negates is only added to their `excluded`.
+        """
         schema = schema.target
         keywords = schema.official_keywords if is_wide else schema.keywords
         names = sorted(keywords, key=_CONDITIONS.__contains__)
@@ -100,6 +104,7 @@ class Algebra:
     def _under_keyword(
         self, found: list[Shape], schema: Schema, name: str, is_wide: bool
     ) -> list[Shape]:
+        """The parts of the shapes, all of one kind, that satisfy the keyword `name`."""
         value = schema.keywords[name]
         if not found:
             return found
@@ -145,6 +150,7 @@ class Algebra:
     def _under_dependency(
         self, found: list[Shape], schema: Schema, name: str, key: str, is_wide: bool
     ) -> list[Shape]:
+        """The parts of the object shapes that lack `key`, or have what it asks for."""
         then = schema.keywords[name][key]
         if isinstance(then, Schema) and then.target.keywords.keys() <= {"required"}:
             then = then.target.keywords.get("required", [])
@@ -155,7 +161,8 @@ class Algebra:
         cases = [(absent,), (then, schema.derive({"required": [key]}))]
         if name != "dependencies" or not schema.document.has_unevaluated_properties:
             return self._under_any(found, cases, schema, name, is_wide)
-        # No draft has both keywords, so the keys of this one are not evaluated.
+        # No draft has both `dependencies` and `unevaluatedProperties`, so the keys
+        # that the first names must not count as evaluated: drop it from `included`.
         found = [s._replace(included=(*s.included, absent)) for s in found]
         return [
             shape._replace(included=shape.included[: shape.included.index(absent)])
@@ -170,6 +177,7 @@ class Algebra:
         name: str,
         is_wide: bool,
     ) -> list[Shape]:
+        """The parts of the shapes that satisfy any of the options."""
         result: list[Shape] = []
         for goal in options:
             parts = self._under_all(found, goal, is_wide)
@@ -183,7 +191,7 @@ class Algebra:
     def _each_alone(
         self, branches: list[Schema], kind: str, is_wide: bool
     ) -> list[Goal]:
-        """Each branch, with the negations of those that might overlap it."""
+        """The goals of a `oneOf`: each branch, and not those that may overlap it."""
         if is_wide and kind in _UNEVALUATED:
             return [(branch,) for branch in branches]
         tags = [self._tags_of(branch, kind) for branch in branches]
@@ -207,9 +215,11 @@ class Algebra:
         return goals
 
     def _tags_of(self, schema: Schema, kind: str) -> dict[str | None, frozenset[Any]]:
-        """The few values that the schema allows: under None, or for a required key.
+        """The short lists of values that the schema allows, by where they apply.
 
-        They tell most branches of a `oneOf` apart at once.
+        A required key gives the list for its value, and None the list for the whole
+        value. Two branches of a `oneOf` whose lists for one place have nothing in
+        common cannot overlap, which saves negating them.
         """
         if (schema, kind) not in self._tags:
             self._tags[schema, kind] = tags = {}
@@ -224,7 +234,7 @@ class Algebra:
         return self._tags[schema, kind]
 
     def _settled(self, shape: Shape, is_wide: bool) -> list[Shape]:
-        """The shape, with its `excluded` schemas taken out."""
+        """Shapes with no `excluded`, for this one's values that fail those schemas."""
         if not shape.excluded:
             return [shape]
         if shape.values is not None:
@@ -250,7 +260,11 @@ class Algebra:
             return self._without_excluded(shape, is_frugal=True)
 
     def _without_excluded(self, first: Shape, is_frugal: bool) -> list[Shape]:
-        """If `is_frugal`, each schema is failed only in the most natural ways."""
+        """`_settled`'s narrow result, found by trying each way to fail each schema.
+
+        Raises `_TooManyWays` if that gives many shapes. With `is_frugal` it does not,
+        and tries only the ways of the best rank.
+        """
         done: list[Shape] = []
         waiting, refusals, steps = [first], [], 0
         while waiting:
@@ -310,7 +324,7 @@ class Algebra:
         return found
 
     def _is_empty(self, shape: Shape, is_wide: bool) -> bool:
-        """True only if the shape surely has no value, or none that could be written."""
+        """Whether the shape surely has no value that could be written."""
         if shape.values is not None:
             return not shape.values
         if shape.most is not None and shape.most < max(
@@ -349,6 +363,7 @@ class Algebra:
         return (*by_rule, *witness.value)
 
     def _has_no_value(self, goal: Goal, is_wide: bool) -> bool:
+        """Whether the goal of a nested value surely has none. False in doubt."""
         # A narrow look deep inside would cost more than the shapes that it saves.
         is_wide = is_wide or bool(self._looking_at)
         if (goal, is_wide) not in self._empty:
@@ -364,7 +379,7 @@ class Algebra:
         return self._empty[goal, is_wide]
 
     def _look_at(self, goal: Goal, is_wide: bool) -> list[Shape] | None:
-        """The shapes of a value inside another, or None if that leads too far."""
+        """The shapes of a nested value. None if recursive, too deep or refused."""
         if goal in self._looking_at or len(self._looking_at) >= _DEEPEST_LOOK:
             return None
         self._looking_at.append(goal)
@@ -377,7 +392,7 @@ class Algebra:
 
 
 def simplified(goal: Goal) -> Goal:
-    """The same goal, in one form however it was reached."""
+    """The goal with plain references followed, and no empty or repeated schema."""
     targets = [schema.target for schema in goal]
     return tuple(dict.fromkeys([schema for schema in targets if schema.keywords]))
 
@@ -388,7 +403,12 @@ def _has_kind(keywords: dict[str, Any], kind: str) -> bool:
 
 
 def _closed(shape: Shape, start: int) -> Shape:
-    """Applies `unevaluated...` of the schema that was included at `start`."""
+    """The shape under an `unevaluatedProperties` or `unevaluatedItems`.
+
+    The keyword is that of `shape.included[start]`. That schema and the later ones say
+    which keys or items count as evaluated. So only one branch of an `anyOf` counts, and
+    `contains`, `dependencies` and an `if` without `then` or `else` do not.
+    """
     schema, *inner = schemas = shape.included[start:]
     name = _UNEVALUATED[shape.kind]
     rest = "items" if shape.kind == "array" else "additionalProperties"

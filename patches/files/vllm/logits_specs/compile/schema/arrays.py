@@ -17,7 +17,10 @@ _State = tuple[int, tuple[int, ...]]
 
 
 def write_array(shape: Shape, writer: ValueWriter) -> Node:
-    """Raises `Refusal` for `uniqueItems` that cannot be enforced."""
+    """The part of a rule for the shape's arrays.
+
+    Raises `Refusal` for a `uniqueItems` that cannot be enforced.
+    """
     lists = writer.lists
     if shape.unique and (shape.most is None or shape.most > 1) and not _is_one(shape):
         members = lists.distinct(_listed_items(shape, writer), shape.least, shape.most)
@@ -31,7 +34,7 @@ def write_array(shape: Shape, writer: ValueWriter) -> Node:
 
 
 def _is_one(shape: Shape) -> bool:
-    """Whether it is a single array, without an item that comes twice."""
+    """Whether the shape is one constant array, in which no item comes twice."""
     if shape.constant is None:
         return False
     items = [canonical_json(item) for item in json.loads(shape.constant)]
@@ -41,6 +44,7 @@ def _is_one(shape: Shape) -> bool:
 def _moves(
     shape: Shape, writer: ValueWriter, state: _State
 ) -> Iterator[tuple[Node, _State | None]]:
+    """What may be written in this state, with the next state, for `Lists.walk`."""
     index, counts = state
     parts = list(zip(shape.contains, counts, strict=True))
     if index >= max(shape.least, 1) and all(n >= part.least for part, n in parts):

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A schema's parts, with each draft's spellings read into one set of keywords."""
+"""Reads a schema's parts, and gives every draft's keywords one spelling."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, DRAFT201909, DRAFT202
 
 KINDS = ("null", "boolean", "number", "string", "array", "object")
 
-# By a part of `$schema`. Draft 3 has draft 4's ids, and keywords that no other uses.
+# The drafts, by a piece of their `$schema` address. Draft 3 is read as draft 4: its ids
+# are the same, and its own keywords clash with no later one.
 _DRAFTS = {
     "draft-03": (4, DRAFT4),
     "draft-04": (4, DRAFT4),
@@ -68,7 +69,7 @@ class Refusal(ValueError):
 
 
 class Schema:
-    """One part of a document, or one that was derived from it."""
+    """A subschema of a document, or one that the compiler made with `derive`."""
 
     def __init__(
         self,
@@ -100,7 +101,7 @@ class Schema:
 
     @cached_property
     def official_keywords(self) -> dict[str, Any]:
-        """Those that the document's draft has. Validators ignore the others."""
+        """The `keywords` that the document's draft has. Validators ignore the rest."""
         draft = self.document.draft
         if self.is_derived or not self.document.names_a_draft:
             return self.keywords
@@ -115,12 +116,12 @@ class Schema:
 
     @cached_property
     def negation(self) -> "Schema":
-        """The schema of all other values."""
+        """The schema of the values that fail this one."""
         return self.derive({"not": self})
 
     @cached_property
     def target(self) -> "Schema":
-        """The schema itself, or the one to which it does no more than refer."""
+        """The schema that this one stands for: itself, unless it is only a `$ref`."""
         seen, schema = set(), self
         while schema.keywords.keys() == {"$ref"}:
             if schema in seen:
@@ -130,15 +131,16 @@ class Schema:
         return schema
 
     def derive(self, keywords: dict[str, Any]) -> "Schema":
-        """A new schema, whose errors name this one's place."""
+        """A new schema with these keywords, whose errors name this one's place."""
         return Schema(self.document, self.contents, None, keywords)
 
     def refusal(self, keyword: str, cause: str) -> Refusal:
-        """The error for one of the schema's keywords, or for all of it."""
+        """The error for this keyword, or for the whole schema if it is empty."""
         steps = [*self.document.path_to(self.contents), *filter(None, [keyword])]
         return Refusal(f"at ${''.join(map(_path_step, steps))}: {cause}")
 
     def _read(self, name: str, value: Any) -> Any:
+        """A keyword's value, checked, with each subschema in it as a `Schema`."""
         form = _KEYWORDS[name][0]
         if not _has_form(value, form):
             got = json.dumps(value, ensure_ascii=False)
@@ -176,6 +178,7 @@ class Schema:
         return self.document.schema(contents, resolver)
 
     def _follow(self, name: str, reference: str) -> "Schema":
+        """The schema that a reference points to. Raises `Refusal` if there is none."""
         try:
             found = self.document.look_up(self._resolver, reference)
         except (Unresolvable, ValueError, TypeError, AttributeError):
@@ -198,7 +201,7 @@ class Schema:
 
 
 class Document:
-    """A whole schema. Nothing is read until it is asked for."""
+    """A whole JSON Schema. Each part is read only when it is first needed."""
 
     def __init__(self, contents: dict[str, Any]) -> None:
         self._contents = contents
@@ -219,7 +222,10 @@ class Document:
         self.never = self.schema(False, None)
 
     def schema(self, contents: Any, resolver: Any) -> Schema:
-        """The one `Schema` of a part of the document, and of leaves that equal it."""
+        """The `Schema` for a part of the document, the same object each time.
+
+        Equal parts without subschemas share one, so that they are compiled once.
+        """
         key: object = id(contents)
         if isinstance(contents, dict) and _NOT_IN_A_LEAF.isdisjoint(contents):
             key = repr([each for each in contents.items() if each[0] in _KEYWORDS])
@@ -228,18 +234,23 @@ class Document:
         return self._schemas[key]
 
     def look_up(self, resolver: Any, reference: str) -> Any:
-        """`resolver.lookup`'s result. A plain pointer keeps the same resolver."""
+        """What `resolver.lookup` finds for the reference, remembered.
+
+        Where no inner `$id` can change the base, the result has the same resolver, so
+        that later references hit the cache too.
+        """
         key = (id(resolver), reference)
         if key not in self._references:
             found = resolver.lookup(reference)
             if reference.startswith("#/") and not self._has_inner_ids:
                 found = SimpleNamespace(contents=found.contents, resolver=resolver)
-            self._references[key] = (found, resolver)  # Which keeps the id in use.
+            # Holding the resolver keeps another object from getting its `id`.
+            self._references[key] = (found, resolver)
         return self._references[key][0]
 
     @cached_property
     def has_unevaluated_properties(self) -> bool:
-        """Whether it matters anywhere which keys count as evaluated."""
+        """Whether any part of the document has `unevaluatedProperties`."""
         return any("unevaluatedProperties" in part for part, _ in self.parts())
 
     @cached_property
@@ -264,7 +275,7 @@ class Document:
 
 
 def _in_todays_spelling(given: dict[str, Any]) -> dict[str, Any]:
-    """Changes `given`."""
+    """`given`, changed in place, with older drafts' keywords as 2020-12 has them."""
     for bound, flag in (
         ("minimum", "exclusiveMinimum"),
         ("maximum", "exclusiveMaximum"),
@@ -294,7 +305,7 @@ def _in_todays_spelling(given: dict[str, Any]) -> dict[str, Any]:
     if not _has_form(
         parents := _as_list(given.pop("extends", [])), "a list of schemas"
     ):
-        parents = []  # Only a note, as it often is in later drafts.
+        parents = []  # In later drafts, `extends` is often just an annotation.
     if parents and isinstance(given.setdefault("allOf", []), list):
         given["allOf"] = parents + given["allOf"]
     return given

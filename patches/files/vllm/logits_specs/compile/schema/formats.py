@@ -1,6 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The formats that JSON Schema defines. Any other is only an annotation."""
+"""Patterns for the formats that JSON Schema defines. Any other is only an annotation.
+
+Only the common forms are generated: ASCII mail addresses, host names of up to 12
+labels, no leap seconds, and for `regex` a plain subset.
+"""
 
 from typing import NamedTuple
 
@@ -9,7 +13,7 @@ class Format(NamedTuple):
     narrow: str
     """A pattern of strings that all have the format."""
     wide: str = r"[\s\S]*"
-    """A pattern of all strings that any validator might take for it."""
+    """A pattern of all strings that some validator might accept for the format."""
 
     def pattern(self, is_wide: bool) -> str:
         return f"(?a:{self.wide if is_wide else self.narrow})"
@@ -38,7 +42,7 @@ _EMAIL = rf"{_ATOM}(?:\.{_ATOM})*@(?:{_HOST}|\[{_IPV4}\])"
 
 
 def _host_name() -> str:
-    """At most 253 characters: a few long labels, or more short ones."""
+    """A pattern of host names within 253 characters: few long labels, or more short."""
     forms = []
     for count, length in ((3, 63), (6, 41), (12, 20)):
         label = _LABEL.replace("61", str(length - 2))
@@ -47,7 +51,7 @@ def _host_name() -> str:
 
 
 def _ipv6() -> str:
-    """Eight groups. `::` stands for one or more, and an IPv4 address for two."""
+    """A pattern of eight groups. `::` counts as one or more, and IPv4 as two."""
     group = f"{_HEX}{{1,4}}"
     forms = [f"(?:{group}:){{7}}{group}", f"(?:{group}:){{6}}{_IPV4}"]
     for before in range(8):
@@ -61,7 +65,7 @@ def _ipv6() -> str:
 
 
 def _uri(is_reference: bool, letters: str = "") -> str:
-    """RFC 3986. RFC 3987 allows more `letters`."""
+    """A pattern of RFC 3986's URIs, or with more `letters` of RFC 3987's IRIs."""
 
     def char(others: str) -> str:
         return f"(?:[A-Za-z0-9{letters}._~!$&'()*+,;={others}-]|%{_HEX}{{2}})"
@@ -76,7 +80,7 @@ def _uri(is_reference: bool, letters: str = "") -> str:
 
 
 def _regex() -> str:
-    """What Python and JavaScript both take, with groups up to two deep."""
+    """A pattern of regexes that Python and JavaScript both take, two groups deep."""
     escape = r"\\[dDwWsSnrt^$.*+?()[\]{}|\\/-]"
     member = rf"(?:a-z|A-Z|a-f|A-F|0-9|1-9|[^][\\^&|~\x00-\x1f-]|{escape})"
     atom = rf"[^][\\^$*+?(){{}}|\x00-\x1f]|{escape}|\[\^?{member}+-?\]"

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Writes a schema as rules: one for each goal that a value can have."""
+"""Writes a JSON Schema as rules, one for each goal that some value in it has."""
 
 from typing import Any
 
@@ -16,7 +16,8 @@ from .objects import write_object
 from .shapes import Goal, Shape
 from .style import ONE_LINE, OPTIONS, Style
 
-# How each kind of value begins, and for a number, what could run into later text.
+# What a `%json` of each kind looks like to its neighbours in a grammar: how it begins.
+# A number has no closing character, so all of its digits count.
 _OUTLINES = {
     "null": "n",
     "boolean": "[tf]",
@@ -28,7 +29,7 @@ _OUTLINES = {
 
 
 def is_for_llguidance(schema: Any) -> bool:
-    """Whether `x-guidance` asks for llguidance's own reading, such as `lenient`."""
+    """Whether `x-guidance` has an option that only llguidance knows, like `lenient`."""
     options = schema.get("x-guidance", {}) if isinstance(schema, dict) else {}
     return not isinstance(options, dict) or not options.keys() <= OPTIONS
 
@@ -36,7 +37,7 @@ def is_for_llguidance(schema: Any) -> bool:
 def read_schema(
     schema: dict[str, Any], declared_keys_only: bool, whitespace: str | None
 ) -> Rules:
-    """The rules of the schema's JSON. Raises `ValueError` with the JSON path."""
+    """The rules for the schema's JSON texts. Raises `ValueError` with the JSON path."""
     style = Style.from_options(ONE_LINE | schema.get("x-guidance", {}), whitespace)
     rules: Rules = {}
     writer = Writer(Document(schema), rules, "json", style, declared_keys_only)
@@ -45,7 +46,11 @@ def read_schema(
 
 
 def embedded_schema(schema: Any, name: str, rules: Rules) -> Opaque:
-    """A grammar's `%json`, whose whitespace is free. Adds its rules to `rules`."""
+    """The part of a rule for a grammar's `%json`, with free whitespace.
+
+    The rules that it uses are added to `rules`, with names that begin with `name`.
+    Where its value and other text could both go on, the longer lexeme wins.
+    """
     if not isinstance(schema, dict | bool):
         raise ValueError("it must be an object")
     contents: Any = schema if isinstance(schema, dict) else {"allOf": [schema]}
@@ -58,7 +63,7 @@ def embedded_schema(schema: Any, name: str, rules: Rules) -> Opaque:
 
 
 class Writer:
-    """For one document. Its methods raise `Refusal`."""
+    """Adds the rules for one document to `rules`. Its methods may raise `Refusal`."""
 
     def __init__(
         self,
@@ -76,7 +81,7 @@ class Writer:
         self._waiting: list[tuple[Ref, Goal]] = []
 
     def write_document(self) -> Node:
-        """The part of a rule for the whole schema, which has at least one value."""
+        """The part of a rule for the whole schema. Refuses one with no value."""
         goal: Goal = (self._root,)
         try:
             whole = self.lists.new_rule(self.value(goal))
@@ -100,7 +105,11 @@ class Writer:
         return whole
 
     def value(self, goal: Goal) -> Node:
-        """The part of a rule for a value. Arrays and objects are written later."""
+        """The part of a rule for a value that satisfies the goal.
+
+        Where that may be an array or an object, it is a reference to a rule that
+        `write_document` fills in later. That is how a schema can be recursive.
+        """
         goal = simplified(goal)
         if goal not in self._values:
             found = self.algebra.shapes_of(goal)
@@ -133,7 +142,7 @@ class Writer:
         return alt([lexeme(alt(regexes)), *others])
 
     def _why_empty(self) -> Refusal:
-        """Names the innermost value that is needed, and that nothing satisfies."""
+        """The error that names the innermost required value which nothing satisfies."""
         path: list[Goal] = [simplified((self._root,))]
         for goal in path:
             inner = [

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Rules for members between brackets and commas: items, or keys with their values."""
+"""Rules for what stands between brackets: an array's items or an object's members."""
 
 from collections.abc import Callable, Hashable, Iterable
 from itertools import product
@@ -26,7 +26,7 @@ from .style import Style
 State = TypeVar("State", bound=Hashable)
 
 MOST_IN_ANY_ORDER = 64
-"""llguidance can remember that many bits of a list."""
+"""A rule's parameter in llguidance has that many bits, one for each member used."""
 _MOST_STATES = 20_000
 _MOST_RESERVATIONS = 256
 _LONGEST_ROW = 64
@@ -37,7 +37,10 @@ class TooManyStates(Exception):
 
 
 class Lists:
-    """Adds to `rules`. A *list* here has one member or more, and no brackets."""
+    """Writes lists as parts of rules, and adds the rules that they need to `rules`.
+
+    A *list* is one member or more with commas between them, and no brackets.
+    """
 
     def __init__(self, rules: Rules, prefix: str, style: Style) -> None:
         self._rules, self._prefix, self.style = rules, prefix, style
@@ -50,19 +53,19 @@ class Lists:
         return Ref(name)
 
     def bracketed(self, pair: str, members: Node, may_be_empty: bool) -> Node:
-        """The list within brackets."""
+        """The list within the pair of brackets, or if `may_be_empty` the pair alone."""
         opening, closing, empty = self._brackets[pair]
         return alt([seq(opening, members, closing), empty if may_be_empty else NOTHING])
 
     def repeated(self, member: Node, least: int, most: int | None) -> Node:
-        """A list of that many such members."""
+        """A list that has the member from `least` to `most` times."""
         if most == 0:
             return NOTHING
         more = seq(self.style.comma, member)
         return seq(member, repeat(more, max(least - 1, 0), most and most - 1))
 
     def in_a_row(self, members: list[Node], are_required: list[bool]) -> Node:
-        """A list of the members in this order, of which others may be left out."""
+        """A list of the members in this order. Those not required may be left out."""
         comma = self.style.comma
         if True in are_required:
             first = are_required.index(True)
@@ -78,6 +81,7 @@ class Lists:
         return self._some_of([member for member in members if member is not NOTHING])
 
     def _some_of(self, members: list[Node]) -> Node:
+        """A list of any of the members, in this order. Halving keeps rules small."""
         if len(members) < 2:
             return alt(members)
         left, right = (
@@ -91,9 +95,10 @@ class Lists:
     def distinct(
         self, members: list[Node], least: int, most: int | None, after: Node = EMPTY
     ) -> Node:
-        """A list in which each member stands at most once, and then `after`.
+        """A list of `least` to `most` of the members, none twice, and then `after`.
 
-        Up to `MOST_IN_ANY_ORDER` of them may come in any order, and more only in this.
+        If there are over `MOST_IN_ANY_ORDER` members, they come only in the given
+        order.
         """
         most = len(members) if most is None else min(most, len(members))
         if max(least, 1) > most:
@@ -177,9 +182,11 @@ class Lists:
         first: State,
         moves: Callable[[State], Iterable[tuple[Node, State | None]]],
     ) -> Node:
-        """What leads from the first state to None. Raises `TooManyStates`.
+        """The part of a rule for all paths through a state machine, `first` to None.
 
-        A move may stay in its state, but must not go back to an earlier one.
+        `moves` gives what may be written in a state, each with the next state. A move
+        may stay in its state, but must not go back to an earlier one. Raises
+        `TooManyStates`.
         """
         found: dict[State, dict[State | None, list[Node]]] = {}
         done: dict[State | None, list[Node]] = {None: []}

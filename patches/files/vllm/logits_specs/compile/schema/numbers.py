@@ -1,6 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Numbers within bounds, as regexes."""
+"""Writes the shape of a number as a regex, or for `multipleOf` as a `%json`.
+
+Some valid spellings are left out:
+
+- An integer has no `.0`, and a number within bounds has no exponent.
+- A number differs from an exclusive bound within its first 15 significant digits.
+- A number that must not be an integer has up to 7 digits before the point and 8 after.
+- Beside `multipleOf`, a bound beyond 2**53 is lowered to that. Where the schema also
+  allows other negative numbers, a negative multiple may be impossible to generate.
+"""
 
 import json
 import math
@@ -25,7 +34,7 @@ from ..regex_reader import whole_match
 from .shapes import Shape, exact
 
 Interval = tuple[Fraction | None, Fraction | None]
-"""Both ends are included. None is no end."""
+"""The lowest and the highest number, both included. None is no bound."""
 
 _WHOLE = r"(?:0|[1-9]\d*)"
 _PLAIN = rf"{_WHOLE}(?:\.\d+)?"
@@ -33,12 +42,15 @@ _EXPONENT = r"(?:[eE][+-]?\d+)?"
 # Few enough digits that no parser rounds it to an integer.
 _NOT_WHOLE = r"(?:0|[1-9]\d{0,6})\.\d{0,7}[1-9]"
 _LARGEST_EXACT = 2**53 - 1
-"""llguidance takes a bound as a float, so beside `multipleOf` one is cut to this."""
+"""The largest bound beside `multipleOf`, since llguidance takes it as a float."""
 
 
 def intervals(shape: Shape, is_wide: bool = False) -> list[Interval]:
-    """The shape's numbers, multiples aside. An open end moves in by enough that no
-    parser rounds a number onto it; unless `is_wide`."""
+    """The intervals that hold the shape's numbers, ignoring `multipleOf`.
+
+    An exclusive bound is moved inwards, far enough that no JSON parser rounds a number
+    onto it. With `is_wide` it moves by next to nothing.
+    """
 
     def closed(bound: tuple[Fraction, bool] | None, sign: int) -> Fraction | None:
         if bound is None:
@@ -64,7 +76,7 @@ def intervals(shape: Shape, is_wide: bool = False) -> list[Interval]:
 
 
 def listed(value: float) -> Node:
-    """The spellings of one number. A whole one is always offered without a point."""
+    """A regex for one number. A whole one can always be written without a point."""
     spellings = [json.dumps(value)]
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         spellings.append(str(int(value)))
@@ -72,7 +84,7 @@ def listed(value: float) -> Node:
 
 
 def regex(shape: Shape) -> Node:
-    """The numbers of a shape that has no `multiples`."""
+    """A regex for the numbers of a shape that has no `multiples`."""
     return alt(_between(*interval, shape.is_integer) for interval in intervals(shape))
 
 
@@ -109,7 +121,10 @@ def multiples(shape: Shape) -> Node:
 
 
 def _native(sign: str, start: Fraction, end: Fraction | None, step: Fraction) -> Node:
-    """In llguidance, multiples exist only within a schema, and without a sign."""
+    """The part of a rule for `sign`, then a multiple of `step` within the bounds.
+
+    llguidance has multiples only inside a `%json`, and only without a sign.
+    """
     if start == end:
         return Lexeme(Text(sign + _decimal(start)))
     bounds = {"minimum": start, "maximum": end, "multipleOf": step}
@@ -124,7 +139,7 @@ def _native(sign: str, start: Fraction, end: Fraction | None, step: Fraction) ->
 def _by_sign(
     low: Fraction | None, high: Fraction | None
 ) -> list[tuple[str, Fraction, Fraction | None]]:
-    """The interval as magnitudes after a sign."""
+    """The interval split at zero: each sign, with the least and most that follow it."""
     zero, found = Fraction(0), []
     if high is None or high >= 0:
         found.append(("", max(low or zero, zero), high))
@@ -137,6 +152,7 @@ def _by_sign(
 def _between(
     low: Fraction | None, high: Fraction | None, is_integer: bool | None
 ) -> Node:
+    """A regex for the numbers within the bounds, both included."""
     form = {True: _WHOLE, False: _NOT_WHOLE, None: _PLAIN}[is_integer]
     options = []
     for sign, start, end in _by_sign(low, high):
@@ -167,7 +183,7 @@ def _at_least(number: Fraction) -> Node:
 
 
 def _above(number: Fraction) -> Node:
-    """Of the plain spellings without a sign, those of a greater number."""
+    """A regex for the greater numbers. Exact only on texts that match `_PLAIN`."""
     whole, _, fraction = _decimal(number).partition(".")
     head = whole.rstrip("0")
     zeros = len(whole) - len(head)

@@ -2,7 +2,10 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Writes the shape of an object as a part of a rule.
 
-Named keys come in the schema's order, and any others after them.
+Named keys come in the schema's order, then any others, and last the keys by which the
+object fails a negated schema (see `Witness`), in a fixed order. Where unnamed keys have
+to be different keys, as for `minProperties`, they differ in their first character, or
+else in their last.
 """
 
 import string
@@ -50,11 +53,19 @@ _Kinds = list[tuple[Shape, Goal]]
 _Tests = set[tuple[str, bool]]
 """The patterns that some keys match, and those that they miss."""
 _State = tuple[int, int, frozenset[str], frozenset[str]]
-"""The next key's index, the count so far, and later keys that are needed or banned."""
+"""How far an object has got through its named keys.
+
+That is the next key's index, the number of keys so far, and the later keys that
+dependencies now demand and forbid.
+"""
 
 
 def write_object(shape: Shape, writer: ValueWriter) -> Node:
-    """Raises `TooManyStates` if counts, patterns or dependencies are too many."""
+    """The part of a rule for the shape's objects.
+
+    Raises `TooManyStates` if counts, patterns or dependencies combine into too many
+    cases.
+    """
     return _Object(shape, writer).write()
 
 
@@ -88,17 +99,20 @@ class _Object:
         return self._member(text(key), shape.value_goal(key))
 
     def _is_offered(self, key: str) -> bool:
+        """Whether `declared_keys_only` lets this named key be generated."""
         if self._declared is None or key in self._declared:
             return True
         return any(rule.covers(key) for rule in self._shape.rules)
 
     def _member(self, key: Node, goal: Goal) -> Node:
+        """The part of a rule for a key of this regex, its colon and its value."""
         if key is NOTHING:
             return NOTHING
         name = strings.quoted(key, self._lists.style.colon)
         return seq(lexeme(name), self._writer.value(goal))
 
     def _moves(self, state: _State) -> Iterator[tuple[Node, _State | None]]:
+        """What may be written in this state, with the next state, for `Lists.walk`."""
         shape = self._shape
         index, count, needed, banned = state
         if index == len(self._keys):
@@ -121,7 +135,7 @@ class _Object:
 
     @cached_property
     def _links(self) -> dict[str, tuple[frozenset[str], frozenset[str]]]:
-        """For a key: the later ones that it needs, and the later ones that need it."""
+        """For each key, the later keys that it needs and those that need it."""
         needs, place = self._shape.needs, {key: i for i, key in enumerate(self._keys)}
         return {
             key: (
@@ -223,7 +237,10 @@ class _Object:
         return {i: member for i, member in enumerate(members) if member is not NOTHING}
 
     def _kinds_of_keys(self, key_goal: Goal, value_goal: Goal) -> _Kinds:
-        """The unnamed keys, by the rules that cover them, with their values."""
+        """The unnamed keys that satisfy `key_goal`, split by the patterns they match.
+
+        Each set comes with the goal of its values, which includes `value_goal`.
+        """
         shape, algebra = self._shape, self._writer.algebra
         patterns = dict.fromkeys(p for rule in shape.rules for p, _ in rule.patterns)
         for_all = (*value_goal, *(r.value for r in shape.rules if not r.patterns))
@@ -263,8 +280,11 @@ class _Object:
 def _divided(
     key: Shape, tests: _Tests, pattern: str, is_apart: bool
 ) -> Iterator[tuple[Shape, _Tests]]:
-    """The keys that match and those that miss. If `is_apart`, no key matches both this
-    pattern and an earlier one, which keeps the regexes small."""
+    """The keys that match the pattern and those that miss it, where there are any.
+
+    `is_apart` says that no key matches both this pattern and an earlier one. The
+    regexes can then be smaller.
+    """
     if is_apart and any(is_wanted for _, is_wanted in tests):
         yield key, tests | {(pattern, False)}
         return
@@ -279,7 +299,7 @@ def _divided(
 
 
 def _declared_keys(shape: Shape) -> set[str] | None:
-    """What `declared_keys_only` leaves, patterns aside. None if it does not apply."""
+    """The keys that `declared_keys_only` allows by name. None if it does not apply."""
     keywords = [schema.keywords for schema in shape.included]
     if not any("properties" in each for each in keywords):
         return None
@@ -307,8 +327,11 @@ def _are_listed(kinds: _Kinds) -> bool:
 
 
 def _ways_to_tell_apart(kinds: _Kinds) -> list[list[Node]]:
-    """Lists of marks, the best first. A mark is a regex, and keys that match different
-    marks of a list are different keys."""
+    """Lists of marks for these keys, the best list first.
+
+    A mark is a regex, such as "begins with a". Keys that match different marks of one
+    list are different keys, which a grammar cannot otherwise ensure.
+    """
     if not _are_listed(kinds):
         return _BY_FIRST_OR_LAST
     names = list(dict.fromkeys(name for key, _ in kinds for name in key.values or ()))

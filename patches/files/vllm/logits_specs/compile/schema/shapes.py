@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A set of values of one JSON type, and how each keyword narrows it."""
+"""`Shape`, a set of values of one JSON type, and how each keyword narrows it."""
 
 import json
 import re
@@ -16,24 +16,29 @@ from .formats import FORMATS
 Goal = tuple[Schema, ...]
 """Schemas that a value must all satisfy."""
 Bound = tuple[Fraction, bool]
-"""A number, and whether it is itself left out."""
+"""A minimum or maximum, and whether it is exclusive."""
 
 
 class KeyRule(NamedTuple):
-    """The value of each key that is not named, and matches or misses the patterns."""
+    """The schema for the values of some keys, as `additionalProperties` gives one.
+
+    It covers each key that is not in `names`, and that matches or misses each of the
+    `patterns`, as the flag beside it says.
+    """
 
     names: frozenset[str]
     patterns: tuple[tuple[str, bool], ...]
     value: Schema
 
     def covers(self, key: str) -> bool:
+        """Whether the rule applies to this key."""
         return key not in self.names and all(
             has_match(pattern, key) == is_wanted for pattern, is_wanted in self.patterns
         )
 
 
 class Contains(NamedTuple):
-    """From the index `start` on, that many items satisfy the schema."""
+    """Asks for `least` to `most` items, from index `start` on, that fit `schema`."""
 
     schema: Schema
     least: int = 1
@@ -53,46 +58,57 @@ class Witness(NamedTuple):
 
 
 class Shape(NamedTuple):
+    """The values of one JSON type that meet all the conditions in these fields.
+
+    After the general fields come those of numbers and strings, of arrays, and of
+    objects. Each method that gives a shape gives a new one.
+    """
+
     kind: str
     values: tuple[Any, ...] | None = None
-    """All of its values, if they are listed. Never for arrays and objects."""
+    """All of its values, where they are listed. Always None for arrays and objects."""
     least: int = 0
-    """Characters, items or keys."""
+    """The fewest characters, items or keys. `most` is the most."""
     most: int | None = None
     excluded: Goal = ()
-    """Schemas whose values are still to be taken out."""
+    """Schemas that its values must fail. `Algebra` has yet to work out how."""
     included: Goal = ()
-    """The document's schemas that it satisfies so far."""
+    """The document's schemas that have been applied to it, in order."""
     constant: str | None = None
-    """The JSON of an array or object that `const` or `enum` gave."""
+    """Its one value as JSON, for an array or object from `const` or `enum`."""
 
     not_values: tuple[Any, ...] = ()
     low: Bound | None = None
     high: Bound | None = None
     is_integer: bool | None = None
     multiples: tuple[Schema, ...] = ()
+    """The schemas whose `multipleOf` applies."""
     patterns: tuple[tuple[str, bool], ...] = ()
-    """With whether it must match, or must not."""
+    """Each with True if a string must match it, and False if it must not."""
     formats: tuple[tuple[str, bool], ...] = ()
 
     prefix: tuple[Goal, ...] = ()
     items: Goal = ()
     contains: tuple[Contains, ...] = ()
     unique: Schema | None = None
+    """The schema that asked for `uniqueItems`, if one did."""
 
     properties: Mapping[str, Goal] = {}
     required: tuple[str, ...] = ()
     rules: tuple[KeyRule, ...] = ()
     key_names: Goal = ()
+    """The goal of the keys themselves, from `propertyNames`."""
     needs: tuple[tuple[str, str], ...] = ()
-    """Where the first key is there, so is the second."""
+    """Pairs of keys. An object that has the first must have the second."""
     witnesses: tuple[Witness, ...] = ()
-    """One key may serve as several of them."""
+    """Keys that must be there, of any fitting name. One key may serve as several."""
 
     def item_goal(self, index: int) -> Goal:
+        """The goal of an array's item at this index."""
         return self.prefix[index] if index < len(self.prefix) else self.items
 
     def value_goal(self, key: str) -> Goal:
+        """The goal of an object's value under this key."""
         if not self.rules:
             return self.properties.get(key, ())
         by_rule = [rule.value for rule in self.rules if rule.covers(key)]
@@ -121,6 +137,7 @@ class Shape(NamedTuple):
         return self._replace(witnesses=(*kept, joined(*others)))
 
     def with_size(self, least: int = 0, most: int | None = None) -> "Shape":
+        """The shape's values that have that many characters, items or keys."""
         limits = [limit for limit in (self.most, most) if limit is not None]
         shape = self._replace(
             least=max(self.least, least), most=min(limits, default=None)
@@ -132,6 +149,7 @@ class Shape(NamedTuple):
     def with_bound(
         self, number: float | Fraction, is_low: bool, is_exclusive: bool
     ) -> "Shape":
+        """The shape's numbers within a minimum (`is_low`) or a maximum."""
         sign, bound = 1 if is_low else -1, (exact(number), is_exclusive)
         if self.values is not None:
             wanted = (sign * bound[0], is_exclusive)
@@ -150,7 +168,9 @@ BOUNDS = {
     "maximum": (False, False),
     "exclusiveMaximum": (False, True),
 }
+"""For each keyword, whether it is a lower bound and whether it is exclusive."""
 SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
+"""For each kind that has a size, how its `min...` and `max...` keywords end."""
 
 
 def joined(*witnesses: Witness) -> Witness:
@@ -160,7 +180,7 @@ def joined(*witnesses: Witness) -> Witness:
 
 
 def exact(number: float | Fraction) -> Fraction:
-    """The number as it was written."""
+    """The number as the fraction that its decimal spelling means: 0.1 is 1/10."""
     return Fraction(str(number))
 
 
@@ -171,7 +191,7 @@ def kind_of(value: Any) -> str:
 
 
 def canonical_json(value: Any) -> str:
-    """The same text for values that JSON Schema calls equal."""
+    """The value's JSON, in one spelling for all values that JSON Schema calls equal."""
     exactly = json.loads(json.dumps(value), parse_float=_whole_if_possible)
     return json.dumps(exactly, sort_keys=True)
 
@@ -187,14 +207,14 @@ def has_match(pattern: str, string: str) -> bool:
 
 
 def rule_for_other_keys(schemas: Goal, value: Schema) -> KeyRule:
-    """The rule for the keys that the schemas' `properties` and patterns leave."""
+    """The rule that gives `value` to keys outside these schemas' names and patterns."""
     names = [key for each in schemas for key in each.keywords.get("properties", ())]
     patterns = [p for s in schemas for p in s.keywords.get("patternProperties", ())]
     return KeyRule(frozenset(names), tuple((p, False) for p in patterns), value)
 
 
 def with_values(shape: Shape, values: list[Any], is_wide: bool) -> Shape:
-    """The shape's values among these scalars of its kind."""
+    """The shape that lists those of the scalar `values` which are in this shape."""
     if shape.values is not None:
         wanted = set(values)
         return _keeping(shape, wanted.__contains__)
@@ -217,7 +237,7 @@ def with_values(shape: Shape, values: list[Any], is_wide: bool) -> Shape:
 
 
 def with_wholeness(shape: Shape, is_integer: bool) -> Shape:
-    """The shape's integers, or its other numbers."""
+    """The shape's integers if `is_integer`, and otherwise its other numbers."""
     if shape.values is not None:
         return _keeping(shape, lambda v: (v == int(v)) == is_integer)
     if shape.is_integer == (not is_integer):
@@ -226,14 +246,14 @@ def with_wholeness(shape: Shape, is_integer: bool) -> Shape:
 
 
 def with_pattern(shape: Shape, pattern: str, is_wanted: bool) -> Shape:
-    """The shape's strings that have a match, or that have none."""
+    """The shape's strings that match if `is_wanted`, or else those that do not."""
     if shape.values is not None:
         return _keeping(shape, lambda v: has_match(pattern, v) == is_wanted)
     return shape._replace(patterns=(*shape.patterns, (pattern, is_wanted)))
 
 
 def with_format(shape: Shape, name: str, is_wanted: bool, is_wide: bool) -> Shape:
-    """The shape's strings that have the format, or that do not."""
+    """The shape's strings that have the format if `is_wanted`, or else that lack it."""
     if shape.values is None:
         return shape._replace(formats=(*shape.formats, (name, is_wanted)))
     pattern = FORMATS[name].pattern(is_wide == is_wanted)
@@ -243,7 +263,10 @@ def with_format(shape: Shape, name: str, is_wanted: bool, is_wide: bool) -> Shap
 def narrowed(
     shape: Shape, schema: Schema, name: str, value: Any, is_wide: bool
 ) -> Shape:
-    """The shape under one keyword that offers no choice. Others leave it as it is."""
+    """The shape's values that satisfy the schema's keyword `name`.
+
+    A keyword that offers a choice, or is for another kind, leaves the shape as it is.
+    """
     size = SIZES.get(shape.kind)
     match shape.kind, name:
         case "number", "type" if "number" not in value:
@@ -258,7 +281,7 @@ def narrowed(
             return shape.with_size(most=value)
         case "string", "pattern":
             check_pattern(schema, name, value)
-            if word := re.fullmatch(r"\^([\w -]+)\$", value):  # A const, in effect.
+            if word := re.fullmatch(r"\^([\w -]+)\$", value):  # It is one fixed word.
                 words = [word[1], f"{word[1]}\n"] if is_wide else [word[1]]
                 return with_values(shape, words, is_wide)
             return with_pattern(shape, value, True)
@@ -301,14 +324,14 @@ def with_items(shape: Shape, schema: Schema, start: int) -> Shape:
 
 
 def contains_of(schema: Schema) -> Contains:
-    """What the schema's `contains` asks for. Before 2019, it has no counts."""
+    """The schema's `contains` with its counts, which drafts before 2019 ignore."""
     official = schema.official_keywords
     least, most = official.get("minContains", 1), official.get("maxContains")
     return Contains(schema.keywords["contains"], least, most)
 
 
 def key_rules(schema: Schema, name: str) -> list[KeyRule]:
-    """The rules of its `patternProperties`, or the one of `additionalProperties`."""
+    """The rules of the schema's `patternProperties` or `additionalProperties`."""
     patterns = schema.keywords.get("patternProperties", {})
     for pattern in patterns:
         check_pattern(schema, "patternProperties", pattern)
@@ -318,7 +341,7 @@ def key_rules(schema: Schema, name: str) -> list[KeyRule]:
 
 
 def check_pattern(schema: Schema, name: str, pattern: str) -> None:
-    """Raise `Refusal` for a pattern that cannot be enforced, with its place."""
+    """Raises `Refusal`, with the place, if the pattern cannot be enforced."""
     try:
         containing_a_match(pattern, False)
     except ValueError as e:
@@ -333,6 +356,7 @@ def _with_multiple(shape: Shape, schema: Schema) -> Shape:
 
 
 def _keeping(shape: Shape, test: Any) -> Shape:
+    """The shape with only the listed values that pass the test, if it lists any."""
     if shape.values is None:
         return shape
     return shape._replace(values=tuple(filter(test, shape.values)))

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Strings as regexes: their contents, and how JSON spells those."""
+"""Writes the shape of a string as a regex, first plain and then as JSON spells it."""
 
 import functools
 from collections import defaultdict
@@ -36,7 +36,7 @@ _QUOTE = Text('"')
 
 
 def contents(shape: Shape, is_wide: bool = False) -> Node:
-    """The shape's strings, without quotes or escapes. `NOTHING` if there are none."""
+    """A regex for the shape's strings, with no quotes or escapes. `NOTHING` if none."""
     if shape.values is not None:
         return alt(map(text, shape.values))
     parts = (shape.patterns, shape.formats, shape.not_values)
@@ -53,7 +53,7 @@ def _contents(
     is_wide: bool,
 ) -> Node:
     regexes: dict[bool, list[Node]] = {True: [], False: [alt(map(text, not_values))]}
-    if not patterns and not formats and most is None:  # Then some are always left.
+    if not patterns and not formats and most is None:  # This is never empty.
         return both([repeat(ANY_CHAR, least) if least else ANY_TEXT], regexes[False])
     for pattern, is_wanted in dict.fromkeys(patterns):
         regexes[is_wanted].append(containing_a_match(pattern, is_wide == is_wanted))
@@ -70,10 +70,10 @@ def _format(name: str, is_wide: bool) -> Node:
 
 
 def quoted(regex: Node, then: Node = EMPTY) -> Node:
-    """The regex's texts as JSON strings, each with `then` after it.
+    """A regex for the given one's texts as JSON strings, each followed by `then`.
 
-    Each has one spelling, that of `json.dumps`, so a text that is left out cannot come
-    in by another.
+    A text has only the spelling of `json.dumps`. Otherwise an escape could bring in a
+    string that the schema forbids.
     """
     if isinstance(regex, Text) and isinstance(then, Text):
         return Text(encode_basestring(regex.text) + then.text)

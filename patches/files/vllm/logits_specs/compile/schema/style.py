@@ -29,13 +29,13 @@ OPTIONS = {
     "item_separator",
     "key_separator",
 }
-"""Those of llguidance's `x-guidance` that are understood here."""
+"""The options of llguidance's `x-guidance` that this compiler understands."""
 ONE_LINE: dict[str, Any] = {
     "whitespace_flexible": False,
     "item_separator": ", ",
     "key_separator": ": ",
 }
-"""Given free whitespace, a weak model emits nothing else."""
+"""The default style. Given free whitespace, a weak model may write nothing else."""
 
 _SPACES = ranges_of(" \t\n\r")
 
@@ -45,9 +45,9 @@ class Style:
     gap: Node
     """A regex for what stands on each side of a separator, and inside brackets."""
     comma: Node
-    """A lexeme."""
+    """The lexeme between two members, with its gaps."""
     colon: Node
-    """A regex, which ends the lexeme of a key."""
+    """The regex between a key and its value. It becomes the end of the key's lexeme."""
 
     @classmethod
     def from_options(
@@ -71,7 +71,7 @@ class Style:
         return cls(gap, lexeme(comma), colon)
 
     def brackets(self, pair: str) -> tuple[Node, Node, Node]:
-        """The opening one, the closing one, and both with nothing between them."""
+        """The parts of a rule that open and close "[]" or "{}", and the empty pair."""
         left, right = map(Text, pair)
         opening = lexeme(seq(left, self.gap))
         if self.gap is EMPTY:
@@ -90,7 +90,7 @@ def _read(name: str, pattern: object) -> Node:
 
 
 def _whitespace(pattern: object) -> Node:
-    """The pattern's matches that JSON takes for whitespace."""
+    """A regex for those of the pattern's matches that are whitespace in JSON."""
 
     def only_spaces(node: Node) -> Node | None:
         if isinstance(node, Text):

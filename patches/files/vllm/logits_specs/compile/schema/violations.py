@@ -13,7 +13,7 @@ from .shapes import BOUNDS, SIZES, Contains, Goal, Shape, Witness
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
-# By the kind that they apply to. No grammar can say that a value fails them.
+# No grammar can make a value fail these. Each is given with the kind it applies to.
 _NOT_NEGATED = {
     "multipleOf": "number",
     "uniqueItems": "array",
@@ -23,20 +23,26 @@ _NOT_NEGATED = {
 
 
 class Way(NamedTuple):
-    """The values of `shape` that also satisfy `goal`."""
+    """One way to fail a schema: the values of `shape` that also satisfy `goal`."""
 
     shape: Shape
     goal: Goal = ()
     rank: int = 1
-    """0 if it only leaves out a key that is not asked for. 2 if it adds such a key."""
+    """How far-fetched it is: lower is plainer.
+
+    0 leaves out a key that the shape does not name, 2 adds such a key, and 1 is any
+    other way.
+    """
 
 
 def ways_to_fail(
     shape: Shape, schema: Schema, accepts: Callable[[Goal, str], bool]
 ) -> Iterator[Way | Refusal]:
-    """The parts of the shape that fail the schema, and why a part cannot be given.
+    """Each way for the shape's values to fail one of the schema's keywords.
 
-    The schema's `type` admits the shape's kind, and the shape lists no values.
+    A way that cannot be enforced comes as a `Refusal`. The schema's `type` must admit
+    the shape's kind, and the shape must not list its values. `accepts` says whether a
+    string satisfies a goal.
     """
     for name, value in schema.official_keywords.items():
         if _NOT_NEGATED.get(name) == shape.kind and (value or name != "uniqueItems"):
@@ -53,7 +59,7 @@ def ways_to_fail(
 
 
 def constant(schema: Schema, value: Any) -> Schema:
-    """The schema of just this value, in keywords other than `const` at the top."""
+    """A schema for just this array or object, made of `properties` and the like."""
     if isinstance(value, list):
         items = [schema.derive({"const": item}) for item in value]
         size = {"minItems": len(value), "maxItems": len(value)}
@@ -69,7 +75,7 @@ def constant(schema: Schema, value: Any) -> Schema:
 
 
 def listed_values(name: str, value: Any, kind: str) -> list[Any]:
-    """The values of that kind, of a `const` or an `enum`."""
+    """Those values of a `const` or an `enum` that are of this kind."""
     values = [value] if name == "const" else value
     return [each for each in values if shapes.kind_of(each) == kind]
 
