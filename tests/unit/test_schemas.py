@@ -171,6 +171,16 @@ CASES = {
         [1],
         [[], [[]]],
     ),
+    "a constant object that is negated at every depth": (
+        {"not": {"const": {"b": 1.5}}, "additionalProperties": {"$ref": "#"}},
+        [{"b": 2}, {"b": {"b": {}}}],
+        [{"b": 1.5}, {"b": {"b": {"b": 1.5}}}],
+    ),
+    "a constant array that is negated at every depth": (
+        {"not": {"const": [1]}, "items": {"$ref": "#"}},
+        [[2], [[[1, 1]]]],
+        [[1], [[[1]]]],
+    ),
     # In these, an object fails a subschema by a key that no keyword names.
     "the failing key counts": (
         {"minProperties": 2, "not": {"const": {}}},

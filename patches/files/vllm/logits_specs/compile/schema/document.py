@@ -131,8 +131,8 @@ class Schema:
         return schema
 
     def derive(self, keywords: dict[str, Any]) -> "Schema":
-        """A new schema with these keywords, whose errors name this one's place."""
-        return Schema(self.document, self.contents, None, keywords)
+        """A schema with these keywords, whose errors name this one's place."""
+        return self.document.derived(self.contents, keywords)
 
     def refusal(self, keyword: str, cause: str) -> Refusal:
         """The error for this keyword, or for the whole schema if it is empty."""
@@ -231,6 +231,18 @@ class Document:
             key = repr([each for each in contents.items() if each[0] in _KEYWORDS])
         if key not in self._schemas:
             self._schemas[key] = Schema(self, contents, resolver)
+        return self._schemas[key]
+
+    def derived(self, place: Any, keywords: dict[str, Any]) -> Schema:
+        """The `Schema` with these keywords for this part, the same object each time.
+
+        Schemas compare by identity. With a new one each time, a recursive schema would
+        seem to have a new goal at every depth, and its rules would never end.
+        """
+        # The `repr` of a subschema has its address, and `_schemas` keeps it alive.
+        key = (id(place), repr(keywords))
+        if key not in self._schemas:
+            self._schemas[key] = Schema(self, place, None, keywords)
         return self._schemas[key]
 
     def look_up(self, resolver: Any, reference: str) -> Any:
