@@ -39,7 +39,7 @@ env: ## Make a test environment with the CPU wheel (VENV=; STOCK=1 for the stock
 demo: ## Show the stock CPU build beside the patched one, on small real models
 	$(RUN) demo $(ON)
 
-test: ## Run all tests of all releases (RELEASE=, SUITE=unit|tooling|engine, K=, DEVICE=)
+test: ## Run the tests (RELEASE= for all of one, SUITE=unit|tooling|engine, K=, DEVICE=)
 	$(RUN) test $(ON) --suite="$$SUITE" --keyword="$$K" --device="$$DEVICE"
 
 test-upstream: ## Compare upstream's own tests on the stock CPU build and the patched one (RELEASE=, K=)

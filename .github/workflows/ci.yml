@@ -21,20 +21,42 @@ jobs:
         with:
           persist-credentials: false
           fetch-depth: 0 # A test builds the series as it was first released.
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11" # The only one that every release has wheels for.
-      - name: Make room for two builds of PyTorch
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
-      - uses: actions/cache@v4
-        with:
-          # Both are keyed by content inside, so an older cache is safe.
-          path: |
-            .cache/cpu
-            .cache/downloads
-          key: builds-${{ hashFiles('patches/*/release.toml', 'patches/*/cpu-build.patch', 'patches/**/requirements-build.txt', 'patches/files-v1/cmake/**') }}
-          restore-keys: builds-
+      - uses: ./.github/actions/prepare
       - run: .ci/run
+
+  find-releases:
+    if: github.event_name != 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    outputs:
+      versions: ${{ steps.find.outputs.versions }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - id: find
+        run: echo "versions=$(jq -cn '$ARGS.positional | map(split("/")[1])' --args patches/*/release.toml)" >>"$GITHUB_OUTPUT"
+
+  release:
+    needs: find-releases
+    strategy:
+      fail-fast: false
+      matrix:
+        version: ${{ fromJSON(needs.find-releases.outputs.versions) }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    env:
+      RELEASE: ${{ matrix.version }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/prepare
+      - name: Let Ray's tests make a network of their own
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make test SUITE=unit
+      - run: make test SUITE=engine
+      - run: make prove
 
   # Fails when the newest release needs a maintainer; its summary has the verdicts.
   bump:

@@ -1,15 +1,31 @@
-"""Which engine tests `make test` runs on each release."""
+"""What `make test` does with each release."""
 
-from vllm_patches.checks.testing import own_tests_only
-from vllm_patches.series import pin, series
+from dataclasses import replace
+
+from vllm_patches.checks.testing import with_engine_tests
+from vllm_patches.host import paths
+from vllm_patches.series import pin
+
+# mypy comes from the real checkout's environment: the toy index has none.
+CHECK = """
+import pathlib, sys
+from vllm_patches.checks import testing
+from vllm_patches.series import pin
+testing.venvs.dev = lambda: pathlib.Path(sys.executable)
+print(testing.build_and_type_check(pin.load("0.35.0")))
+"""
 
 
-def test_only_an_older_release_of_an_engine_runs_fewer():
-    releases = [pin.load(version) for version in ("0.3.3", "0.34.0", "0.35.0")]
-    alone, older, newest = releases
-    own = {test for patch in series.load(older) for test in patch.tests}
-    assert set(own_tests_only(older, releases, "")) == own
-    assert own_tests_only(alone, releases, "") == []
-    assert own_tests_only(newest, releases, "") == []
-    assert own_tests_only(older, [older], "") == []
-    assert own_tests_only(older, releases, "vocab") == []
+def test_the_default_and_the_other_engine_run_their_engine_tests():
+    default, old = pin.load(paths.DEFAULT_RELEASE), pin.load("0.3.3")
+    older, newer = (replace(default, version=each) for each in ("0.20.0", "9.0.0"))
+    assert with_engine_tests([old, older, default, newer]) == [default, old]
+    assert with_engine_tests([older]) == [older]
+
+
+def test_another_release_is_built_and_type_checked(checkout):
+    checkout.borrow_pytest()
+    assert checkout.python(CHECK) == "0"
+    assert any(checkout.root.glob(".cache/wheels/vllm-0.35.0+*.whl"))
+    checkout.write("patches/files/vllm/mask.py", "IDS: str = [1]\n")
+    assert checkout.python(CHECK) == "1"

@@ -2,17 +2,16 @@
 
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..host import paths, pip_config, process, venvs
 from ..host.errors import Failure, say
-from ..series import series
+from ..series import pin
 from ..series.pin import Release
 from ..wheel import recipe
-from . import engine_env
+from . import engine_env, type_check
 
 SUITES = ("unit", "tooling", "engine")
 NO_TESTS = 5  # pytest's exit status
@@ -68,21 +67,25 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
         raise Failure(f"Unknown suite {suite!r}. Choose from: {', '.join(SUITES)}.")
     recipe.check_device(device)
     suites = [suite] if suite else SUITES
+    on_engine = with_engine_tests(releases) if "engine" in suites else []
     with ExitStack() as stack:
-        pytest, background = _Pytest(stack, keyword), []
+        # The longest runs go on throughout, and the others take turns beside them.
+        pytest, tooling, longest = _Pytest(stack, keyword), [], []
         if "tooling" in suites:
-            # It keeps only one core busy, so it goes on beside the other suites.
-            background.append(_start_tooling(pytest, live=bool(suite)))
+            tooling = [_start_tooling(pytest, live=bool(suite))]
+        if on_engine:
+            alone = suite == "engine" and len(on_engine) == 1
+            longest = _start_engine(pytest, on_engine[0], live=alone)
+        pytest.finish(tooling)
         for release in releases:
-            own = own_tests_only(release, releases, keyword)
-            if "unit" in suites and (suite or not own):
+            if "unit" in suites:
                 pytest.finish([_start_unit(pytest, release, device)])
-            if "engine" in suites and own:
-                # They fill the idle cores while the next release is built.
-                background += _start_engine(pytest, release, own)
-            elif "engine" in suites:
-                pytest.finish(_start_engine(pytest, release))
-        pytest.finish(background)
+            if release in on_engine[1:]:
+                pytest.finish(_start_engine(pytest, release, live=True))
+            elif release not in on_engine and not suite and not keyword:
+                status = build_and_type_check(release)
+                pytest.results[f"the types of {release.version}"] = status
+        pytest.finish(longest)
 
     results = pytest.results
     if all(status == NO_TESTS for status in results.values()):
@@ -93,18 +96,28 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
     say(f"Tests passed: {'; '.join(results)}.")
 
 
-def own_tests_only(
-    release: Release, releases: list[Release], keyword: str
-) -> list[str]:
-    """Each patch's own test, if only those run on this release. Otherwise empty.
+def with_engine_tests(releases: list[Release]) -> list[Release]:
+    """The releases whose engine tests run.
 
-    That is so beside a newer release of its engine. `releases` come oldest first.
+    A release that was asked for alone; else the default, then those of another engine.
     """
-    newest = [other for other in releases if other.engine == release.engine][-1]
-    if keyword or release is newest:
-        return []
-    own = (test for patch in series.load(release) for test in patch.tests)
-    return list(dict.fromkeys(own))
+    if len(releases) == 1:
+        return releases
+    default = pin.load(paths.DEFAULT_RELEASE)
+    return [default, *(each for each in releases if each.engine != default.engine)]
+
+
+def build_and_type_check(release: Release) -> int:
+    """Build the CUDA wheel and check its types. Returns 1 if they are wrong, else 0."""
+    say(
+        f"\nBuilding and type-checking {release.version}. "
+        f"`make test RELEASE={release.version}` runs its engine tests."
+    )
+    planned = recipe.plan_on_any_host(release)
+    planned.write(paths.CACHE / "wheels")
+    if problems := type_check.problems(release, planned.applied):
+        say("\n".join(problems))
+    return int(bool(problems))
 
 
 def test_image(release: Release, device: str, keyword: str) -> None:
@@ -133,29 +146,21 @@ def _start_unit(pytest: _Pytest, release: Release, device: str) -> _Run:
     return pytest.start(name, python, args, process.environment(), live=True)
 
 
-def _start_engine(
-    pytest: _Pytest, release: Release, only: Sequence[str] = ()
-) -> list[_Run]:
-    """A run of `tests/engine/`, or `only` those tests, for each of the pin's runners.
+def _start_engine(pytest: _Pytest, release: Release, live: bool) -> list[_Run]:
+    """A run of `tests/engine/` for each of the pin's runners. The first may be `live`.
 
     A process imports vLLM for one runner, so each gets its own.
     """
     python = engine_env.install(release)
     stock = engine_env.install_stock_beside(release)
-    if only:
-        say(
-            f"\nOn {release.version}, only each patch's own test runs, and reports "
-            f"last. `make test RELEASE={release.version}` runs all tests."
-        )
-    tests = only or ["tests/engine"]
-    args = [*tests, f"--engine={release.engine}", f"--stock={stock}"]
+    args = ["tests/engine", f"--engine={release.engine}", f"--stock={stock}"]
     return [
         pytest.start(
             f"vLLM {release.version} on the {runner.upper()} model runner",
             python,
             [*args, f"--runner={runner}"],
             engine_env.environment(),
-            live=runner == release.runners[0] and not only,
+            live=live and runner == release.runners[0],
         )
         for runner in release.runners
     ]
