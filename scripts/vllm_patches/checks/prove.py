@@ -1,7 +1,9 @@
 """`make prove`: each patch's test fails just before that patch, and passes with it."""
 
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 from ..host import files, paths, process, venvs
@@ -21,28 +23,28 @@ _NO_PROOF = {
 
 def prove(releases: list[Release], name: str) -> None:
     """Print a verdict for each patch, or the named one. Raises if one is unproven."""
-    chosen = [
-        (release, patches[:position], patch)
+    chosen = {
+        release.version: [
+            patch.name
+            for patch in series.load(release)
+            if (patch.name == file_name(name) if name else _has_proof(patch))
+        ]
         for release in releases
-        for patches in [series.load(release)]
-        for position, patch in enumerate(patches)
-        if (patch.name == file_name(name) if name else _has_proof(patch))
-    ]
-    if not chosen:
+    }
+    if not (names := [each for names in chosen.values() for each in names]):
         raise Failure(f"No series has a patch {name!r}. `make status` lists them.")
-    width = max(len(patch.name) for _, _, patch in chosen)
-    row = f"{{:9}}{{:{width + 2}}}{{:9}}{{:9}}{{}}".format
+    row = f"{{:9}}{{:{max(map(len, names)) + 2}}}{{:9}}{{:9}}{{}}".format
     print(row("Release", "Patch", "Before", "With", "Verdict"), flush=True)
     unproven = 0
-    for release, earlier, patch in chosen:
+    for release in releases:
         with files.exclusive(f"prove-{release.version}"):
-            before, after = _outcomes(release, earlier, patch)
-        verdict = _NO_PROOF.get(before, "proven")
-        if after != "passes":
-            verdict = "unproven: its test does not pass with it"
-        unproven += verdict != "proven"
-        print(row(release.version, patch.name, before, after, verdict), flush=True)
-    print(f"{len(chosen) - unproven} of {len(chosen)} patches proven", flush=True)
+            for patch, before, after in _outcomes(release, chosen[release.version]):
+                verdict = _NO_PROOF.get(before, "proven")
+                if after != "passes":
+                    verdict = "unproven: its test does not pass with it"
+                unproven += verdict != "proven"
+                print(row(release.version, patch, before, after, verdict), flush=True)
+    print(f"{len(names) - unproven} of {len(names)} patches proven", flush=True)
     if unproven:
         logs = paths.shown(paths.LOGS)
         raise Failure(
@@ -56,41 +58,55 @@ def _has_proof(patch: Patch) -> bool:
     return bool(patch.tests) or not patch.is_backport
 
 
-def _outcomes(release: Release, earlier: list[Patch], patch: Patch) -> tuple[str, str]:
-    """What the patch's tests do before it and with it.
+def _outcomes(release: Release, names: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Each named patch's name, and what its tests do before it and with it.
 
     Only a whole proof is remembered: a lone failure may have another cause.
     """
-    if not patch.tests:
-        raise Failure(f"{patch.name} has no Test: line. Add one.")
-    memo = paths.CACHE / "proofs" / _key(release, [*earlier, patch])
-    if memo.exists():
-        return _PROOF
-    sides = {"before": earlier, "with": [*earlier, patch]}
-    runs = {}
-    for side, patches in sides.items():
-        say(f"Testing {release.version} {side} {patch.name}")
-        log = process.log_file(f"prove-{release.version}-{side}-{patch.name}")
-        runs[log] = _install(release, patches)
-    found = _run_together(runs, patch.tests)
-    if None in found and "gpu" in release.runners:  # Only that runner speculates.
-        found = _run_together(runs, [*patch.tests, "--runner=gpu"])
-    before, after = (outcome or "breaks" for outcome in found)
-    if (before, after) == _PROOF:
-        files.write(memo, b"")
-    return before, after
+    patches = series.load(release)
+    install = cache(lambda count: _install(release, patches[:count]))
+    # By the number of patches up to and including the one to prove.
+    memos = {
+        count: paths.CACHE / "proofs" / _key(release, patches[:count])
+        for count, patch in enumerate(patches, 1)
+        if patch.name in names
+    }
+    for count, memo in memos.items():
+        patch = patches[count - 1]
+        if not patch.tests:
+            raise Failure(f"{patch.name} has no Test: line. Add one.")
+        if memo.exists():
+            yield patch.name, *_PROOF
+            continue
+        pythons = {}
+        for side, applied in (("before", count - 1), ("with", count)):
+            say(f"Testing {release.version} {side} {patch.name}")
+            log = process.log_file(f"prove-{release.version}-{side}-{patch.name}")
+            pythons[log] = install(applied)
+        with _running(pythons, patch.tests) as wait:
+            if count + 1 in memos and not memos[count + 1].exists():
+                install(count + 1)
+            found = wait()
+        if None in found and "gpu" in release.runners:  # Only that runner speculates.
+            with _running(pythons, [*patch.tests, "--runner=gpu"]) as wait:
+                found = wait()
+        before, after = (outcome or "breaks" for outcome in found)
+        if (before, after) == _PROOF:
+            files.write(memo, b"")
+        yield patch.name, before, after
 
 
 def _install(release: Release, patches: list[Patch]) -> Path:
     """The Python of an environment with just these patches.
 
-    Two environments take turns, so the one with a patch is then before the next.
+    Three environments take turns: one before a patch, one with it, and one that is
+    meanwhile given the next.
     """
     # Upstream cannot be built for a CPU without that patch: its own wheel stands in.
     on_cpu = any(patch.name == series.CPU_PATCH for patch in patches)
     device, out = "cpu" if on_cpu else "cuda", paths.CACHE / "wheels" / "prove"
     built = recipe.plan(release, device, patches=patches).write(out)
-    home = paths.VENVS / f"{release.version}-prove-{len(patches) % 2}"
+    home = paths.VENVS / f"{release.version}-prove-{len(patches) % 3}"
     return venvs.ensure(home, release.engine_lock, built, release.python)
 
 
@@ -111,8 +127,14 @@ def _key(release: Release, patches: list[Patch]) -> str:
     )
 
 
-def _run_together(pythons: dict[Path, Path], tests: list[str]) -> list[str | None]:
-    """The tests' outcome in each Python, all at once. The keys are the logs."""
+@contextmanager
+def _running(
+    pythons: dict[Path, Path], tests: list[str]
+) -> Iterator[Callable[[], list[str | None]]]:
+    """Yields a function that waits for the tests' outcome in each Python.
+
+    All run at once. The keys of `pythons` are their logs.
+    """
     env = engine_env.environment(PYTEST_ADDOPTS="")
     with ExitStack() as stack:
         runs = []
@@ -124,7 +146,7 @@ def _run_together(pythons: dict[Path, Path], tests: list[str]) -> list[str | Non
                 [*command, *tests], cwd=paths.ROOT, env=env, stdout=out, stderr=out
             )
             runs.append((stack.enter_context(child), report))
-        return [_outcome(child.wait(), report) for child, report in runs]
+        yield lambda: [_outcome(child.wait(), report) for child, report in runs]
 
 
 def _outcome(status: int, report: Path) -> str | None:
