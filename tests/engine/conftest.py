@@ -12,6 +12,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+import shortcuts
+
 
 def has_module(name):
     """Whether the installed vLLM has it. Importing vLLM here would be too early."""
@@ -79,6 +81,8 @@ def pytest_configure(config):
         # Workers import the tests' helpers.
         PYTHONPATH=os.path.dirname(__file__),
     )
+    if config.getoption("engine") == "v1":
+        shortcuts.take_all()
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -168,7 +172,8 @@ def server(checkpoint, tmp_path_factory, pytestconfig):
 def full_server(padded, runner, tmp_path_factory):
     """The same model with adapters, tools, embeddings, jumps and a worker of its own.
 
-    Upstream's grammars get 4 s to compile, so that no test waits for 30.
+    Upstream's grammars get 4 s to compile, so that no test waits for 30. On the CPU
+    model runner it starts as users' servers do: by spawn, and with `torch.compile`.
     """
     from engines import serve
     from processors import FAULTY
@@ -185,7 +190,8 @@ def full_server(padded, runner, tmp_path_factory):
         patch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
         patch.setenv("VLLM_MAX_GRAMMAR_COMPILE_SECONDS", "4")
         log = tmp_path_factory.mktemp("server") / "log"
-        server = stack.enter_context(serve(padded, log, *flags))
+        started = serve(padded, log, *flags, as_users_do=runner == "cpu")
+        server = stack.enter_context(started)
         patch.undo()
         yield server
 

@@ -1,7 +1,6 @@
 """Starts real engines: in this process, or as a server on loopback."""
 
 import contextlib
-import gc
 import os
 import socket
 import subprocess
@@ -20,6 +19,8 @@ import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 import vllm
+from forks import Script
+from shortcuts import skip_modules_in_collections
 from vllm import LLM, SamplingParams
 from vllm.engine.arg_utils import EngineArgs
 
@@ -29,8 +30,6 @@ if V1:
     from vllm.distributed import cleanup_dist_env_and_memory
     from vllm.exceptions import VLLMValidationError as Refusal
 
-    # A process normally has one engine. Here many add to PyTorch's count of variants.
-    torch._dynamo.config.recompile_limit = 64
     SMALL = {
         "dtype": "float32",
         "enforce_eager": True,
@@ -65,7 +64,8 @@ NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
 @contextlib.contextmanager
 def engine(model, **options):
     quiet = {"use_tqdm_on_load": False} if V1 else {}
-    _skip_old_objects_in_collections()
+    if V1:
+        skip_modules_in_collections()
     try:
         llm = LLM(model, **SMALL | quiet | options)
         try:
@@ -73,19 +73,8 @@ def engine(model, **options):
         finally:
             if V1:
                 llm.llm_engine.engine_core.shutdown()
-                _skip_old_objects_in_collections()
     finally:
         cleanup_dist_env_and_memory()
-
-
-def _skip_old_objects_in_collections():
-    """Spare V1's many garbage collections the walk through all imported modules.
-
-    That walk would be most of a test's time. Nothing leaks, as both the engine's
-    shutdown and `cleanup_dist_env_and_memory` unfreeze.
-    """
-    if V1:
-        gc.freeze()
 
 
 def engine_config(model, **options):
@@ -222,24 +211,44 @@ def free_port():
 
 
 @contextlib.contextmanager
-def serve(model, log, *flags):
+def serve(model, log, *flags, as_users_do=False):
+    """A running `Server`. `as_users_do` starts it without the tests' shortcuts."""
     port = free_port()
     command = [*SERVE[:2], model, *SERVE[2:]] if V1 else [*SERVE, f"--model={model}"]
     command += ["--host=127.0.0.1", f"--port={port}", "--served-model-name=tiny"]
     command += ["--dtype=float32", *flags]
-    with (
-        log.open("w") as out,
-        subprocess.Popen(command, stdout=out, stderr=out) as process,
-    ):
+    if V1 and not as_users_do:
+        process = Script(command, log, log)
+    else:
+        with log.open("w") as out:
+            process = subprocess.Popen(command, stdout=out, stderr=out)
+    try:
+        server = Server(f"http://127.0.0.1:{port}", process, log)
+        while not _healthy(server):
+            if process.poll() is not None:
+                pytest.fail(f"The server ended:\n{log.read_text()[-5000:]}")
+            time.sleep(0.2)
+        yield server
+    finally:
+        stop(process)
+
+
+def run_command(command):
+    """The `CompletedProcess` of a `vllm` command, with its output as text.
+
+    On V1 it is spared its imports, so variables that those read have no effect.
+    """
+    if not V1:
+        return subprocess.run(command, capture_output=True, text=True)
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
+        process = Script(command, *outputs)
         try:
-            server = Server(f"http://127.0.0.1:{port}", process, log)
-            while not _healthy(server):
-                if process.poll() is not None:
-                    pytest.fail(f"The server ended:\n{log.read_text()[-5000:]}")
-                time.sleep(0.5)
-            yield server
+            status = process.wait(300)
         finally:
             stop(process)
+        texts = (output.read_text() for output in outputs)
+        return subprocess.CompletedProcess(command, status, *texts)
 
 
 def _healthy(server):

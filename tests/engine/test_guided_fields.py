@@ -2,13 +2,12 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import jsonschema
 import pytest
 
-from engines import PROMPT, SERVE, V1, engine
+from engines import PROMPT, SERVE, V1, engine, run_command
 from processors import FAULTY
 
 pytestmark = pytest.mark.once
@@ -173,10 +172,12 @@ def test_run_batch(padded, tmp_path):
         for field, (value, _) in (FIELDS | {"guided_regex": ("a(", "")}).items()
     ]
     (tmp_path / "in").write_text("\n".join(map(json.dumps, lines)))
-    command = [SERVE[0], "run-batch", "-i", "in", "-o", "out", *SERVE[2:]]
+    command = [SERVE[0], "run-batch", *SERVE[2:]]
+    command += ["-i", tmp_path / "in", "-o", tmp_path / "out"]
     command += ["--kernel-config", '{"enable_jit_warmup": false}']
     command += ["--model", padded, "--served-model-name=tiny", "--dtype=float32"]
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
+    ran = run_command(command)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
     done = map(json.loads, (tmp_path / "out").read_text().splitlines())
     responses = {each["custom_id"]: each["response"] for each in done}
     assert responses.pop("guided_regex")["status_code"] == 400

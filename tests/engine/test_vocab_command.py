@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, LlavaConfig
 
 from checkpoints import EMBEDDING, HEAD, llama_config, make_tokenizer, make_weights
-from engines import V1, engine
+from engines import V1, engine, run_command
 from hub import hub
 
 pytestmark = pytest.mark.once
@@ -39,10 +39,8 @@ def report_on(model, *flags):
 
 
 def test_the_command(checkpoint, tmp_path):
-    def run(*args):
-        return subprocess.run([*COMMAND, *args], capture_output=True, text=True)
-
-    done = run(checkpoint(1000, 1032, 1002), "--json")
+    command = [*COMMAND, checkpoint(1000, 1032, 1002), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == {
         "config_vocab_size": 1000,
@@ -57,12 +55,12 @@ def test_the_command(checkpoint, tmp_path):
         "config_edit": {"vocab_size": 1032},
         "notes": [],
     }
-    refused = run(checkpoint(1034, 1032, 1034))
+    refused = run_command([*COMMAND, checkpoint(1034, 1032, 1034)])
     token = make_tokenizer(1034).convert_ids_to_tokens(1033)
     assert refused.returncode == 1
     for part in (repr(token), "ids 1032-1033", 'set {"vocab_size": 1032} in config'):
         assert part in refused.stdout
-    empty = run(tmp_path)
+    empty = run_command([*COMMAND, tmp_path])
     assert (empty.returncode, empty.stdout) == (2, "")
     assert f"Cannot report on {tmp_path}" in empty.stderr
 
