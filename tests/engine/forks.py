@@ -55,8 +55,10 @@ class _Child:
         }
 
     def _bootstrap(self, parent_sentinel):
-        os.environ.clear()
-        os.environ.update(self.environment)
+        # Only what differs: `setproctitle` finds its place by the first variable's.
+        for name in os.environ.keys() - self.environment.keys():
+            del os.environ[name]
+        os.environ.update(self.environment.items() - os.environ.items())
         for fd, parents in self.output.items():
             os.dup2(parents.detach(), fd)
         _start_fork_server()  # Its own, so that its children are its descendants.
