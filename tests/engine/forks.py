@@ -13,8 +13,11 @@ import runpy
 import socket
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import connection, forkserver, popen_forkserver, reduction
 from multiprocessing.context import SpawnProcess
+
+import cloudpickle
 
 
 def replace_spawn():
@@ -65,6 +68,16 @@ class _Child:
         status = pickle.loads(self.pickled)._bootstrap(parent_sentinel)
         atexit._run_exitfuncs()
         return status
+
+
+def result_of(function):
+    """What the function, which may be a lambda, returns in a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_call, cloudpickle.dumps(function)).result()
+
+
+def _call(pickled):
+    return pickle.loads(pickled)()
 
 
 class Script:

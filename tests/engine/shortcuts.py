@@ -31,6 +31,9 @@ def take_all():
     if os.environ["TRITON_INTERPRET"] == "1":
         _speed_up_interpreter()
     forks.replace_spawn()
+    # vLLM looks at each new architecture in a new interpreter.
+    registry = importlib.import_module("vllm.model_executor.models.registry")
+    registry._run_in_subprocess = forks.result_of
 
 
 def skip_modules_in_collections():
