@@ -1,7 +1,19 @@
 """`make refresh` follows our added files to their new places."""
 
-from team import diff
-from toy import edit
+import os
+import shutil
+import subprocess
+import sys
+from difflib import unified_diff
+
+import pytest
+
+from team import SETTINGS, diff
+from toy import REPO, edit
+from vllm_patches.host import paths
+from vllm_patches.series import moved, pin, series
+
+RELEASED = "b92df64"
 
 FIRST, SECOND = ("".join(f"{name}_{n} = {n}\n" for n in range(12)) for name in "ab")
 MOVES = """# Old, then new.
@@ -63,3 +75,50 @@ def test_an_overlay_that_only_imports_a_moved_file(team, checkout):
     assert "has moved: run `make refresh`" in team.refuses("wheel")
     team.make("refresh")
     assert team.built()["vllm/routes.py"] == "from vllm.mask import IDS\n"
+
+
+def git(*args):
+    return subprocess.check_output(["git", *args], cwd=REPO, text=True)
+
+
+@pytest.mark.parametrize(
+    "version", sorted({"0.3.3", "0.34.0", "0.35.0"} & {*pin.versions()})
+)
+def test_every_released_file_has_a_place_today(version):
+    lines = git("grep", "-h", "^Adds:", RELEASED, "--", f"patches/{version}/*.patch")
+    today = {path for patch in series.load(pin.load(version)) for path in patch.adds}
+    places = moved.load()
+    lost = [
+        path
+        for path in lines.split()[1::2]
+        if not today & {path, *places.get(path, [])}
+        and not path.endswith("__init__.py")
+    ]
+    assert lost == []
+
+
+def test_an_overlay_for_the_released_series(tmp_path):
+    """On the real series, in a checkout without history."""
+    root, acme = tmp_path / "checkout", tmp_path / "acme"
+    for folder in ("scripts", "patches"):
+        shutil.copytree(REPO / folder, root / folder)
+    path = "vllm/logits_specs/compile/schema/objects.py"
+    old = git("show", f"{RELEASED}:patches/files/{path}").splitlines(keepends=True)
+    new = [*old[:-2], "# Ours.\n", *old[-2:]]
+    (acme / "0.35.0").mkdir(parents=True)
+    (acme / "overlay.toml").write_text(SETTINGS)
+    (acme / "0.35.0/series").write_text("ours.patch\n")
+    patch = acme / "0.35.0/ours.patch"
+    patch.write_text("".join(unified_diff(old, new, f"a/{path}", f"b/{path}")))
+    command = [
+        sys._base_executable,
+        "-I",
+        "scripts/run.py",
+        "refresh",
+        "--release=0.35.0",
+    ]
+    env = os.environ | {"VLLM_PATCHES_CACHE": str(paths.CACHE)}
+    subprocess.run([*command, f"--overlay={acme}"], cwd=root, env=env, check=True)
+    shutil.rmtree(root)  # It holds upstream's source, and pytest keeps its folders.
+    assert "+++ b/vllm/grammars/schema/objects.py\n" in patch.read_text()
+    assert "\n+# Ours.\n" in patch.read_text()
