@@ -184,7 +184,7 @@ def full_server(padded, runner, tmp_path_factory):
     if runner == "gpu":  # The other has no way to take them.
         flags += ["--enable-prompt-embeds"]
     flags += [f"--allowed-logits-processors={FAULTY}", "--enable-scale-out"]
-    if has_module("vllm.v1.jump_forward"):
+    if has_module("vllm.constraints.v1.core.jump_start"):
         flags += ["--jump-forward"]
     with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
         patch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")

@@ -17,7 +17,7 @@ from vllm import SamplingParams
 from vllm.logits_specs import LogitsSpec
 
 if V1:
-    from vllm.v1.engine.logits_specs import LogitsSpecAdmission
+    from vllm.logits_specs.v1.frontend.requests import LogitsSpecAdmission
     from vllm.v1.serial_utils import MsgpackEncoder
 
 pytestmark = pytest.mark.once

@@ -5,9 +5,9 @@ import regex
 
 from engines import V1, engine, generate
 from processors import spec
-from vllm.logits_specs.compile.compiler import Compiler
-from vllm.logits_specs.compile.constraint import Constraint
-from vllm.logits_specs.token_table import TokenTable
+from vllm.constraints.compile.compiler import Compiler
+from vllm.grammars.constraint import Constraint
+from vllm.vocab.token_table import TokenTable
 
 # Nearly every token leads to a new state, so some 500 masks fill a lexer.
 CLASSES = {"A": "[a-dfg]", "B": "[ek-m]", "C": "[inpr]", "D": "[ost]", "E": "[uvz]"}

@@ -20,7 +20,7 @@ from hub import hub
 
 pytestmark = pytest.mark.once
 
-MODULE = "vllm.entrypoints.cli.vocab" if V1 else "vllm.entrypoints.vocab"
+MODULE = "vllm.vocab.v1.frontend.subcommand" if V1 else "vllm.entrypoints.vocab"
 COMMAND = [Path(sys.executable).with_name("vllm"), "vocab"]
 if not V1:
     COMMAND = [sys.executable, "-Pm", MODULE]

@@ -2,9 +2,9 @@
 
 import random
 
-from vllm.logits_specs.compile.compiler import Compiler
-from vllm.logits_specs.compile.constraint import Constraint
-from vllm.logits_specs.token_table import TokenTable
+from vllm.constraints.compile.compiler import Compiler
+from vllm.grammars.constraint import Constraint
+from vllm.vocab.token_table import TokenTable
 
 EOS, THINK = 256, 257
 _TEXTS = [*(bytes([byte]) for byte in range(256)), b"", b""]

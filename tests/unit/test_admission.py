@@ -13,11 +13,12 @@ import psutil
 import pytest
 
 from tiny import spec
+from vllm.constraints.trials import compile_metrics as metrics
+from vllm.constraints.trials import lanes as trial
+from vllm.constraints.waiting import Overloaded, run_check, run_check_async
 from vllm.logits_specs import Registry
 from vllm.logits_specs.admission import Admission
-from vllm.logits_specs.compile import metrics, trial
 from vllm.logits_specs.runtime.chain import Chain
-from vllm.logits_specs.waiting import Overloaded, run_check, run_check_async
 
 
 def endless(variant=0):

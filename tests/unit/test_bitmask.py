@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 
-from vllm.logits_specs.runtime.bitmask import apply_masks
+from vllm.constraints.masks.bitmask import apply_masks
 
 SCORES = [0.0, -2.0, 3.0, torch.inf, -torch.inf, torch.nan]
 

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from tiny import SIZE, Tokenizer, sample, spec
+from vllm.constraints.compile.cache import MAX_COMPILED
+from vllm.grammars.constraint import Constraint
 from vllm.logits_specs import Vocabulary
-from vllm.logits_specs.compile.cache import MAX_COMPILED
-from vllm.logits_specs.compile.constraint import Constraint
 from vllm.logits_specs.constrained import compiler_for
 
 

@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tiny import SIZE, spec
+from vllm.constraints.masks import bitmask
 from vllm.logits_specs import Registry, Vocabulary
-from vllm.logits_specs.runtime import bitmask
 from vllm.logits_specs.runtime.chain import Chain, Job, run_chains
 
 

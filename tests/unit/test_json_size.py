@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from vllm.json_size import COMMAS_PER_VALUE, JsonSize
+from vllm.limits.json_size import COMMAS_PER_VALUE, JsonSize
 
 PIECES = ['"', "\\", "\\\\", "[", "]", "{", "}", ",", "\n", "a", "é", "≜", "嬢", "😀"]
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32-le"]

@@ -6,10 +6,10 @@ import random
 import pytest
 
 from tiny import EOS, SIZE
-from vllm.logits_specs.compile.constraint import Constraint
+from vllm.constraints.masks.mask_budget import MaskBudget
+from vllm.constraints.masks.matcher import Matcher
+from vllm.grammars.constraint import Constraint
 from vllm.logits_specs.constrained import compiler_for
-from vllm.logits_specs.runtime.mask_budget import MaskBudget
-from vllm.logits_specs.runtime.matcher import Matcher
 
 CONSTRAINTS = [
     ("regex", "(ba|da|é){1,6}"),

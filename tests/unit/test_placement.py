@@ -3,7 +3,7 @@
 import pytest
 
 from tiny import spec
-from vllm.logits_specs.compile.token_names import mentions, replace_names_with_ids
+from vllm.grammars.token_names import mentions, replace_names_with_ids
 from vllm.logits_specs.placement import (
     choose_for_core,
     find_constraints,

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from vllm.constraints.masks.mask_budget import MaskBudget
+from vllm.limits.settings import check_limits, is_nested_too_deeply, nesting_refusal
 from vllm.logits_specs import LogitsSpecError
-from vllm.logits_specs.runtime.mask_budget import MaskBudget
-from vllm.request_limits import check_limits, is_nested_too_deeply, nesting_refusal
 
 
 def doubled(depth):

@@ -16,8 +16,8 @@ import pydantic
 import pytest
 
 from languages import Language
+from vllm.grammars.schema.formats import FORMATS
 from vllm.logits_specs import LogitsSpec, LogitsSpecError
-from vllm.logits_specs.compile.schema.formats import FORMATS
 
 INTEGER = {"type": "integer"}
 ONLY_INTEGERS = {"additionalProperties": INTEGER}

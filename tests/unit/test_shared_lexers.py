@@ -9,15 +9,15 @@ import time
 import pytest
 
 from tiny import EOS, SIZE, Tokenizer, sample, spec
+from vllm.constraints.compile.compiler import Compiler
+from vllm.constraints.compile.libraries import llguidance
+from vllm.constraints.masks.mask_budget import MaskBudget
+from vllm.constraints.masks.matcher import Matcher
+from vllm.constraints.masks.moving_matcher import MovingMatcher
+from vllm.grammars import memos
+from vllm.grammars.constraint import Constraint
+from vllm.grammars.regex_reader import containing_a_match
 from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary
-from vllm.logits_specs.compile import memos
-from vllm.logits_specs.compile.compiler import Compiler
-from vllm.logits_specs.compile.constraint import Constraint
-from vllm.logits_specs.compile.libraries import llguidance
-from vllm.logits_specs.compile.regex_reader import containing_a_match
-from vllm.logits_specs.runtime.mask_budget import MaskBudget
-from vllm.logits_specs.runtime.matcher import Matcher
-from vllm.logits_specs.runtime.moving_matcher import MovingMatcher
 
 TABLE = Vocabulary(SIZE, Tokenizer).table
 A, B = (TABLE.texts.index(letter) for letter in (b"a", b"b"))

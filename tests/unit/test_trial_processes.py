@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from odd_compiler import OddCompiler, OddJob
-from vllm.logits_specs.compile import trial_process
-from vllm.logits_specs.compile.trial import Trials
-from vllm.logits_specs.waiting import Overloaded, run_check
-from vllm.request_limits import GRAMMAR_SECONDS
+from vllm.constraints.trials import process as trial_process
+from vllm.constraints.trials.lanes import Trials
+from vllm.constraints.waiting import Overloaded, run_check
+from vllm.limits.settings import GRAMMAR_SECONDS
 
 ENGINE = """
 import conftest, sys

@@ -23,7 +23,7 @@ def llm(padded):
 
 
 def own_ids(llm, folder):
-    from vllm.engine.adapter_tokens import adapter_token_ids
+    from vllm.vocab.v0.core.adapter_tokens import adapter_token_ids
 
     config = llm.llm_engine.model_config
     tokenizers = TokenizerGroup(config.tokenizer, True, 8, None)

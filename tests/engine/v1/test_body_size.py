@@ -68,10 +68,10 @@ def test_what_is_large_but_has_few_values(full_server, make):
 
 def test_nesting_is_checked_where_no_body_was_measured():
     """As in Ray Serve, which has an HTTP app of its own."""
-    from vllm.entrypoints.serve.middleware.body_size import is_body_shallow
     from vllm.exceptions import VLLMValidationError
-    from vllm.request_budget import RequestBudget
-    from vllm.v1.engine.request_checks import check_values
+    from vllm.limits.v1.config.request_budget import RequestBudget
+    from vllm.limits.v1.frontend.body_size import is_body_shallow
+    from vllm.limits.v1.frontend.request_values import check_values
 
     budget = RequestBudget(is_shallow_json=is_body_shallow())
     params = SamplingParams(extra_args={"a": nested(65)}, _budget=budget)

@@ -25,10 +25,10 @@ from routes import (
     with_schema,
 )
 from vllm import SamplingParams
+from vllm.constraints.v1.frontend.grammar_checks import GrammarChecks
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tokenizers import cached_tokenizer_from_config
-from vllm.v1.engine.grammar_checks import GrammarChecks
 
 RENDER = "/v1/chat/completions/render"
 TOO_SLOW = "get 4 s of processor time"

@@ -48,7 +48,7 @@ def front_end(tokenizer, jumps, n, options):
     outputs = OutputProcessor(tokenizer, **{stats: False})
     queue = RequestOutputCollector(params.output_kind, "id")
     if jumps:
-        from vllm.v1.jump_forward.streams import splitting_jumps
+        from vllm.constraints.v1.frontend.jump_streams import splitting_jumps
 
         config = SimpleNamespace(jump_forward=True, return_sampling_mask=False)
         owner = SimpleNamespace(model_config=config, output_processor=outputs)

@@ -38,9 +38,9 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.engine.protocol import StreamingInput
 from vllm.entrypoints.generate.beam_search.online import BeamSearchOnlineMixin
 from vllm.exceptions import VLLMValidationError
+from vllm.logits_specs.v1.frontend.requests import LogitsSpecAdmission
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
-from vllm.v1.engine.logits_specs import LogitsSpecAdmission
 
 OPTIONS = {
     "allowed_logits_processors": [RECORDER, FAULTY],

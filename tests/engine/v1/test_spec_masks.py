@@ -26,11 +26,11 @@ from engines import (
 from processors import spec
 from scenarios import REFERENCE, expected
 from vllm import SamplingParams
-from vllm.logits_specs.compile.compiler import Compiler
+from vllm.constraints.compile.compiler import Compiler
+from vllm.logits_specs.v1.worker import masked
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.core.sched.interface import PauseState
-from vllm.v1.logits_specs import masked
 
 TOKENIZER = make_tokenizer(1000)
 SEVEN, Z = TOKENIZER.convert_tokens_to_ids(["7", "z"])

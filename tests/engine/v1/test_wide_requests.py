@@ -11,11 +11,11 @@ from vllm import SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.engine.protocol import StreamingInput
 from vllm.exceptions import GenerationError, RetryableRequestError, VLLMValidationError
+from vllm.logits_specs.v1.frontend.requests import LogitsSpecAdmission
+from vllm.logits_specs.v1.frontend.transport import SpecReceiver, pack_specs
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.async_llm import AsyncLLM
-from vllm.v1.engine.logits_specs import LogitsSpecAdmission
-from vllm.v1.logits_specs.transport import SpecReceiver, pack_specs
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 pytestmark = pytest.mark.once

@@ -10,9 +10,11 @@ A spec names a processor and gives its arguments. It travels to the worker, wher
 the `Registry` builds one processor for each sequence.
 """
 
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.vocabulary import Vocabulary
+
 from .registry import ENTRY_POINT_GROUP, Registry
-from .spec import LogitsSpec, LogitsSpecError
-from .vocabulary import Vocabulary
+from .spec import LogitsSpec
 
 __all__ = [
     "ENTRY_POINT_GROUP",

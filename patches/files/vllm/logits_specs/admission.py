@@ -8,8 +8,13 @@ from collections.abc import Sequence
 
 from cachetools import LRUCache
 
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.fingerprints import fingerprint
+from vllm.constraints.plain_data import to_json
+from vllm.constraints.waiting import Check, Overloaded
+
 from . import metrics
-from .admitted import Admitted, CheckedSpec, checked_spec, fingerprint
+from .admitted import Admitted, CheckedSpec, checked_spec
 from .builtins.token_filters import NO_TOKEN_LEFT
 from .registry import BUILTINS, TOKEN_LISTS, Registry
 from .runtime.callables import Processor
@@ -19,13 +24,10 @@ from .spec import (
     MAX_BYTES,
     MAX_SPECS,
     LogitsSpec,
-    LogitsSpecError,
     position_in,
     processor_label,
     spec_name,
-    to_json,
 )
-from .waiting import Check, Overloaded
 
 _TOO_LARGE = f"a request's args may total {MAX_BYTES >> 20} MiB as JSON"
 

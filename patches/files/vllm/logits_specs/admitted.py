@@ -2,9 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """A request's processors after admission, in a form that its sequences share."""
 
-import hashlib
 import json
-import pickle
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -62,14 +60,3 @@ class Admitted(list[CheckedSpec | LiveProcessor]):
 
     def __deepcopy__(self, memo: object) -> "Admitted":
         return self
-
-
-def fingerprint(value: object) -> bytes | None:
-    """A digest that no other value has, for caches; None if there can be none.
-
-    It is many times quicker than a check, and it tells a list from a set.
-    """
-    try:
-        return hashlib.sha256(pickle.dumps(value)).digest()
-    except Exception:
-        return None

@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from ..request_limits import SPEC_SECONDS
-from .compile.compiler import Compiler
-from .compile.constraint import Constraint, Kind
-from .compile.trial import Trials
+from vllm.constraints.compile.compiler import Compiler
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.plain_data import to_json
+from vllm.constraints.trials.lanes import Trials
+from vllm.constraints.vocabulary import Vocabulary
+from vllm.constraints.waiting import Check
+from vllm.grammars.constraint import Constraint, Kind
+from vllm.limits.settings import SPEC_SECONDS
+
 from .runtime.callables import Processor
-from .spec import LogitsSpecError, to_json
-from .vocabulary import Vocabulary
-from .waiting import Check
 
 Compiled = TypeVar("Compiled")
 """What `Compiler.compile` gives for the processor's library."""

@@ -5,7 +5,7 @@
 import json
 from typing import Any
 
-from .spec import LogitsSpecError
+from vllm.constraints.errors import LogitsSpecError
 
 GUIDED_SPECS = {
     "guided_json": ("json_schema", "schema"),

@@ -3,10 +3,10 @@
 """Prometheus metrics of processors, kept by the front end."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
-from prometheus_client import REGISTRY, Counter
-from prometheus_client.registry import Collector
+from prometheus_client import Counter
+
+from vllm.constraints.published_metrics import PUBLISHED
 
 from .admitted import Admitted
 from .spec import position_in
@@ -26,15 +26,9 @@ FAILURES = Counter(
     ["model_name", "name", "outcome"],
     registry=None,
 )
-PUBLISHED: list[Collector] = [REQUESTS, FAILURES]
-"""A built-in's module may add its own, when it is imported."""
 
 
-def register_metrics() -> None:
-    """Publish them. An engine's own logger first removes all of vLLM's metrics."""
-    for metric in PUBLISHED:
-        with suppress(ValueError):  # It is there already.
-            REGISTRY.register(metric)
+PUBLISHED.extend([REQUESTS, FAILURES])
 
 
 def start_at_zero(model_name: str, names: Iterable[str]) -> None:

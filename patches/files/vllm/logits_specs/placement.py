@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from .compile.constraint import Constraint
+from vllm.grammars.constraint import Constraint
+
 from .constrained import Constrained
 from .registry import BUILTINS, CONSTRAINTS, Registry
 from .spec import spec_name

@@ -4,10 +4,11 @@
 
 from typing import Any
 
-from .compile.constraint import Kind
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.vocabulary import Vocabulary
+from vllm.grammars.constraint import Kind
+
 from .constrained import Compiled, Constrained
-from .spec import LogitsSpecError
-from .vocabulary import Vocabulary
 
 
 class RegexOrSchema(Constrained[Compiled]):

@@ -12,13 +12,15 @@ from functools import partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.vocabulary import Vocabulary
+
 from .admitted import CheckedSpec
 from .builtins import find_builtins
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor
 from .runtime.randomness import RandomState, import_on_loan
-from .spec import POSITIONAL, LogitsSpec, LogitsSpecError, spec_name
-from .vocabulary import Vocabulary
+from .spec import POSITIONAL, LogitsSpec, spec_name
 
 ENTRY_POINT_GROUP = "vllm.logits_specs"
 

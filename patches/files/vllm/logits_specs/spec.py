@@ -2,14 +2,12 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The form of a spec, and the limits on a request's specs."""
 
-import json
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..request_limits import is_nested_too_deeply, nesting_refusal
+from vllm.constraints.errors import LogitsSpecError
 
 MAX_SPECS = 16
 MAX_BYTES = 4 << 20
@@ -20,10 +18,6 @@ _QUALNAME_KEYS = {"qualname", "args", "kwargs"}
 POSITIONAL = "*"
 """The key in `args` of the old `qualname` form's positional arguments. With None, the
 name came as a plain string, and may be the processor itself."""
-
-
-class LogitsSpecError(ValueError):
-    """A request's `logits_processors` cannot be served."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,49 +100,6 @@ def spec_name(entry: object) -> str | None:
         return LogitsSpec.from_value(entry).name
     except LogitsSpecError:
         return None
-
-
-def to_json(value: object) -> str:
-    """Compact JSON. Raises `LogitsSpecError` for what a transport would change."""
-    if is_nested_too_deeply(value):
-        raise LogitsSpecError(nesting_refusal("a value in args"))
-    _check_plain(value)
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise LogitsSpecError("a string in args is not valid Unicode") from None
-    return text
-
-
-def _check_plain(value: object) -> None:
-    if isinstance(value, dict | list | tuple):
-        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
-            raise LogitsSpecError("the keys of a dict in args must be strings")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_plain(item)
-    elif isinstance(value, int):
-        if not -(2**63) <= value < 2**64:
-            raise LogitsSpecError("an integer in args does not fit 64 bits")
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise LogitsSpecError(f"numbers in args must be finite, got {value}")
-    elif not (value is None or isinstance(value, str)):
-        kind = type(value).__name__
-        # Ray Data turns a dict's lists into arrays, and merges the rows' keys.
-        hint = ". In Ray Data, pass LogitsSpec objects" if kind == "ndarray" else ""
-        raise LogitsSpecError(
-            "args must be plain data (dict, list, str, int, float, bool, None), "
-            f"got {kind}{hint}"
-        )
-
-
-def shorten(text: str) -> str:
-    """The text with long lines cut, for a message that quotes a large argument."""
-    lines = (
-        line if len(line) <= 300 else f"{line[:300]}..." for line in text.split("\n")
-    )
-    return "\n".join(lines).strip()[:800]
 
 
 def processor_label(position: int, name: str | None) -> str:

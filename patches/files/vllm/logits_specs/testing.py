@@ -15,11 +15,12 @@ from typing import Any
 
 import torch
 
+from vllm.constraints.vocabulary import Vocabulary
+from vllm.constraints.waiting import run_check
+
 from .admission import Admission
 from .registry import Registry
 from .runtime.chain import Chain, Job, ProcessorFailure, run_chains
-from .vocabulary import Vocabulary
-from .waiting import run_check
 
 __all__ = ["Generated", "ProcessorFailure", "ProcessorTester"]
 

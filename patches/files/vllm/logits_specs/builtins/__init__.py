@@ -11,9 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from vllm.constraints.vocabulary import Vocabulary
+from vllm.constraints.waiting import Check
+
 from ..runtime.callables import Processor
-from ..vocabulary import Vocabulary
-from ..waiting import Check
 
 
 class Checker(Protocol):

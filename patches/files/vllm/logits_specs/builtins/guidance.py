@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..compile.shared_grammar import SharedGrammar
+from vllm.constraints.compile.shared_grammar import SharedGrammar
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.masks.mask_budget import BudgetedMask, MaskBudget
+from vllm.constraints.masks.matcher import Matcher, forced_token_error
+from vllm.constraints.vocabulary import Vocabulary
+
 from ..constrained import Constrained, ConstraintChecker
-from ..runtime.mask_budget import BudgetedMask, MaskBudget
-from ..runtime.matcher import Matcher, forced_token_error
-from ..spec import LogitsSpecError
-from ..vocabulary import Vocabulary
 from . import Builtin
 
 

@@ -10,10 +10,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from vllm.constraints.masks.bitmask import TokenMask, pack_bitmask
+from vllm.constraints.vocabulary import Vocabulary
+
 from ..constrained import ConstraintChecker
 from ..regex_or_schema import RegexOrSchema
-from ..runtime.bitmask import TokenMask, pack_bitmask
-from ..vocabulary import Vocabulary
 from . import Builtin
 
 if TYPE_CHECKING:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from vllm.constraints.masks.bitmask import apply_mask, cdiv
+
 from ..constrained import ConstraintChecker
 from ..regex_or_schema import RegexOrSchema
-from ..runtime.bitmask import apply_mask, cdiv
 from . import Builtin
 
 if TYPE_CHECKING:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..runtime.bitmask import TokenMask, bitmask_without, pack_bitmask
-from ..spec import LogitsSpecError
-from ..vocabulary import Vocabulary
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.masks.bitmask import TokenMask, bitmask_without, pack_bitmask
+from vllm.constraints.vocabulary import Vocabulary
+
 from . import Builtin
 
 NO_TOKEN_LEFT = "ids leave no token to sample (ids that vocab_limit masks do not count)"

@@ -12,7 +12,7 @@ from typing import Any, get_type_hints
 
 import torch
 
-from ..spec import LogitsSpecError
+from vllm.constraints.errors import LogitsSpecError
 
 Processor = Callable[..., object]
 """A logits processor in any form that `as_step` knows. Its result is not trusted."""

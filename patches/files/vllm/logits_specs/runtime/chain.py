@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import torch
 
+from vllm.constraints.errors import LogitsSpecError, shorten
+from vllm.constraints.masks.bitmask import MAX_SCORE, TokenMask, apply_masks
+from vllm.constraints.masks.mask_budget import BudgetedMask, budget_for
+
 from ..registry import Registry
-from ..spec import LogitsSpecError, processor_label, shorten, spec_name
-from .bitmask import MAX_SCORE, TokenMask, apply_masks
+from ..spec import processor_label, spec_name
 from .callables import Step, as_step
 from .live import LiveProcessor
-from .mask_budget import BudgetedMask, budget_for
 from .randomness import Loan, RandomState
 
 

@@ -5,7 +5,8 @@
 import copy
 from typing import Any
 
-from ..spec import LogitsSpecError
+from vllm.constraints.errors import LogitsSpecError
+
 from .callables import Processor, Step, as_step
 from .randomness import Loan, RandomState
 

@@ -8,7 +8,8 @@ from typing import Protocol
 
 import torch
 
-from .bitmask import TokenMask, apply_mask, bitmask_without, cdiv
+from vllm.constraints.masks.bitmask import TokenMask, apply_mask, bitmask_without, cdiv
+
 from .callables import Step
 
 

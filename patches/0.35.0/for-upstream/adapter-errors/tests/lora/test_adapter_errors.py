@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from vllm import SamplingParams
-from vllm.entrypoints.serve.lora.load_errors import load_error
+from vllm.containment.v1.frontend.adapter_errors import load_error
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.lora.request import LoRARequest
 

@@ -5,7 +5,7 @@
 import pytest
 
 from vllm import SamplingParams, envs
-from vllm.bad_words import room_for_bad_words
+from vllm.limits.v1.config.bad_words import room_for_bad_words
 from vllm.tokenizers import get_tokenizer
 
 pytestmark = pytest.mark.skip_global_cleanup

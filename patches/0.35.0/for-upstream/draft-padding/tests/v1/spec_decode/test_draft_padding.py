@@ -9,11 +9,11 @@ import torch
 from transformers import AutoTokenizer, LlamaConfig
 
 from vllm.config import LoadConfig, ModelConfig, ParallelConfig, SpeculativeConfig
-from vllm.config.vocab_rows import fit_vocab_sizes
 from vllm.v1.worker.gpu.spec_decode.standalone_ar.speculator import (
     AutoRegressiveSpeculator,
     StandaloneARSpeculator,
 )
+from vllm.vocab.v1.config.model_size import fit_vocab_sizes
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OTHER_TOKENIZER = "EleutherAI/pythia-70m"

@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The engine core's record of the adapters that every rank has."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from vllm.containment.v1.adapter_digests import digest_of_ranks
+from vllm.containment.v1.worker.adapter_loading import LoadReport, load_adapter
+from vllm.lora.request import LoRARequest
+
+if TYPE_CHECKING:
+    from vllm.v1.executor import Executor
+
+_MAX_REMEMBERED = 4096
+
+
+class LoadedAdapters:
+    def __init__(self, executor: "Executor") -> None:
+        self._executor = executor
+        self.digests: dict[int, str] = {}
+        """By id, of the adapters that all ranks are known to have."""
+        self._last_seen: dict[int, str] = {}
+
+    def likely_digest(self, adapter: LoRARequest) -> str:
+        """What the adapter's digest was last; "" if unknown. Any thread may ask."""
+        return self._last_seen.get(adapter.lora_int_id, "")
+
+    def load(self, adapter: LoRARequest, in_use: Iterable[int]) -> LoadReport | None:
+        """The report of a rank that failed, or None once all have the adapter.
+
+        It waits for the steps in flight. A failed `load_inplace` leaves the old
+        weights, if every rank still has them.
+        """
+        adapter_id = adapter.lora_int_id
+        answers: list[list[LoadReport]] = self._executor.collective_rpc(
+            load_adapter,  # type: ignore[arg-type]
+            args=(adapter, sorted(in_use)),
+        )
+        reports = [report for answer in answers for report in answer]
+        failures = [report for report in reports if report.cause is not None]
+
+        held = set.intersection(*(report.held for report in reports))
+        if 0 < len(failures) < len(reports):
+            held.discard(adapter_id)
+        for uneven in sorted(set.union(*(report.held for report in reports)) - held):
+            self._executor.remove_lora(uneven)
+        self.digests = {i: digest for i, digest in self.digests.items() if i in held}
+        if failures:
+            return failures[0]
+
+        digest = digest_of_ranks({report.digest for report in reports})
+        self.digests[adapter_id] = self._last_seen[adapter_id] = digest
+        if len(self._last_seen) > _MAX_REMEMBERED:
+            del self._last_seen[next(iter(self._last_seen))]
+        return None

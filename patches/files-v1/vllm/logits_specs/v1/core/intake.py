@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The engine core's part for a new request that has `logits_processors`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from vllm.logits_specs.registry import TOKEN_LISTS
+from vllm.logits_specs.runtime.chain import no_token_left
+from vllm.logits_specs.spec import processor_label, spec_name
+from vllm.logits_specs.v1.failures import report
+from vllm.logits_specs.v1.frontend.transport import SpecReceiver
+from vllm.v1.request import Request
+
+
+class SpecIntake:
+    """Only the thread that takes requests in may call it."""
+
+    def __init__(self) -> None:
+        self._receiver = SpecReceiver()
+
+    def take_in(self, request: Request) -> None:
+        """Give the request its processors as they were admitted."""
+        params = request.sampling_params
+        assert params is not None and params.logits_processors
+        sent, client_index = params.logits_processors, request.client_index
+        params.logits_processors = self._receiver.unpack(sent, client_index)
+        if request.use_structured_output:
+            _explain_by_token_list(request, params.logits_processors)
+
+
+def _explain_by_token_list(request: Request, processors: Sequence[object]) -> None:
+    """Its grammar rejects a token where a token list has left none to sample."""
+    for position, entry in enumerate(processors):
+        if (name := spec_name(entry)) in TOKEN_LISTS:
+            failure = no_token_left(processor_label(position, name))
+            request.explain_rejection = partial(report, request.request_id, failure)

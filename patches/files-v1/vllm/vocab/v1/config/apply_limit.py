@@ -1,0 +1,157 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Applies `vocab_limit` to the engine's configuration and to requests."""
+
+import copy
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from vllm.exceptions import VLLMValidationError
+from vllm.logger import init_logger
+from vllm.vocab.limit import (
+    default_vocab_limit,
+    find_request_conflict,
+    merge_eos_ids,
+    merge_masks,
+    parse_vocab_limit,
+    select_masked_ids,
+)
+from vllm.vocab.token_ids import is_placeholder
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig, VllmConfig
+    from vllm.sampling_params import SamplingParams
+    from vllm.tokenizers import TokenizerLike
+
+__all__ = [
+    "apply_vocab_limit",
+    "configured_eos_ids",
+    "default_vocab_limit",
+    "masked_except",
+    "masks_by_tokenizer",
+    "needs_tokenizer",
+    "parse_vocab_limit",
+    "set_limit_ids",
+    "try_get_tokenizer",
+    "verify_request",
+]
+
+logger = init_logger(__name__)
+
+
+def needs_tokenizer(config: "ModelConfig") -> bool:
+    """Whether to read a tokenizer. A mask needs one even with `skip_tokenizer_init`."""
+    if not config.skip_tokenizer_init:
+        return True
+    is_default = config.vocab_limit in ("auto", "tokenizer")
+    return is_default and config.runner_type == "generate"
+
+
+def try_get_tokenizer(config: "ModelConfig") -> "TokenizerLike | None":
+    """The tokenizer, or None. Reporting a broken one is left to those who need it."""
+    from vllm.tokenizers import cached_tokenizer_from_config
+
+    if not needs_tokenizer(config):
+        return None
+    with_tokenizer = copy.copy(config)
+    with_tokenizer.skip_tokenizer_init = False
+    try:
+        tokenizer = cached_tokenizer_from_config(with_tokenizer)
+        return None if is_placeholder(tokenizer) else tokenizer
+    except Exception as e:
+        logger.debug("Cannot load the tokenizer %s: %r", config.tokenizer, e)
+        return None
+
+
+def configured_eos_ids(model_config: "ModelConfig") -> set[int]:
+    """Every id that a config or an override names as EOS."""
+    return merge_eos_ids(
+        getattr(model_config.hf_config, "eos_token_id", None),
+        getattr(model_config.hf_text_config, "eos_token_id", None),
+        model_config.try_get_generation_config().get("eos_token_id"),
+        model_config.override_generation_config.get("eos_token_id"),
+    )
+
+
+def apply_vocab_limit(vllm_config: "VllmConfig") -> None:
+    """Add the ids that `vocab_limit` masks to `masked_token_ids`, once."""
+    config = vllm_config.model_config
+    if config is None or config.vocab_limit_ids is not None:
+        return
+    config.vocab_limit_ids = set()
+    if (ids := _select_ids(vllm_config)) or config.masked_token_ids:
+        set_limit_ids(config, ids)
+
+
+def set_limit_ids(config: "ModelConfig", ids: Collection[int]) -> None:
+    """Mask these ids instead of those that `vocab_limit` has masked so far.
+
+    The user's own `masked_token_ids` stay. Raises `ValueError` if no id is left.
+    """
+    given = set(config.masked_token_ids or ()) - (config.vocab_limit_ids or set())
+    masked = merge_masks(config.vocab_limit, config.get_vocab_size(), given, ids)
+    config.masked_token_ids, config.vocab_limit_ids = masked or None, set(ids) - given
+
+
+def masks_by_tokenizer(vllm_config: "VllmConfig") -> bool:
+    """Whether a tokenizer decides the mask, so that another one would change it."""
+    config = vllm_config.model_config
+    return (
+        config.vocab_limit in ("auto", "tokenizer")
+        and config.runner_type == "generate"
+        and not _unmaskable_feature(vllm_config)
+    )
+
+
+def _select_ids(vllm_config: "VllmConfig") -> list[int]:
+    config = vllm_config.model_config
+    limit = config.vocab_limit
+    if limit == "off" or config.runner_type != "generate":
+        return []
+    if feature := _unmaskable_feature(vllm_config):
+        if limit != "auto":
+            raise ValueError(
+                f"vocab_limit={limit} is not supported with {feature}. "
+                "Set vocab_limit to 'off'."
+            )
+        logger.info("vocab_limit=auto masks nothing with %s.", feature)
+        return []
+    return select_masked_ids(
+        limit,
+        config.get_vocab_size(),
+        None if isinstance(limit, int) else try_get_tokenizer(config),
+        configured_eos_ids(config),
+        logger,
+    )
+
+
+def _unmaskable_feature(vllm_config: "VllmConfig") -> str | None:
+    """The name of a setting under which a mask would have no effect, or None."""
+    if vllm_config.model_config.is_diffusion:
+        return "diffusion models"  # Their sampler gets hidden states, not logits.
+    method = getattr(vllm_config.speculative_config, "rejection_sample_method", None)
+    if method in ("synthetic", "fly"):
+        return f"rejection_sample_method={method!r}"  # Accepts drafts regardless.
+    return None
+
+
+def masked_except(config: "ModelConfig", own: Collection[int] | None) -> set[int]:
+    """The ids that a request never samples, if it has tokens of its `own`."""
+    return set(config.masked_token_ids or ()).difference(own or ())
+
+
+def verify_request(
+    params: "SamplingParams", config: "ModelConfig", own: Collection[int] | None = None
+) -> None:
+    """Raise `VLLMValidationError` if the request asks for an id that is masked."""
+    # `SamplingParams.verify` is also given stand-ins for a ModelConfig.
+    if (masked := getattr(config, "vocab_limit_ids", None)) and (
+        conflict := find_request_conflict(
+            config.vocab_limit,
+            masked.difference(own) if own else masked,
+            params.allowed_token_ids,
+            params.logit_bias,
+        )
+    ):
+        parameter, message = conflict
+        raise VLLMValidationError(message, parameter=parameter)

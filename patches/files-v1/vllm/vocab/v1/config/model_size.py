@@ -1,0 +1,175 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Takes a model's vocabulary size from its checkpoint."""
+
+import os
+from contextlib import suppress
+from fnmatch import fnmatch
+from typing import TYPE_CHECKING
+
+from vllm import envs
+from vllm.exceptions import VLLMValidationError
+from vllm.logger import init_logger
+from vllm.transformers_utils.repo_utils import list_repo_files, resolve_revision
+from vllm.transformers_utils.runai_utils import is_runai_obj_uri
+from vllm.vocab.rows import (
+    Padding,
+    RowPolicy,
+    Shapes,
+    choose_vocab_size,
+    describe_mismatch,
+    require_settable_size,
+    sizes_itself,
+    text_config_key,
+    vocab_tensor_rows,
+)
+from vllm.vocab.shapes import read_vocab_shapes
+from vllm.vocab.token_ids import has_token
+from vllm.vocab.v1.config.apply_limit import configured_eos_ids, try_get_tokenizer
+
+if TYPE_CHECKING:
+    from vllm.config import LoadConfig, ModelConfig, VllmConfig
+    from vllm.tokenizers import TokenizerLike
+
+__all__ = [
+    "Padding",
+    "fit_vocab_size",
+    "fit_vocab_sizes",
+    "read_shapes",
+    "refuse_rowless_token",
+    "row_policy",
+    "set_vocab_size",
+]
+
+logger = init_logger(__name__)
+
+
+def fit_vocab_sizes(vllm_config: "VllmConfig") -> None:
+    """Fit the target model, and the draft model if there is one."""
+    if vllm_config.model_config is None:
+        return
+    fit_vocab_size(vllm_config.model_config, vllm_config.load_config)
+    spec = vllm_config.speculative_config
+    if spec is not None and spec.draft_model_config is not None:
+        load_config = spec.draft_load_config or vllm_config.load_config
+        fit_vocab_size(spec.draft_model_config, load_config)
+        # Only now are the two sizes known.
+        spec.verify_equal_vocab_size_if_draft_model()
+
+
+def fit_vocab_size(config: "ModelConfig", load_config: "LoadConfig") -> None:
+    """Set `vocab_size` to the checkpoint's rows, once."""
+    if config.vocab_padding is not None:
+        return
+    config.vocab_padding = Padding()
+    size = config.get_vocab_size()
+    text_config = config.hf_text_config
+    if not size or size != getattr(text_config, "vocab_size", None):
+        return
+    if sizes_itself(text_config):
+        return
+
+    tokenizer = try_get_tokenizer(config)
+    padding = Padding.find(tokenizer, config.vocab_limit, configured_eos_ids(config))
+    config.vocab_padding = padding
+    shapes = read_shapes(config, load_config)
+    if not (rows := vocab_tensor_rows(shapes, size)):
+        return
+    if getattr(text_config, "draft_vocab_size", None) not in (None, size):
+        return  # The head is smaller by design.
+
+    where = "config.json or in hf_overrides"
+    if config.runner_type == "draft":  # hf_overrides does not reach it.
+        where = f"the config.json of the draft model, {config.model}"
+    if key := text_config_key(config.hf_config, text_config):
+        where += f', under "{key}"'
+    chosen = choose_vocab_size(size, rows, tokenizer, padding, where)
+    set_vocab_size(config, chosen)
+    if chosen == size and config.is_multimodal_model:
+        return  # Its placeholder tokens need no rows.
+    if message := describe_mismatch(size, chosen, tokenizer):
+        logger.warning("%s: %s", config.model, message)
+
+
+def set_vocab_size(config: "ModelConfig", size: int) -> None:
+    """Have the model built with this size. Raises `VocabRowsError` if it cannot be."""
+    text_config, old = config.hf_text_config, config.get_vocab_size()
+    if (getattr(text_config, "pad_token_id", None) or 0) >= size:
+        text_config.pad_token_id = None  # nn.Embedding asserts that it has a row.
+    if size == old:
+        return
+    require_settable_size(text_config, size)
+    # Wrappers (multimodal, EAGLE) repeat the size.
+    inner = getattr(config.hf_config, "model", None)
+    for hf_config in (text_config, config.hf_config, inner):
+        if hf_config is not None and getattr(hf_config, "vocab_size", None) == old:
+            with suppress(AttributeError):  # A read-only property.
+                hf_config.vocab_size = size
+    config.model_arch_config = config.get_model_arch_config()
+    config._verify_masked_token_ids()
+
+
+def read_shapes(
+    config: "ModelConfig", load_config: "LoadConfig", path: str | None = None
+) -> Shapes:
+    """The shapes in the files that the loader will read, or at `path`; else empty."""
+    model, revision = (path, None) if path else _weights_source(config, load_config)
+    if is_runai_obj_uri(model) or (
+        envs.VLLM_USE_MODELSCOPE and not os.path.isdir(model)
+    ):
+        return {}  # The Hub may have other weights under that name.
+
+    def list_hub_files() -> list[str]:
+        ignored = load_config.ignore_patterns
+        patterns = [ignored] if isinstance(ignored, str) else ignored or []
+        names = list_repo_files(model, revision=revision, token=config.hf_token)
+        return [name for name in names if not any(fnmatch(name, p) for p in patterns)]
+
+    try:
+        return read_vocab_shapes(
+            model,
+            str(load_config.load_format),
+            list_hub_files,
+            revision=revision,
+            cache_dir=load_config.download_dir,
+            token=config.hf_token,
+        )
+    except Exception as e:  # The loader reports a checkpoint that is unreadable.
+        logger.debug("Cannot read the tensor shapes of %s: %r", model, e)
+        return {}
+
+
+def _weights_source(
+    config: "ModelConfig", load_config: "LoadConfig"
+) -> tuple[str, str | None]:
+    """The folder, Hub id or URI that has the weights, and its revision."""
+    # The default loader ignores `model_weights`.
+    if not config.model_weights or load_config.load_format != "runai_streamer":
+        return config.model, config.revision
+    source = config.model_weights
+    if is_runai_obj_uri(source):
+        return source, None
+    return source, resolve_revision(source, config.revision, config.hf_token)
+
+
+def row_policy(vllm_config: "VllmConfig | None") -> RowPolicy:
+    """The row counts that the model accepts. Without a config, only the exact one."""
+    config = vllm_config.model_config if vllm_config else None
+    if (padding := getattr(config, "vocab_padding", None)) is None:
+        return RowPolicy()
+    assert config is not None
+    masked = frozenset(config.masked_token_ids or ())
+    return RowPolicy(config.get_vocab_size(), padding, masked)
+
+
+def refuse_rowless_token(
+    tokenizer: "TokenizerLike | None", token_id: int, rows: int, parameter: str | None
+) -> None:
+    """Raise `VLLMValidationError` if a prompt's id past the rows is a real token."""
+    if tokenizer is not None and has_token(tokenizer, token_id):
+        (token,) = tokenizer.convert_ids_to_tokens([token_id])
+        raise VLLMValidationError(
+            f"Token id {token_id} is out of vocabulary: the model has {rows} rows, "
+            f"and none for the token {token!r}. Remove it from the prompt.",
+            parameter=parameter,
+        )

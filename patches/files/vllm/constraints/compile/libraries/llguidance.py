@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Compiles every kind of constraint to a matcher of llguidance."""
+
+import time
+from functools import cached_property, partial
+
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from vllm.grammars import dialects, memos
+from vllm.grammars.constraint import Constraint
+from vllm.grammars.language.characters import (
+    ALL,
+    Ranges,
+    intersection,
+    ranges_of,
+    union,
+)
+from vllm.grammars.language.dead_ends import Alphabet
+from vllm.vocab.token_table import TokenTable
+
+from ...plain_data import to_json
+from ..shared_grammar import SharedGrammar, error_of
+from . import Library
+
+_MAX_PARSER_ITEMS, _MAX_LEXER_FUEL = 2_000_000, 4_000_000
+"""For one mask. llguidance's own limits would fail a large schema, or a grammar that is
+read character by character, midway. The request's budget bounds the time instead."""
+_MAX_LEXER_STATES = 250_000
+_BYTES_PER_CHARACTER = 64
+_BYTES_PER_SECOND = 512 << 20
+"""Of compiling a `%json`, whose text does not show its size: each item gets a rule."""
+
+
+class _Grammar(SharedGrammar):
+    size: int
+
+
+class LLGuidance(Library):
+    def prepare(self) -> None:
+        _ = self._tokenizer, self._alphabet
+        dialects.prepare()
+
+    def build(self, constraint: Constraint) -> SharedGrammar:
+        with memos.bounded():
+            text = dialects.to_llguidance(
+                constraint, self.table.named_ids, self._alphabet, to_json
+            )
+        start, first = time.thread_time(), self._new_matcher(text)
+        seconds = time.thread_time() - start if "%json" in text else 0
+        grammar = _Grammar(partial(self._new_matcher, text), self.table.eos_ids, first)
+        if first.is_error():  # An empty language shows only in the first mask.
+            is_grammar = constraint.kind == "grammar"
+            raise ValueError(
+                dialects.explain_llguidance_error(error_of(first), is_grammar)
+            )
+        grammar.size = int(
+            _BYTES_PER_CHARACTER * len(text) + _BYTES_PER_SECOND * seconds
+        )
+        return grammar
+
+    def size_of(self, compiled: _Grammar, constraint: Constraint) -> int:
+        return compiled.size
+
+    def _new_matcher(self, text: str) -> LLMatcher:
+        limits = LLParserLimits(
+            max_items_in_row=_MAX_PARSER_ITEMS,
+            step_max_items=_MAX_PARSER_ITEMS,
+            step_lexer_fuel=_MAX_LEXER_FUEL,
+            max_lexer_states=_MAX_LEXER_STATES,
+        )
+        return LLMatcher(self._tokenizer, text, log_level=0, limits=limits)
+
+    @cached_property
+    def _tokenizer(self) -> LLTokenizer:
+        wrapper = TokenizerWrapper(_GuidanceTokens(self.table))
+        return LLTokenizer(wrapper, eos_token=self.table.eos_ids)
+
+    @cached_property
+    def _alphabet(self) -> Alphabet:
+        return Alphabet(_characters(self.table.texts))
+
+
+def _characters(texts: list[bytes]) -> Ranges:
+    """Those that some token has, and those that single bytes can spell."""
+    singles = {text[0] for text in texts if len(text) == 1}
+    if singles.issuperset(range(0x80, 0xC0)):
+        # Then only the first byte can be missing, and few tokens have that alone.
+        ascii_only = [(byte, byte) for byte in singles if byte < 0x80]
+        return intersection(union(ascii_only, [(0x80, 0x10FFFF)]), ALL)
+    return ranges_of(b"\xff".join(texts).decode(errors="ignore"))
+
+
+class _GuidanceTokens:
+    """What llguidance's `TokenizerWrapper` reads."""
+
+    bos_token_id = None
+
+    def __init__(self, table: TokenTable) -> None:
+        self.eos_token_id = table.eos_ids[0]
+        self.special_token_ids = table.eos_ids
+        self.tokens = list(table.texts)
+        for i in table.eos_ids:
+            self.tokens[i] = f"<eos {i}>".encode()
+        self._byte_ids = {t[0]: i for i, t in enumerate(table.texts) if len(t) == 1}
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Any tokenization will do, as none is forced."""
+        return [self._byte_ids[byte] for byte in text if byte in self._byte_ids]
+
+
+LIBRARY = LLGuidance

@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The processor time that one request's masks may take of a step."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import ParamSpec, TypeVar
+from weakref import WeakValueDictionary
+
+from vllm.limits.settings import MASK_SECONDS
+
+from ..errors import LogitsSpecError
+from .bitmask import TokenMask
+
+_Args = ParamSpec("_Args")
+_Result = TypeVar("_Result")
+
+_SHARE_PER_TOKEN = 0.01
+"""Each token adds this much of the limit, so a wide request's ordinary masks fit."""
+
+
+class _Refunds(threading.local):
+    seconds = 0.0
+
+
+_refunds = _Refunds()
+
+
+def charged_seconds() -> float:
+    """The clock of all budgets: this thread's processor time, less refunds."""
+    return time.thread_time() - _refunds.seconds
+
+
+def refund_since(start: float) -> None:
+    """Set that clock back to `start`, as other sequences caused the work since then."""
+    _refunds.seconds += charged_seconds() - start
+
+
+class MaskBudget:
+    """The whole batch waits for masks, so all sequences and constraints share it.
+
+    A call cannot be interrupted. After the one that overruns, all others fail at once.
+    """
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self._seconds = self._left = seconds or MASK_SECONDS.value
+        self._step: object = None
+        self._is_spent = False
+
+    @cached_property
+    def optional(self) -> "MaskBudget":
+        """For the request's work that can be left out. It runs out before this one."""
+        return MaskBudget(self._seconds / 2)
+
+    def add_token(self, step: object) -> None:
+        """Note that a mask is due. The budget is full again whenever `step` changes."""
+        if step != self._step:
+            self._step, self._left = step, self._seconds
+        self._left += self._seconds * _SHARE_PER_TOKEN
+
+    def run(
+        self, work: Callable[_Args, _Result], *args: _Args.args, **kwargs: _Args.kwargs
+    ) -> _Result:
+        """What `work` returns. Raises `LogitsSpecError` if the budget is spent."""
+        if not self._is_spent:
+            start = charged_seconds()
+            result = work(*args, **kwargs)
+            self._left -= charged_seconds() - start
+            if self._left >= 0:
+                return result
+            self._is_spent = True
+        raise LogitsSpecError(
+            f"the request's masks took over {self._seconds:g} s of one step. Make the "
+            f"constraint less ambiguous, ask for fewer sequences, {MASK_SECONDS.remedy}"
+        )
+
+
+class BudgetedMask(TokenMask):
+    """A mask that may be slow to compute, and so does that within a budget."""
+
+    budget: MaskBudget | None = None
+    """Its request's, if a `Chain` runs it. Otherwise no step is known, nor timed."""
+
+
+_budgets: WeakValueDictionary[bytes, MaskBudget] = WeakValueDictionary()
+
+
+def budget_for(request_key: bytes | None) -> MaskBudget:
+    """The budget that the request's other sequences have here, or a new one."""
+    budget = MaskBudget()
+    return _budgets.setdefault(request_key, budget) if request_key else budget

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""One sequence's place in a constraint that llguidance has compiled."""
+
+from vllm.vocab.token_table import TokenTable
+
+from ..compile.shared_grammar import SharedGrammar
+from ..errors import LogitsSpecError
+from .mask_budget import MaskBudget
+from .moving_matcher import MovingMatcher
+from .word_ends import without_unfinished_words
+
+MAX_FORCED_BYTES = 32 << 10
+
+
+class Matcher:
+    """Its methods raise `RuntimeError` once it has met a limit of llguidance by
+    itself, and `LogitsSpecError` once the budget is spent.
+
+    An EOS does not move it, since under `ignore_eos` generation goes on.
+    """
+
+    def __init__(
+        self, compiled: SharedGrammar, table: TokenTable, budget: MaskBudget
+    ) -> None:
+        self._table = table
+        self._budget = budget
+        self._matcher = MovingMatcher(compiled)
+        self._accepted: list[int] = []
+        # A forced `stop=` makes llguidance panic. Such a grammar cannot roll back.
+        self._can_look_ahead = self._matcher.can_roll_back()
+
+    def next_token_bitmask(self) -> bytes:
+        """The ids that may follow."""
+        bits = self._budget.run(self._matcher.compute_bitmask)
+        self._raise_if_failed()
+        if self._table.has_only_trailing_spaces:
+            bits = self._budget.run(
+                self._matcher.ask,
+                lambda matcher: without_unfinished_words(matcher, bits, self._table),
+            )
+            self._raise_if_failed()
+        return bits
+
+    def try_accept(self, token_id: int) -> bool:
+        """Whether the token is allowed. If so, the state moves past it."""
+        if not 0 <= token_id < len(self._table.texts):
+            return False
+        # llguidance checks a token by its text, so only the mask knows of the others.
+        if not self._table.texts[token_id]:
+            byte, bit = divmod(token_id, 8)
+            if not self.next_token_bitmask()[byte] >> bit & 1:
+                return False
+        moves = token_id not in self._table.eos_ids
+        if moves and not self._budget.run(self._matcher.try_consume_tokens, [token_id]):
+            self._raise_if_failed()
+            return False
+        self._accepted.append(token_id)
+        return True
+
+    def forced_bytes(self) -> bytes:
+        """The text that must come next, up to a control token. It may be empty.
+
+        After one that is too long to look ahead in, it is always empty.
+        """
+        if not self._can_look_ahead or self._matcher.is_error():
+            return b""
+        forced = self._matcher.ask(lambda matcher: matcher.compute_ff_bytes())
+        if self._matcher.is_error() or len(forced) > MAX_FORCED_BYTES:
+            self._can_look_ahead = False
+            self._matcher.recover()
+            return b""
+        return forced.partition(b"\xff")[0]
+
+    def has_ended(self) -> bool:
+        """Whether only an EOS can follow."""
+        return self._matcher.is_stopped() and not self._matcher.is_error()
+
+    def rollback(self, num_tokens: int) -> None:
+        """Take back the last accepted tokens."""
+        keep = len(self._accepted) - num_tokens
+        consumed = sum(i not in self._table.eos_ids for i in self._accepted[keep:])
+        del self._accepted[keep:]
+        if consumed:
+            self._matcher.rollback(consumed)
+
+    def _raise_if_failed(self) -> None:
+        if self._matcher.get_error().startswith("NoExtension"):
+            raise LogitsSpecError(
+                "no token of this model spells what must come next. Loosen the "
+                "constraint there, such as its spaces"
+            )
+        if self._matcher.is_error():
+            raise RuntimeError(self._matcher.get_error())
+
+
+def forced_token_error(token_id: int) -> LogitsSpecError:
+    """The error for a token that was generated although the constraint banned it."""
+    return LogitsSpecError(
+        f"it does not allow token {token_id} here, which another option forced. "
+        "Relax the constraint, or drop thinking_token_budget"
+    )

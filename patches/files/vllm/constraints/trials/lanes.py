@@ -1,0 +1,198 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Tries a constraint out before its request is admitted.
+
+A few bytes of regex or schema can take minutes and gigabytes to compile, in native
+code that no thread can interrupt. So it is tried in another process first.
+
+Every trial starts in the quick lane, and moves to the slow one if it is not done at
+once. So costly constraints wait for each other, and cheap ones for nobody.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache, TTLCache
+
+from vllm.limits.settings import COMPILE_MIB, Limit
+
+from ..errors import LogitsSpecError
+from ..waiting import Check, Overloaded
+from . import compile_metrics as metrics
+from .children import Answer, Job, JobCompiler
+from .process import Child, TrialProcess
+
+QUICK_SECONDS = 0.1
+MAX_SLOW_WAITING = 64
+_QUICK_PLACES = 8
+_SLOW_PLACES = min(16, max(4, (os.cpu_count() or 1) // 4))
+_MAX_UNDER_WAY = 4096
+_MAX_WAIT_SECONDS = 60.0
+"""By the clock, before a trial runs in the slow lane."""
+
+
+class TooCostly(LogitsSpecError):
+    """The trial ran out of time, memory or stack."""
+
+
+@dataclass
+class _Trial:
+    job: Job
+    limit: Limit
+    answer: Future[Answer] = field(default_factory=Future)
+    num_waiting: int = 0
+    since: float = field(default_factory=time.monotonic)
+
+
+class Trials:
+    """Safe to call from several threads. Those with the same job share one trial."""
+
+    def __init__(
+        self, make_compiler: Callable[[], JobCompiler], model_name: str, source: str
+    ) -> None:
+        self._process = TrialProcess(make_compiler)
+        self._source = source
+        self._labels = (model_name, source)
+        self._passed: LRUCache[bytes, Answer] = LRUCache(4096)
+        # Not for ever, as processor time varies a little from run to run.
+        self._failed: TTLCache[bytes, Answer] = TTLCache(4096, ttl=3600)
+        self._under_way: dict[bytes, _Trial] = {}
+        self._num_slow = 0
+        self._lock = threading.Lock()
+        self._quick = ThreadPoolExecutor(_QUICK_PLACES, "quick_trial")
+        self._slow = ThreadPoolExecutor(_SLOW_PLACES, "slow_trial")
+
+    def answer_to(self, job: Job, limit: Limit) -> Check[Answer]:
+        """Gives the processor time that the job takes to compile, or what is wrong.
+
+        Raises `TooCostly` or `Overloaded`. The trial is stopped once every check that
+        waits for it has been closed.
+        """
+        key, trial = job.key, None
+        with self._lock:
+            answer = self._passed.get(key) or self._failed.get(key)
+            self.count_query(is_hit=answer is not None or key in self._under_way)
+            if answer is None:
+                trial = self._under_way.get(key) or self._begin(job, limit)
+                trial.num_waiting += 1
+        if trial:
+            try:
+                yield trial.answer
+                answer = trial.answer.result()
+            finally:
+                with self._lock:
+                    trial.num_waiting -= 1
+                    if not trial.num_waiting:
+                        del self._under_way[key]
+        assert answer is not None
+        if answer.ran_out_of == "time":
+            raise self.too_slow(job, limit)
+        if answer.ran_out_of:
+            raise _too_large(job, answer)
+        return answer
+
+    def count_query(self, is_hit: bool) -> None:
+        """Note in the metrics that a request brought a constraint."""
+        metrics.CACHE_QUERIES.labels(*self._labels).inc()
+        metrics.CACHE_HITS.labels(*self._labels).inc(is_hit)
+
+    def too_slow(self, job: Job, limit: Limit) -> TooCostly:
+        """The refusal of a job with which its request is past the time limit."""
+        return TooCostly(
+            f"the {job.kind} is too costly to compile: a request's {self._source} "
+            f"get {limit} s of processor time. Simplify it, lower its "
+            f"repetition counts, {limit.remedy}"
+        )
+
+    def _begin(self, job: Job, limit: Limit) -> _Trial:
+        if len(self._under_way) >= _MAX_UNDER_WAY:
+            raise _busy()
+        trial = _Trial(job, limit)
+        try:
+            self._quick.submit(self._run_quickly, trial)
+        except RuntimeError as e:
+            raise Overloaded(f"no thread is left: {e}. Try again later") from None
+        self._under_way[job.key] = trial
+        return trial
+
+    def _run_quickly(self, trial: _Trial) -> None:
+        child = None
+        try:
+            child = self._start(trial)
+            if self._wait_for(trial, child, QUICK_SECONDS):
+                return self._process.keep(child)
+            with self._lock:
+                if self._num_slow >= _SLOW_PLACES + MAX_SLOW_WAITING:
+                    raise _busy()
+                if self._num_slow >= _SLOW_PLACES:
+                    child.end()  # It starts again at its turn, and holds no memory.
+                    child = None
+                self._slow.submit(self._run_slowly, trial, child)
+                self._num_slow += 1
+        except BaseException as e:
+            self._give_up(trial, child, e)
+
+    def _run_slowly(self, trial: _Trial, child: Child | None) -> None:
+        try:
+            child = child or self._start(trial)
+            self._wait_for(trial, child)
+            child.end()
+        except BaseException as e:
+            self._give_up(trial, child, e)
+        finally:
+            with self._lock:
+                self._num_slow -= 1
+
+    def _start(self, trial: _Trial) -> Child:
+        with self._lock:  # Which the first to wait holds until it is counted.
+            if not trial.num_waiting:
+                raise CancelledError
+        if time.monotonic() - trial.since > _MAX_WAIT_SECONDS:
+            raise _busy()
+        return self._process.start(trial.job, trial.limit.value)
+
+    def _wait_for(
+        self, trial: _Trial, child: Child, until: float | None = None
+    ) -> bool:
+        """Whether the trial has ended, before it has used `until` processor seconds."""
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS + 10 * trial.limit.value
+        while (answer := child.answer(timeout=QUICK_SECONDS / 4)) is None:
+            if not trial.num_waiting or not threading.main_thread().is_alive():
+                raise CancelledError
+            if time.monotonic() > deadline:
+                raise Overloaded("the host has no processor time left. Try again later")
+            if until is not None and child.seconds_used() > until:
+                return False
+        seconds = min(answer.seconds, trial.limit.value)
+        metrics.COMPILE_SECONDS.labels(*self._labels).observe(seconds)
+        has_passed = answer.error is None and not answer.ran_out_of
+        with self._lock:
+            (self._passed if has_passed else self._failed)[trial.job.key] = answer
+        trial.answer.set_result(answer)
+        return True
+
+    def _give_up(self, trial: _Trial, child: Child | None, e: BaseException) -> None:
+        if child:
+            child.end()
+        if isinstance(e, OSError | EOFError | MemoryError | RuntimeError):
+            cause = f"{type(e).__name__}: {e}"
+            if not isinstance(e, Overloaded):
+                e = Overloaded(f"the server cannot try it ({cause}). Try again later")
+        if not trial.answer.done():
+            trial.answer.set_exception(e)
+
+
+def _busy() -> Overloaded:
+    return Overloaded("the server is busy with other constraints. Try again later")
+
+
+def _too_large(job: Job, answer: Answer) -> TooCostly:
+    if answer.ran_out_of == "memory":
+        cause = f"it needs over {COMPILE_MIB} MiB. Simplify it, {COMPILE_MIB.remedy}"
+    else:
+        cause = "it overflows the compiler's stack. Shorten its chains of references"
+    return TooCostly(f"the {job.kind} is too costly to compile: {cause}")

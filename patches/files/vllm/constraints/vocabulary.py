@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""What processors may know of the engine's vocabulary."""
+
+import copy
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from vllm.vocab.token_table import TokenTable
+
+from .errors import LogitsSpecError
+
+if TYPE_CHECKING:
+    from vllm.vocab.token_ids import Tokenizer
+
+
+class Vocabulary:
+    """Everything costly is built at first use, and once per engine."""
+
+    def __init__(
+        self,
+        size: int,
+        load_tokenizer: Callable[[], "Tokenizer | None"],
+        load_eos_ids: Callable[[], Iterable[int]] = tuple,
+        masked_ids: Collection[int] = (),
+    ) -> None:
+        self.size = size
+        self.masked_ids = frozenset(masked_ids)
+        self._load_tokenizer = load_tokenizer
+        self._load_eos_ids = load_eos_ids
+
+    @cached_property
+    def engine_tokenizer(self) -> "Tokenizer":
+        """The engine's own, to read only. Raises `LogitsSpecError` if it has none."""
+        if (tokenizer := self._load_tokenizer()) is None:
+            raise LogitsSpecError(
+                "it needs a tokenizer, but skip_tokenizer_init is set"
+            )
+        return tokenizer
+
+    @cached_property
+    def tokenizer(self) -> "Tokenizer":
+        """A copy, which can encode while the engine's own is in use."""
+        return copy.deepcopy(self.engine_tokenizer)
+
+    @cached_property
+    def table(self) -> TokenTable:
+        """Each token's bytes. Raises `LogitsSpecError` if they cannot be read."""
+        tokenizer = self.engine_tokenizer
+        configured = [tokenizer.eos_token_id, *sorted(self._load_eos_ids())]
+        eos_ids = [i for i in configured if i is not None and 0 <= i < self.size]
+        if not eos_ids:
+            raise LogitsSpecError("it needs an EOS token, and the model has none")
+        try:
+            return TokenTable.read(tokenizer, self.size, list(dict.fromkeys(eos_ids)))
+        except ValueError as e:
+            raise LogitsSpecError(
+                f"this model's tokenizer is not supported: {e}"
+            ) from e
