@@ -7,7 +7,10 @@ import pickle
 
 
 def fingerprint(value: object) -> bytes | None:
-    """A digest that no other value has, for caches; None if there can be none.
+    """A digest of the value, as a cache key; None if it cannot be pickled.
+
+    No other value has the same digest: even a list and a set differ. Making it is many
+    times quicker than checking the value.
 
     It is many times quicker than a check, and it tells a list from a set.
     """

@@ -12,7 +12,10 @@ PUBLISHED: list[Collector] = []
 
 
 def register_metrics() -> None:
-    """Publish them. An engine's own logger first removes all of vLLM's metrics."""
+    """Register the metrics in `PUBLISHED` with Prometheus.
+
+    An engine's own logger first removes all of vLLM's metrics.
+    """
     for metric in PUBLISHED:
         with suppress(ValueError):  # It is there already.
             REGISTRY.register(metric)

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Vocabulary:
-    """Everything costly is built at first use, and once per engine."""
+    """An engine's vocabulary: its size, masked ids, tokenizer and token table.
+
+    Everything costly is built at first use, and once per engine.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,7 @@ class Vocabulary:
 
     @cached_property
     def engine_tokenizer(self) -> "Tokenizer":
-        """The engine's own, to read only. Raises `LogitsSpecError` if it has none."""
+        """The engine's tokenizer, to read only. Raises `LogitsSpecError` if none."""
         if (tokenizer := self._load_tokenizer()) is None:
             raise LogitsSpecError(
                 "it needs a tokenizer, but skip_tokenizer_init is set"
@@ -41,7 +44,7 @@ class Vocabulary:
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
-        """A copy, which can encode while the engine's own is in use."""
+        """A copy of the tokenizer, which can encode while the engine's is in use."""
         return copy.deepcopy(self.engine_tokenizer)
 
     @cached_property

@@ -32,7 +32,10 @@ def run_check(check: Check[_Result]) -> _Result:
 async def run_check_async(
     check: Check[_Result], threads: Executor, busy: Callable[[str], Exception]
 ) -> _Result:
-    """The check's result. It works in `threads`, and raises `busy` if none starts."""
+    """The check's result, with its work done in `threads`, off the event loop.
+
+    Raises what `busy` makes if no thread can start.
+    """
     while True:
         try:
             advancing = threads.submit(_advance, check)
@@ -50,7 +53,7 @@ async def run_check_async(
 
 
 def _advance(check: Check[Any]) -> Future[Any] | StopIteration:
-    """The first future that is not done yet, or the check's end."""
+    """Run the check up to a future that is not done, and return that, or the end."""
     try:
         while (needed := next(check)).done():
             pass
@@ -60,7 +63,10 @@ def _advance(check: Check[Any]) -> Future[Any] | StopIteration:
 
 
 async def _until_done(future: Future[Any]) -> None:
-    """Unlike `asyncio.wrap_future`, it never cancels what others wait for too."""
+    """Wait for the future without ever cancelling it, as others may wait for it too.
+
+    `asyncio.wrap_future` would cancel it.
+    """
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def wake(_: object) -> None:

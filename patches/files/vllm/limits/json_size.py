@@ -8,11 +8,13 @@ import json
 import numpy as np
 
 COMMAS_PER_VALUE = 16
-"""So a number in a list counts for little: it costs little, and prompts hold many."""
+"""This many commas count as one value. So a number in a list counts for little: it
+costs little, and prompts hold many.
+"""
 
 
 class JsonSize:
-    """What `json.loads` would make of the bytes so far.
+    """The depth and the number of values of the JSON text that has come so far.
 
     A text that does not start as an object or a list measures 0, as an upload does.
     """
@@ -50,7 +52,10 @@ class JsonSize:
             self._count(np.frombuffer(text, np.uint8))
 
     def _as_utf8(self, chunk: bytes) -> bytes:
-        """`json.loads` also reads UTF-16 and UTF-32, known by the first four bytes."""
+        """The chunk as UTF-8.
+
+        `json.loads` also reads UTF-16 and UTF-32, known by the first four bytes.
+        """
         if len(self._head) < 4:
             chunk = self._head + chunk
             self._head = chunk[:4]
@@ -68,7 +73,7 @@ class JsonSize:
         return stripped
 
     def _outside_strings(self, text: bytes) -> np.ndarray:
-        """The characters, with zeros for the strings, which it counts."""
+        """The text's bytes, with zeros in place of strings. Also counts the strings."""
         chars = np.frombuffer(text, np.uint8)
         quotes = np.flatnonzero(chars == ord('"'))
         if b"\\" in text:

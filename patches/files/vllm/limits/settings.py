@@ -15,7 +15,7 @@ class Limit:
 
     @property
     def value(self) -> float:
-        """The limit in force. Raises `ValueError` if the variable holds no such one."""
+        """The limit in force. Raises `ValueError` if the variable is not valid."""
         text = os.environ.get(self.variable, "").strip()
         try:
             value = float(text or self.default)
@@ -33,7 +33,7 @@ class Limit:
 
     @property
     def remedy(self) -> str:
-        """The end of a refusal's message."""
+        """The end of a refusal's message, which names the variable to raise."""
         return f"or have the operator raise {self.variable}"
 
 

@@ -14,13 +14,16 @@ from .runtime.live import LiveProcessor
 
 
 class CheckedSpec(dict[str, Any]):
-    """A spec's dict form, which nothing changes. A process holds each one only once."""
+    """A checked spec as a dict, which must not change.
+
+    A process holds each distinct spec only once.
+    """
 
     def __init__(self, text: bytes) -> None:
         super().__init__(json.loads(text))
         self.text = text
         self.built: WeakKeyDictionary[object, Processor] = WeakKeyDictionary()
-        """By registry: a built-in that has never run, of which sequences get copies."""
+        """By registry, an unused built-in processor, which sequences get copies of."""
 
     def __reduce__(self) -> tuple[Callable[[bytes], "CheckedSpec"], tuple[bytes]]:
         return checked_spec, (self.text,)
@@ -28,7 +31,7 @@ class CheckedSpec(dict[str, Any]):
 
 _in_use: WeakValueDictionary[bytes, CheckedSpec] = WeakValueDictionary()
 _recent: deque[CheckedSpec] = deque(maxlen=8)
-"""Keeps a spec in a worker from one of its sequences to the next."""
+"""Keeps the latest specs alive in a worker, from one sequence to the next."""
 
 
 def checked_spec(text: bytes) -> CheckedSpec:
@@ -40,7 +43,7 @@ def checked_spec(text: bytes) -> CheckedSpec:
 
 
 class Admitted(list[CheckedSpec | LiveProcessor]):
-    """One request's processors. They need no second check."""
+    """One request's admitted processors, which need no second check."""
 
     def __init__(
         self,
@@ -50,12 +53,12 @@ class Admitted(list[CheckedSpec | LiveProcessor]):
     ) -> None:
         super().__init__(entries)
         self.key = key or uuid.uuid4().bytes
-        """The same for all of the request's prompts and sequences."""
+        """The request's identity, the same for all its prompts and sequences."""
         self.model_name = model_name
         self.has_failed = False
 
     def __copy__(self) -> "Admitted":
-        """Itself: a copy of a request's options is still that request."""
+        """This same list: a copy of a request's options is still that request."""
         return self
 
     def __deepcopy__(self, memo: object) -> "Admitted":

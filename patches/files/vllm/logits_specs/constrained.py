@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What all processors share that keep the output in a language."""
+"""The base class and the admission check of processors that enforce a constraint."""
 
 import json
 from abc import ABC, abstractmethod
@@ -33,7 +33,10 @@ def compiler_for(vocabulary: Vocabulary) -> Compiler:
 
 
 class Constrained(ABC, Generic[Compiled]):
-    """Construction only checks the arguments; the first call compiles."""
+    """A processor that keeps one sequence's output within a constraint.
+
+    Construction only checks the arguments; the first call compiles.
+    """
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class Constrained(ABC, Generic[Compiled]):
 
     @abstractmethod
     def accept_token(self, token_id: int) -> None:
-        """Advance the state by one token that it allowed. It is never an EOS."""
+        """Advance the state by one allowed token, which is never an EOS."""
 
 
 class ConstraintChecker:
@@ -82,7 +85,7 @@ class ConstraintChecker:
         )
 
     def check(self, processor: Processor, seconds_spent: float) -> Check[float]:
-        """Gives `seconds_spent` and the time that the constraint takes to compile."""
+        """A check that gives `seconds_spent` plus the constraint's compile time."""
         assert isinstance(processor, Constrained)
         job = processor.constraint
         answer = yield from self._trials.answer_to(job, SPEC_SECONDS)

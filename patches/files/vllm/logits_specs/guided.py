@@ -24,7 +24,9 @@ CONSTRAINT_FIELDS = (
     "structural_tag",
     "structured_outputs",
 )
-"""All that a route takes, or once took. None may be ignored where text is generated."""
+"""Every field with which a route takes, or once took, a constraint or a processor. None
+may be ignored where text is generated.
+"""
 
 
 def constraint_fields_in(body: dict[str, Any]) -> list[str]:
@@ -89,7 +91,7 @@ def schema_of(response_format: object) -> object:
 
 
 def is_implied(response_format: object, guided_json: object) -> bool:
-    """Whether it only asks for an object, which the schema does already."""
+    """Whether `response_format` only asks for an object, as `guided_json` does too."""
     schema = as_schema(guided_json)
     is_object = isinstance(schema, dict) and schema.get("type") == "object"
     return is_object and schema_of(response_format) == {"type": "object"}

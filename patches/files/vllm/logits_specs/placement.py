@@ -19,15 +19,21 @@ from .spec import spec_name
 
 @dataclass(frozen=True)
 class Placement:
-    """What the core tells the worker. The numbers are positions in the list."""
+    """Where a request's constraints run, as the core tells the worker.
+
+    The numbers are positions in the request's list of processors.
+    """
 
     in_core: tuple[int, ...] = ()
-    """The constraints that make the core's mask. The worker applies it there."""
+    """The constraints that make the core's mask, which the worker applies at their
+    place in the list.
+    """
     after_reasoning: frozenset[int] = frozenset()
     """The constraints that hold only for the answer."""
     parser_kwargs: bytes = b""
-    """For the worker's reasoning parser. Encoded, as a client's value could be nested
-    too deeply for the pickle that carries a whole batch."""
+    """The arguments of the worker's reasoning parser. They are encoded, as a client's
+    value could be nested too deeply for the pickle that carries a whole batch.
+    """
 
 
 def find_constraints(
@@ -59,9 +65,11 @@ def choose_for_core(
     constraints: Mapping[int, Constrained[Any]],
     after_reasoning: frozenset[int],
 ) -> tuple[int, ...]:
-    """The first constraint on llguidance, and the later ones that can share its mask.
+    """The positions of the constraints that the engine core will enforce.
 
-    Those start at the same token, and no processor that reads scores lies between.
+    They are the first constraint on llguidance, and the later ones that can share its
+    mask: those start at the same token, and no processor that reads scores lies
+    between.
     """
     chosen: list[int] = []
     for position, entry in enumerate(processors):

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What the processors of third-party libraries share."""
+"""The base class of the processors that use third-party libraries."""
 
 from typing import Any
 

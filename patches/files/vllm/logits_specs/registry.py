@@ -31,7 +31,9 @@ CONSTRAINTS = frozenset(n for n, each in BUILTINS.items() if each.kind == "const
 TOKEN_LISTS = frozenset(n for n, each in BUILTINS.items() if each.kind == "token_list")
 
 _seeded_by: dict[str, bytes] = {}
-"""What a factory's module has seeded. A process imports it only once."""
+"""For each factory's module, a digest of the random seeds that importing it set. A
+process imports a module only once.
+"""
 
 
 class Registry:
@@ -54,7 +56,7 @@ class Registry:
                 self.factories[name] = self._load(name)
 
     def listed_name(self, name: str) -> str | None:
-        """The name as it is listed, which `pkg.Class` is for `pkg:Class`; or None."""
+        """The listed spelling of `name`, or None. `pkg:Class` matches `pkg.Class`."""
         dotted = name.replace(":", ".")
         return next((n for n in self.factories if n.replace(":", ".") == dotted), None)
 
@@ -79,7 +81,7 @@ class Registry:
     def build_for(self, entry: object) -> Processor:
         """Like `build`, for an entry of a request's list, which its sequences share.
 
-        A constraint or a token list reads its arguments only for the first of them.
+        A constraint or a token list reads its arguments only for the first sequence.
         """
         spec = LogitsSpec.from_value(entry)
         if not isinstance(entry, CheckedSpec):  # It has bypassed admission.
@@ -92,9 +94,10 @@ class Registry:
         return copy.copy(entry.built[self])
 
     def new_random_state(self, entry: object) -> RandomState | None:
-        """The state for one sequence's processor; None for a built-in, which has none.
+        """A random state for one sequence's processor; None for a built-in.
 
-        If the factory's module has seeded a generator, the states follow from that.
+        If the factory's module has seeded a generator, the states follow from that
+        seed.
         """
         name = spec_name(entry)
         if name in BUILTINS:
@@ -159,7 +162,7 @@ class Registry:
         )
 
     def _copy_for(self, name: str) -> object:
-        """The factory's own tokenizer, since libraries are known to modify theirs."""
+        """This factory's own copy of the tokenizer, as libraries may modify it."""
         if name not in self._tokenizers:
             self._tokenizers[name] = copy.deepcopy(self.vocabulary.engine_tokenizer)
         return self._tokenizers[name]
@@ -181,7 +184,7 @@ def _module_of(factory: Factory) -> str:
 
 
 def _is_a_processor(listed: Factory) -> bool:
-    """Whether it must be given token ids and logits, rather than nothing."""
+    """Whether `listed` is itself a processor (takes ids and logits), not a factory."""
     parameters = inspect.signature(listed).parameters.values()
     needed = [p for p in parameters if p.default is p.empty and p.name != "tokenizer"]
     by_place = [p for p in needed if p.kind <= p.POSITIONAL_OR_KEYWORD]

@@ -33,14 +33,16 @@ _PREFERENCE = 100.0
 @dataclass(frozen=True)
 class Generated:
     token_ids: list[int]
-    """With the EOS token, if one came."""
+    """The generated ids, with the EOS token if one came."""
     text: str
     finish_reason: str
     """`stop` after an EOS token, else `length`."""
 
 
 class ProcessorTester:
-    """Stands for an engine with this transformers tokenizer, and these names listed.
+    """Runs processors as an engine with this tokenizer and `allowed` list would.
+
+    The tokenizer is one of transformers.
 
     `vocab_size` is the width of the logits. Ids past the tokenizer are masked, as
     padding is. The methods take what `SamplingParams(logits_processors=...)` takes.
@@ -72,8 +74,11 @@ class ProcessorTester:
         max_tokens: int = 64,
         seed: int = 0,
     ) -> Generated:
-        """One sequence, by the highest of random scores. At each step, the next token
-        of `prefer` scores highest, so it comes unless a processor objects."""
+        """Generate one sequence, taking the highest of random scores at each step.
+
+        The next token of `prefer` scores highest, so it comes unless a processor
+        objects.
+        """
         job, preferred = self._start(processors, prompt), self._ids(prefer)
         random = torch.Generator().manual_seed(seed)
         reason = "length"
@@ -132,8 +137,11 @@ class ProcessorTester:
         return b"".join(self._registry.vocabulary.table.texts[i] for i in ids)
 
     def _ids(self, output: Tokens) -> list[int]:
-        """An output goes on from a prompt, so it lacks the space that some tokenizers
-        put before a text. Its first token is spelled anew if it has that."""
+        """The ids of an output, without the space that some tokenizers put first.
+
+        An output goes on from a prompt, so its first token is spelled anew if it has
+        that space.
+        """
         ids = self._encoded(output)
         if not isinstance(output, str) or self._spelled(ids) != f" {output}".encode():
             return ids

@@ -11,7 +11,7 @@ import torch
 
 
 class Batch(Protocol):
-    """What is read of a model runner's batch."""
+    """The fields of a model runner's batch that `AdapterMask` reads."""
 
     idx_mapping_np: npt.NDArray[np.integer[Any]]
     """Each request's slot."""
@@ -20,7 +20,10 @@ class Batch(Protocol):
 
 
 class AdapterMask:
-    """Knows requests by their slot in the model runner. It never waits for a GPU."""
+    """Masks padding ids, but lets each request sample its adapter's own tokens.
+
+    Requests are known by their slot in the model runner. Nothing waits for a GPU.
+    """
 
     def __init__(self, num_slots: int) -> None:
         self._num_slots = num_slots
@@ -52,7 +55,11 @@ class AdapterMask:
     def _build_tables(
         self, device: torch.device
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """All own ids; each slot's kind; and which of the ids each kind owns."""
+        """The tensors that `fill` looks up each row's own ids in.
+
+        They are: all adapters' own ids; each slot's kind (slots with the same ids share
+        one); and which of the ids each kind owns.
+        """
         kinds = list(dict.fromkeys([frozenset[int](), *self._own_ids.values()]))
         columns = sorted(kinds[0].union(*kinds))
         kind_of_slot = [0] * self._num_slots

@@ -43,9 +43,9 @@ def check_adapter_shapes(
 ) -> None:
     """Raise `VocabRowsError` for the first tensor that this model cannot serve.
 
-    An adapter of the embedding needs `fewest_rows`: it may lack padding, as after
-    `resize_token_embeddings(len(tokenizer))`. One of the head counts only if the
-    engine `adapts_head`.
+    An adapter of the embedding needs only `fewest_rows`: it may lack padding, as after
+    `resize_token_embeddings(len(tokenizer))`. An adapter of the head is checked only if
+    the engine `adapts_head`.
     """
     for name, shape in shapes.items():
         found = f"{name} has shape {tuple(shape)}"

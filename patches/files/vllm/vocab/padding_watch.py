@@ -12,7 +12,9 @@ from dataclasses import dataclass
 import torch
 
 REQUESTS_BETWEEN_LOOKS = 256
-"""An engine in the trainer's process looks this often, even if it is never idle."""
+"""An engine in the trainer's process compares the rows after this many requests, even
+if it is never idle.
+"""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,10 @@ class PaddingWatch:
     def __init__(
         self, ids: Collection[int], shards: Iterable[tuple[torch.nn.Module, range]]
     ) -> None:
-        """`shards` are the embedding and the head, each with the ids that it holds."""
+        """Copy the rows of `ids`, for later comparison.
+
+        `shards` are the embedding and the head, each with the ids that it holds.
+        """
         watched: dict[int, _Rows] = {}  # Tied layers share a tensor.
         for layer, held in shards:
             if not (own := [i for i in ids if i in held]):

@@ -24,32 +24,32 @@ from .token_ids import Tokenizer, end_of_tokens
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that is read of a model."""
+    """What `vllm vocab` reads of a model."""
 
     hf_config: Any
     text_config: Any
-    """The same as `hf_config`, unless that nests it."""
+    """The text model's config: `hf_config` itself, unless that has one nested."""
     shapes: Shapes
     tokenizer: Tokenizer | None
     eos_ids: Collection[int]
     fault: str | None = None
-    """Why the engine would refuse it, whatever its sizes."""
+    """Why the engine would refuse the model, whatever its sizes."""
 
 
 @dataclass
 class Report:
-    """Its fields are the keys of `vllm vocab --json`. None stands for unknown."""
+    """The result of `vllm vocab`, whose `--json` has these keys. None is unknown."""
 
     config_vocab_size: int
     checkpoint_rows: dict[str, int]
-    """By tensor."""
+    """The number of rows of each vocabulary tensor, by name."""
     tokenizer_size: int | None
-    """One more than its highest id."""
+    """One more than the tokenizer's highest id."""
     loads: bool | None = None
     refusal: str | None = None
-    """The engine's error, if it does not load."""
+    """The engine's error, if the model does not load."""
     vocab_size: int | None = None
-    """What the model would be built with."""
+    """The size that the model would be built with."""
     masked_token_ids: list[int] = field(default_factory=list)
     tokens_without_rows: dict[int, str] = field(default_factory=dict)
     stock_loads: bool | None = None
@@ -99,7 +99,7 @@ def make_report(checkpoint: Checkpoint, limit: VocabLimit) -> Report:
 def _load(
     report: Report, checkpoint: Checkpoint, rows: dict[str, int], limit: VocabLimit
 ) -> None:
-    """Fill in what the engine's start gives. Raises what that would raise."""
+    """Fill in the report as an engine's start would go, raising the same errors."""
     if checkpoint.fault:
         raise ValueError(checkpoint.fault)
     size, tokenizer = report.config_vocab_size, checkpoint.tokenizer
@@ -122,14 +122,20 @@ def _load(
 
 
 def _far_rows(checkpoint: Checkpoint) -> dict[str, int]:
-    """The rows of an embedding that is too far from the config's size to replace it."""
+    """The vocabulary tensors' rows, where they are too far from the config's size.
+
+    Such a number of rows never replaces the size.
+    """
     width = getattr(checkpoint.text_config, "hidden_size", None)
     counts = [rows for rows, *rest in checkpoint.shapes.values() if rest == [width]]
     return vocab_tensor_rows(checkpoint.shapes, max(counts)) if counts else {}
 
 
 def _config_edit(checkpoint: Checkpoint, counts: set[int]) -> dict[str, Any] | None:
-    """None if no edit is needed, or if the tensors disagree so that none helps."""
+    """The edit of config.json that makes it fit the checkpoint's rows.
+
+    None if no edit is needed, or if the tensors disagree so that none helps.
+    """
     if len(counts) != 1:
         return None
     (rows,) = counts

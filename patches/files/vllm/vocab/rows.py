@@ -104,7 +104,7 @@ class Padding:
 
     @classmethod
     def above(cls, end: int | None, limit: VocabLimit, eos: Iterable[int]) -> "Padding":
-        """`find`, for a tokenizer whose ids are below `end`."""
+        """Like `find`, for a tokenizer whose ids are below `end`."""
         ends = [each for each in (end, limit) if isinstance(each, int)]
         if not ends:
             return cls()

@@ -105,7 +105,10 @@ def load_without_data(file: str | Path | BinaryIO) -> dict[str, object]:
 
 
 def _is_wanted(name: str) -> bool:
-    """A quantized head has other tensors than `weight`, which show that it exists."""
+    """Whether the tensor's shape is needed: it belongs to the embedding or the head.
+
+    A quantized head has other tensors than `weight`, which show that it exists.
+    """
     return is_vocab_tensor(name) or name.startswith("lm_head.")
 
 

@@ -21,7 +21,10 @@ class _Entry(NamedTuple):
 
 
 class CompiledCache:
-    """For any thread. A constraint that is larger than the limit is kept alone."""
+    """A thread-safe cache of compiled constraints.
+
+    A constraint that is larger than the limit is kept alone.
+    """
 
     def __init__(self) -> None:
         self._limit = max(int(CACHE_MIB.value * 2**20), MAX_COMPILED)
@@ -31,13 +34,16 @@ class CompiledCache:
         self._lock = threading.Lock()
 
     def get(self, key: bytes) -> object | None:
-        """The compiled constraint, if it is still here."""
+        """The compiled constraint for `key`, or None if it is not cached."""
         with self._lock:
             entry = self._entries.get(key)
         return entry.compiled if entry else None
 
     def add(self, key: bytes, compiled: object, size: int) -> None:
-        """Keep it, and drop the oldest. A lexer counts on top of `size` as it grows."""
+        """Cache a compiled constraint, and drop the oldest ones to make room.
+
+        A grammar's lexer counts on top of `size` as it grows.
+        """
         if isinstance(compiled, SharedGrammar):
             compiled.on_change = partial(self._update, key, size)
             size += compiled.lexer_bytes

@@ -19,7 +19,7 @@ class Compiler:
         self._libraries: dict[str, Library] = {}
 
     def __reduce__(self) -> tuple[type["Compiler"], tuple[TokenTable]]:
-        """The trial process gets a new one."""
+        """Pickle only the table, so the trial process gets a new compiler."""
         return Compiler, (self.table,)
 
     def prepare(self, library: str) -> None:
@@ -35,7 +35,9 @@ class Compiler:
         return compiled
 
     def compile_anew(self, constraint: Constraint) -> object:
-        """The library's own object, which sequences share and must not change.
+        """The constraint as its library compiles it, without using the cache.
+
+        Sequences share the result, and must not change it.
 
         Raises `LogitsSpecError` with the cause, and its position where that is known.
         After `prepare`, several threads may call it, and `compile`.

@@ -15,19 +15,22 @@ if TYPE_CHECKING:
     from llguidance import LLMatcher
 
 _BYTES_PER_COST = 16
-"""For each unit of a lexer's work. Lexers that grow take 10 to 14."""
+"""Estimated bytes for each unit of a lexer's work. Lexers that grow take 10 to 14."""
 _FAST_GROWTH = 1 << 20
 _MOST_MASKS_UNMEASURED = 256
 _NO_TOKEN = 2**32 - 1
 
 
 class Lexer:
-    """The lexer of `start`, a new matcher that nothing else may change."""
+    """A handle on the lexer that all copies of the matcher `start` share.
+
+    `start` must be a new matcher, which nothing else may change.
+    """
 
     def __init__(self, start: "LLMatcher", eos_ids: Collection[int]) -> None:
         self.start = start
         self.num_sequences = 0
-        """How many have ever used it."""
+        """How many sequences have ever used this lexer."""
         self.is_known_full = False
         allowed = int.from_bytes(start.compute_bitmask(), "little")
         for token_id in eos_ids:  # They do not pass through the lexer.
@@ -37,10 +40,10 @@ class Lexer:
         if self._first_id < 0 or not probe.consume_token(self._first_id):
             self._first_id = -1
         self.can_roll_back = self._first_id >= 0 and probe.rollback(1)
-        """With `stop=` or `max_tokens=` in a grammar, llguidance cannot."""
+        """False if the grammar has `stop=` or `max_tokens=`: a limit of llguidance."""
 
     def failure(self) -> "LLMatcher | None":
-        """A matcher with the lexer's error, if it has one.
+        """A matcher that holds the lexer's error, or None if the lexer works.
 
         Most methods of a matcher do not report it: they just allow no token.
         """
@@ -52,10 +55,13 @@ class Lexer:
 
 
 class SharedGrammar:
-    """For any thread. `build` compiles the grammar to a matcher, and may take long."""
+    """A compiled grammar and its current shared lexer. Thread-safe.
+
+    `build` compiles the grammar to a matcher, and may take long.
+    """
 
     _interval: int
-    """In masks, between measurements of the lexer."""
+    """How many masks pass between two measurements of the lexer."""
     _masks_to_skip: int
 
     def __init__(
@@ -71,11 +77,11 @@ class SharedGrammar:
         self._share(Lexer(first, eos_ids))
 
     def new_lexer(self) -> Lexer:
-        """One that no other sequence gets."""
+        """A newly compiled lexer, which no other sequence gets."""
         return Lexer(self._build(), self._eos_ids)
 
     def usable_lexer(self) -> Lexer:
-        """The shared one, after replacing it if it is full."""
+        """The shared lexer, which is first replaced if it is full."""
         with self._lock:
             if self.lexer.failure():
                 self._share(self.new_lexer())
@@ -83,7 +89,10 @@ class SharedGrammar:
             return self.lexer
 
     def note_mask(self, lexer: Lexer, matcher: "LLMatcher") -> None:
-        """Follow the lexer's size, the more closely the faster it grows."""
+        """Count a mask, and now and then measure the lexer's size.
+
+        The faster the lexer grows, the more often it is measured.
+        """
         self._masks_to_skip -= 1
         if self._masks_to_skip > 0 or self.on_change is None or lexer is not self.lexer:
             return
@@ -96,7 +105,7 @@ class SharedGrammar:
             self.report()
 
     def report(self) -> None:
-        """Tell the cache, if the grammar is from one, to look at it again."""
+        """Tell the grammar's cache, if any, that the lexer has grown or is full."""
         if self.on_change is not None:
             self.on_change(self)
 
@@ -112,7 +121,7 @@ def error_of(matcher: "LLMatcher") -> str:
 
 
 def _lexer_bytes(matcher: "LLMatcher") -> int:
-    """Roughly, as of the matcher's last mask. It is the same on every rank.
+    """The lexer's rough size as of the matcher's last mask; the same on every rank.
 
     In Python, llguidance gives its counters only with an error.
     """

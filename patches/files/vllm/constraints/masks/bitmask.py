@@ -16,7 +16,9 @@ import torch
 MAX_SCORE = 1e30
 """Beyond this a score means "certain" or "never", and scaling it would overflow."""
 _SCORES_AT_ONCE = 8 << 20
-"""On a device. Each takes about 7 bytes of scratch memory, which no one profiled."""
+"""How many scores are masked at once on a device. Each takes about 7 bytes of scratch
+memory, which memory profiling does not count.
+"""
 
 # For each byte of a mask, the highest score that each of its eight ids may have.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little")
@@ -24,8 +26,10 @@ _CEILINGS = np.where(_BITS, MAX_SCORE, -np.inf).astype(np.float32)
 
 
 class TokenMask(ABC):
-    """A processor for one sequence. In its bitmasks, id `i` is allowed if bit `i % 8`
-    of byte `i // 8` is set."""
+    """One sequence's processor, which gives the allowed ids as a bitmask.
+
+    Id `i` is allowed if bit `i % 8` of byte `i // 8` is set.
+    """
 
     padding_byte = b"\0"
     """The bits of ids past a bitmask's end. Logits can be wider than the vocabulary,
@@ -73,9 +77,10 @@ def first_banned_id(bits: bytes) -> int:
 
 
 def mark_empty_rows(logits: torch.Tensor, markers: torch.Tensor) -> None:
-    """Make each row in which no token is left sample its marker, unless that is -1.
+    """Make each row in which no token is left sample its id in `markers`.
 
-    Whoever reads the sampled token thus learns of it, and nothing waits for the device.
+    A marker of -1 leaves its row alone. Whoever reads the sampled token thus learns
+    that the row was empty, and nothing waits for the device.
     """
     marked = (logits.amax(1) <= -MAX_SCORE) & (markers >= 0)
     index = markers.clamp(min=0)[:, None]
@@ -104,7 +109,10 @@ def apply_masks(
 def _on_the_host(
     logits: npt.NDArray[np.float32], rows: list[int], masks: list[bytes]
 ) -> torch.Tensor:
-    """Row by row, within the processor's cache. `masked_fill_` is not vectorized."""
+    """`apply_masks` for CPU logits: row by row, to stay within the CPU's cache.
+
+    It uses NumPy, as `masked_fill_` is not vectorized.
+    """
     peaks = np.empty(len(rows), np.float32)
     for place, (index, bits) in enumerate(zip(rows, masks, strict=True)):
         row = logits[index]
@@ -119,7 +127,7 @@ def _on_the_host(
 def _on_the_device(
     logits: torch.Tensor, rows: list[int], masks: list[bytes]
 ) -> torch.Tensor:
-    """One transfer of the packed bits, and a few kernels for all these rows."""
+    """`apply_masks` with one transfer of the bits, and a few kernels for all rows."""
     joined = torch.frombuffer(bytearray().join(masks), dtype=torch.uint8)
     packed = joined.to(logits.device).view(len(rows), -1, 1)
     shifts = torch.arange(8, dtype=torch.uint8, device=logits.device)

@@ -18,7 +18,10 @@ _OPEN_TOKENS = 4
 
 
 class ForcedTokens:
-    """For one engine, and one thread. Raises `LogitsSpecError` without a tokenizer."""
+    """Finds the tokens that constraints force, for one engine and one thread.
+
+    Raises `LogitsSpecError` if the engine has no tokenizer.
+    """
 
     def __init__(
         self, vocabulary: Vocabulary, masked_ids: Collection[int] = ()
@@ -34,7 +37,7 @@ class ForcedTokens:
     def find(
         self, matchers: Collection[Matcher], last_id: int, eos_id: int | None, room: int
     ) -> list[int]:
-        """Up to `room` of the tokenizer's own ids for the text that follows `last_id`.
+        """Up to `room` ids, as the tokenizer spells the forced text after `last_id`.
 
         They stop short of a token that could merge with what comes after the text.
         They end with `eos_id` if nothing else can follow. The matchers do not move.
@@ -56,10 +59,10 @@ class ForcedTokens:
         return list(takewhile(lambda i: i not in self._masked_ids, ids[:room]))
 
     def _tokenize(self, text: bytes, last_id: int) -> list[int]:
-        """Ids that spell the text's whole characters exactly, or none.
+        """Ids that spell the text's whole characters exactly; empty if none do.
 
-        Something must stand before it, as many tokenizers begin a text with a space.
-        A NUL does if the last token would merge with it.
+        The text is encoded after the last token's text, as many tokenizers begin a text
+        with a space; or after a NUL, if the last token would merge with it.
         """
         characters = text.decode(errors="ignore")
         if not text.startswith(whole := characters.encode()):
@@ -108,7 +111,7 @@ class ForcedTokens:
 
 
 def _allowed_after(matcher: Matcher, ids: list[int]) -> int:
-    """The ids that may follow these, as the bits of a number. 0 if it rejects one."""
+    """The ids allowed after `ids`, as an integer's bits; 0 if one of `ids` is not."""
     count = 0
     try:
         for token_id in ids:

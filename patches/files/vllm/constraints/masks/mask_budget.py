@@ -18,7 +18,9 @@ _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
 
 _SHARE_PER_TOKEN = 0.01
-"""Each token adds this much of the limit, so a wide request's ordinary masks fit."""
+"""The share of the limit that each token adds, so that the ordinary masks of a request
+with many sequences fit.
+"""
 
 
 class _Refunds(threading.local):
@@ -34,14 +36,15 @@ def charged_seconds() -> float:
 
 
 def refund_since(start: float) -> None:
-    """Set that clock back to `start`, as other sequences caused the work since then."""
+    """Set `charged_seconds` back to `start`: other sequences caused the work since."""
     _refunds.seconds += charged_seconds() - start
 
 
 class MaskBudget:
-    """The whole batch waits for masks, so all sequences and constraints share it.
+    """The time for masks that a request's sequences and constraints share.
 
-    A call cannot be interrupted. After the one that overruns, all others fail at once.
+    The whole batch waits for masks. A call cannot be interrupted, so after the one that
+    overruns, all others fail at once.
     """
 
     def __init__(self, seconds: float | None = None) -> None:
@@ -51,7 +54,7 @@ class MaskBudget:
 
     @cached_property
     def optional(self) -> "MaskBudget":
-        """For the request's work that can be left out. It runs out before this one."""
+        """A budget for the request's optional work, which runs out before this one."""
         return MaskBudget(self._seconds / 2)
 
     def add_token(self, step: object) -> None:
@@ -81,7 +84,9 @@ class BudgetedMask(TokenMask):
     """A mask that may be slow to compute, and so does that within a budget."""
 
     budget: MaskBudget | None = None
-    """Its request's, if a `Chain` runs it. Otherwise no step is known, nor timed."""
+    """The request's budget, if a `Chain` runs this mask. Otherwise steps are not known,
+    and nothing is timed.
+    """
 
 
 _budgets: WeakValueDictionary[bytes, MaskBudget] = WeakValueDictionary()

@@ -14,10 +14,11 @@ MAX_FORCED_BYTES = 32 << 10
 
 
 class Matcher:
-    """Its methods raise `RuntimeError` once it has met a limit of llguidance by
-    itself, and `LogitsSpecError` once the budget is spent.
+    """Follows one sequence through a constraint, and gives the allowed tokens.
 
-    An EOS does not move it, since under `ignore_eos` generation goes on.
+    Its methods raise `RuntimeError` once the sequence alone has met a limit of
+    llguidance, and `LogitsSpecError` once the budget is spent. An EOS does not move the
+    matcher, since under `ignore_eos` generation goes on.
     """
 
     def __init__(
@@ -61,7 +62,7 @@ class Matcher:
     def forced_bytes(self) -> bytes:
         """The text that must come next, up to a control token. It may be empty.
 
-        After one that is too long to look ahead in, it is always empty.
+        Once a forced text has been too long to look ahead in, it is always empty.
         """
         if not self._can_look_ahead or self._matcher.is_error():
             return b""

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 _TOKENS_PER_MASK = 64
-"""In a quick replay. Each mask renews the work that the lexer may do."""
+"""How many tokens a quick replay consumes between masks. Each mask renews the work that
+the lexer may do.
+"""
 
 
 class MovingMatcher:
@@ -35,7 +37,7 @@ class MovingMatcher:
         self._join(grammar.lexer)
 
     def ask(self, question: Callable[["LLMatcher"], _Result]) -> _Result:
-        """What `question` returns for the matcher, whose tokens it must not change."""
+        """`question(matcher)`. The question must not change the matcher's tokens."""
         return self._checked(question, question(self._matcher))
 
     def compute_bitmask(self) -> bytes:
@@ -72,7 +74,7 @@ class MovingMatcher:
         return self.rollback(len(self._tokens))
 
     def recover(self) -> None:
-        """Undo all that has happened since its last token, an error included."""
+        """Return to the state after the last token, which also clears an error."""
         count, state = self._checkpoint
         self._is_stuck = False
         self._matcher = state.deep_copy()
@@ -82,7 +84,7 @@ class MovingMatcher:
             self._checkpoint = (len(self._tokens), self._matcher.deep_copy())
 
     def can_roll_back(self) -> bool:
-        """Whether llguidance itself can, so that `rollback` needs no replay."""
+        """Whether llguidance can roll back, so that `rollback` needs no replay."""
         return self._lexer.can_roll_back
 
     def is_accepting(self) -> bool:
@@ -107,7 +109,7 @@ class MovingMatcher:
     def _checked(
         self, work: Callable[["LLMatcher"], _Result], result: _Result
     ) -> _Result:
-        """The `result` of `work`; or if the lexer is full, its result on another."""
+        """`result`; or if the lexer is full, what `work` returns on another lexer."""
         if self._is_stuck or (failure := self._lexer.failure()) is None:
             return result
         start, was_shared = charged_seconds(), self._lexer.num_sequences > 1

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""For tokenizers in which a space is only ever the end of a word's last token.
+"""Bans tokens that lead nowhere, for tokenizers whose spaces only end a word.
 
-After any other token, no space can come. So that token is banned where one must.
+In those, a space is only ever the end of a word's last token, and none can come after
+any other token. So such a token is banned where a space must follow.
 """
 
 from typing import TYPE_CHECKING

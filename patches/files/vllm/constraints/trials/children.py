@@ -33,13 +33,16 @@ class Job(Protocol):
 
 
 class JobCompiler(Protocol):
-    """It is pickled, and its module must not need torch."""
+    """Compiles jobs in the trial process.
+
+    It is pickled, and its module must not need torch.
+    """
 
     def prepare(self, library: Any) -> None:
-        """Build what the library's jobs share. It is not charged to any of them."""
+        """Build what the library's jobs share. No job is charged for the time."""
 
     def compile_anew(self, job: Any, /) -> object:
-        """Raises `ValueError` for a job that is wrong."""
+        """Compile the job. Raises `ValueError` if the job is wrong."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,10 @@ def take_orders(fileno: int, engine: int, compiler: JobCompiler, memory: int) ->
 
 
 def _in_a_child(work: Callable[..., None], *arguments: object) -> int:
-    """The id of a new process, which ends after the work, or with this one."""
+    """Fork a process that runs `work`, and return its id.
+
+    The child ends after the work, or when this process does.
+    """
     parent = os.getpid()
     if pid := os.fork():
         return pid
@@ -86,7 +92,10 @@ def _in_a_child(work: Callable[..., None], *arguments: object) -> int:
 def _watch_child(
     connection: Connection, compiler: JobCompiler, memory: int, orders: socket.socket
 ) -> None:
-    """Answer in place of a child that a signal ends, or pass on its status."""
+    """Run a child that compiles, and tell the engine how the child ended.
+
+    For a signal that stands for a limit, that is an `Answer`; else the exit status.
+    """
     orders.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     _, status, usage = os.wait4(_in_a_child(_serve, connection, compiler, memory), 0)
@@ -132,7 +141,10 @@ def _limit_resources(memory: int) -> None:
 
 
 def _set_stack_of_new_threads(size: int) -> None:
-    """Each would get all of `ulimit -s`, and even unused, that counts as data."""
+    """Set the default stack size of this process's new threads.
+
+    Each would get all of `ulimit -s`, and even unused, that counts as data.
+    """
     attributes = (ctypes.c_long * 32)()  # Room for any `pthread_attr_t`.
     _libc.pthread_attr_init(attributes)
     _libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(size))

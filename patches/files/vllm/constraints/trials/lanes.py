@@ -32,7 +32,7 @@ _QUICK_PLACES = 8
 _SLOW_PLACES = min(16, max(4, (os.cpu_count() or 1) // 4))
 _MAX_UNDER_WAY = 4096
 _MAX_WAIT_SECONDS = 60.0
-"""By the clock, before a trial runs in the slow lane."""
+"""The longest wall-clock time that a trial may wait to run in the slow lane."""
 
 
 class TooCostly(LogitsSpecError):
@@ -49,7 +49,10 @@ class _Trial:
 
 
 class Trials:
-    """Safe to call from several threads. Those with the same job share one trial."""
+    """Runs trials and remembers their answers.
+
+    It is thread-safe, and callers with the same job share one trial.
+    """
 
     def __init__(
         self, make_compiler: Callable[[], JobCompiler], model_name: str, source: str
@@ -67,7 +70,7 @@ class Trials:
         self._slow = ThreadPoolExecutor(_SLOW_PLACES, "slow_trial")
 
     def answer_to(self, job: Job, limit: Limit) -> Check[Answer]:
-        """Gives the processor time that the job takes to compile, or what is wrong.
+        """A check that gives the job's compile time, or what is wrong with the job.
 
         Raises `TooCostly` or `Overloaded`. The trial is stopped once every check that
         waits for it has been closed.
@@ -101,7 +104,7 @@ class Trials:
         metrics.CACHE_HITS.labels(*self._labels).inc(is_hit)
 
     def too_slow(self, job: Job, limit: Limit) -> TooCostly:
-        """The refusal of a job with which its request is past the time limit."""
+        """The error for a job that takes its request past the time limit."""
         return TooCostly(
             f"the {job.kind} is too costly to compile: a request's {self._source} "
             f"get {limit} s of processor time. Simplify it, lower its "
@@ -158,7 +161,7 @@ class Trials:
     def _wait_for(
         self, trial: _Trial, child: Child, until: float | None = None
     ) -> bool:
-        """Whether the trial has ended, before it has used `until` processor seconds."""
+        """Wait for the trial to end; False if it uses `until` CPU seconds first."""
         deadline = time.monotonic() + _MAX_WAIT_SECONDS + 10 * trial.limit.value
         while (answer := child.answer(timeout=QUICK_SECONDS / 4)) is None:
             if not trial.num_waiting or not threading.main_thread().is_alive():

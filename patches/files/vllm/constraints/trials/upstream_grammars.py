@@ -19,17 +19,17 @@ from functools import cache, cached_property, partial
 from typing import Any, Literal
 
 _STRIDE = 64
-"""The sample has one token in so many."""
+"""The sample of the vocabulary has one token in this many."""
 
 
 @dataclass(frozen=True)
 class GrammarJob:
     library: Literal["xgrammar", "guidance", "outlines", "xgrammar_parser"]
-    """The last only parses, so it needs no vocabulary."""
+    """`xgrammar_parser` only parses, so it needs no vocabulary."""
     kind: str
     """The field of `structured_outputs`, for messages."""
     syntax: str
-    """json_schema, regex, ebnf, lark or structural_tag; or guidance, for its own."""
+    """json_schema, regex, ebnf, lark, structural_tag, or guidance (llguidance's)."""
     text: str
 
     @cached_property
@@ -44,7 +44,7 @@ class GrammarCompiler:
     """The tokens by id, as the tokenizer spells them."""
     any_whitespace: bool = True
     safe_seconds: float = 0.0
-    """A grammar that is estimated at less is not tried on the whole vocabulary."""
+    """A grammar whose estimated time is lower is not tried on the whole vocabulary."""
 
     def prepare(self, library: str) -> None:
         """Import the library, and build its tables."""
@@ -56,7 +56,7 @@ class GrammarCompiler:
             _ = self._xgrammar_compilers if library == "xgrammar" else self._outlines
 
     def compile_anew(self, job: GrammarJob) -> None:
-        """Raises what the library raises."""
+        """Compile the job and drop the result. Raises what the library raises."""
         if job.library == "guidance":  # Its cost does not depend on the vocabulary.
             from llguidance import LLMatcher, grammar_from
 
@@ -95,7 +95,7 @@ class GrammarCompiler:
 
     @cached_property
     def _tables(self) -> tuple[Any, Any]:
-        """The sample and all tokens, as xgrammar sees them."""
+        """xgrammar's `TokenizerInfo` for the sample, and for the whole vocabulary."""
         _import_xgrammar_lightly()
         from xgrammar.tokenizer_info import TokenizerInfo, VocabType
 
@@ -127,7 +127,7 @@ class GrammarCompiler:
 
 
 def _call_xgrammar(read: Callable[..., object], job: GrammarJob) -> None:
-    """Give the job to the function for its syntax."""
+    """Call xgrammar's `read` with the arguments that the job's syntax needs."""
     from xgrammar.structural_tag import StructuralTagItem
 
     arguments: list[object] = [job.text]
@@ -147,7 +147,7 @@ def _call_xgrammar(read: Callable[..., object], job: GrammarJob) -> None:
 
 @cache
 def _import_xgrammar_lightly() -> None:
-    """Load its compiler without its matcher, which needs torch and transformers."""
+    """Import xgrammar's compiler but not its matcher (needs torch and transformers)."""
     transformers: Any = types.ModuleType("transformers")
     transformers.PreTrainedTokenizerBase = transformers.PreTrainedTokenizerFast = object
     sys.modules["transformers"] = transformers

@@ -49,7 +49,10 @@ def as_step(processor: object) -> Step:
 
 
 def _as_step_among_batches(processor: Processor) -> Step:
-    """For one that a library would give tensors, unless its signature objects."""
+    """The step for a processor that its library would call with batch tensors.
+
+    The processor gets lists instead if its signature asks for them.
+    """
     if _declares_lists(processor):
         return as_step_on_lists(processor)
     return BatchOfOne(processor)
@@ -96,7 +99,7 @@ def as_step_on_lists(processor: Processor) -> Step:
 
 
 def has_batch_base(processor: Processor) -> bool:
-    """Whether it derives from a library's class whose ids are a batch's tensor."""
+    """Whether the processor derives from a library class that takes batch tensors."""
     bases = {(c.__module__.split(".")[0], c.__name__) for c in type(processor).__mro__}
     return bool(bases & _BATCH_BASES)
 
@@ -116,7 +119,7 @@ def _required(signature: inspect.Signature) -> list[inspect.Parameter]:
 
 
 def _declares_lists(processor: Processor) -> bool:
-    """Whether its signature fits only the forms that take one sequence's ids."""
+    """Whether the processor's signature asks for one sequence's ids, not a batch."""
     required = _required(_signature(processor))
     if len(required) == 3:
         return True
@@ -142,7 +145,7 @@ def _annotation_of_ids(processor: Processor) -> str:
 
 
 def _globals_of(processor: Any) -> dict[str, Any]:
-    """The names that the annotations of its signature may use."""
+    """The global names that the processor's annotations may use."""
     while isinstance(processor, partial):
         processor = processor.func
     if isinstance(processor, torch.nn.Module):
@@ -153,7 +156,7 @@ def _globals_of(processor: Any) -> dict[str, Any]:
 
 
 class _WithPrompt:
-    """logits-processor-zoo's form: the prompt, the output and the logits."""
+    """Calls a processor as logits-processor-zoo does: prompt, output and logits."""
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
@@ -168,7 +171,7 @@ class _WithPrompt:
 
 
 class BatchOfOne:
-    """transformers' form: tensors with a batch dimension, the prompt included."""
+    """Calls a processor as transformers does: with batch tensors, prompt included."""
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor

@@ -12,7 +12,7 @@ from .randomness import Loan, RandomState
 
 
 class LiveProcessor:
-    """The template from which each sequence gets its own copy.
+    """A processor object, kept as a template of which each sequence gets a copy.
 
     No JSON can produce this type, so an HTTP request cannot carry one.
     """

@@ -42,13 +42,13 @@ class RandomState:
         self.save()
 
     def save(self) -> None:
-        """Take the state from the generators. A device's is kept on the host."""
+        """Copy the generators' state into this object; a device's goes to the host."""
         self.python = random.getstate()
         self.numpy = get_bit_generator()
         self.torch = [generator.get_state() for generator in _torch_generators()]
 
     def load(self) -> None:
-        """Give the state to the generators."""
+        """Set the global generators to this state."""
         if self.numpy is None:
             self.python = random.Random(self._seed("python")).getstate()
             self.numpy = np.random.MT19937(self._seed("numpy"))
@@ -67,7 +67,10 @@ class RandomState:
 
 
 class Loan:
-    """Sets the engine's state aside at the first `to`, until its `with` block ends.
+    """A `with` block in which processors may use the global random generators.
+
+    The first call of `to` sets the engine's state aside, and the block's end restores
+    it.
 
     Only one thread at a time has the generators on loan.
     """
@@ -129,7 +132,7 @@ class Loan:
 
 
 def import_on_loan(load: Callable[[], _Loaded]) -> tuple[_Loaded, bytes]:
-    """What `load` imports, and a digest of what that has seeded; empty for nothing."""
+    """What `load` returns, and a digest of the seeds that it set (empty if none)."""
     torch_seed = torch.initial_seed()
     with Loan() as loan, loan.to(RandomState()):
         before = _seeds()
@@ -144,7 +147,7 @@ def import_on_loan(load: Callable[[], _Loaded]) -> tuple[_Loaded, bytes]:
 
 
 def _seeds() -> dict[str, bytes]:
-    """A digest for each library, which changes if that is seeded."""
+    """A digest of each library's random state, which changes when it is seeded."""
     return {
         "python": _digest(hash(random.getstate()[1])),
         "numpy": _digest(*np.random.get_state(legacy=False)["state"].values()),
@@ -153,7 +156,7 @@ def _seeds() -> dict[str, bytes]:
 
 
 def _torch_generators() -> list[torch.Generator]:
-    """The host's, and each device's if they have started. ROCm counts as `cuda`."""
+    """torch's CPU generator, and each started device's. ROCm counts as `cuda`."""
     generators = [torch.default_generator]
     for kind in ("cuda", "xpu"):
         generators += getattr(getattr(torch, kind, None), "default_generators", ())

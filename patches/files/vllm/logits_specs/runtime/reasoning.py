@@ -18,7 +18,7 @@ class Reasoning(Protocol):
 
     @property
     def opening_ids(self) -> Collection[int]:
-        """Tokens that end it by being the answer's first, such as `<tool_call>`."""
+        """Tokens that end the reasoning and begin the answer, such as `<tool_call>`."""
 
     def answer_start(self, output_ids: Sequence[int]) -> int | None:
         """The index of the answer's first token, or None while the model reasons."""

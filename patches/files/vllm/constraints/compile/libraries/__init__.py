@@ -22,11 +22,11 @@ class Library(ABC):
 
     @abstractmethod
     def build(self, constraint: Constraint) -> object:
-        """The library's own object for the constraint. Raises what that raises."""
+        """The library's object for the constraint. Raises the library's errors."""
 
     @abstractmethod
     def size_of(self, compiled: Any, constraint: Constraint) -> int:
-        """Roughly the bytes of what `build` returned, and no less. Not a lexer's."""
+        """A rough upper bound on the bytes of `build`'s result, less any lexer."""
 
     def locate_syntax_error(self, constraint: Constraint) -> str | None:
         """A syntax error with its position, where the library's message lacks that."""
@@ -34,6 +34,6 @@ class Library(ABC):
 
 
 def load_library(name: str, table: TokenTable) -> Library:
-    """The library of the module with this name, which no request chooses."""
+    """The `LIBRARY` of the submodule `name`. No request chooses that name."""
     library: type[Library] = importlib.import_module(f".{name}", __name__).LIBRARY
     return library(table)

@@ -24,12 +24,16 @@ from ..shared_grammar import SharedGrammar, error_of
 from . import Library
 
 _MAX_PARSER_ITEMS, _MAX_LEXER_FUEL = 2_000_000, 4_000_000
-"""For one mask. llguidance's own limits would fail a large schema, or a grammar that is
-read character by character, midway. The request's budget bounds the time instead."""
+"""llguidance's limits on the work for one mask. Its defaults would fail a large schema,
+or a grammar that is read character by character, midway. The request's budget bounds
+the time instead.
+"""
 _MAX_LEXER_STATES = 250_000
 _BYTES_PER_CHARACTER = 64
 _BYTES_PER_SECOND = 512 << 20
-"""Of compiling a `%json`, whose text does not show its size: each item gets a rule."""
+"""The size that a second of compiling a `%json` is taken to produce. Its text does not
+show its size: each item gets a rule.
+"""
 
 
 class _Grammar(SharedGrammar):
@@ -82,7 +86,7 @@ class LLGuidance(Library):
 
 
 def _characters(texts: list[bytes]) -> Ranges:
-    """Those that some token has, and those that single bytes can spell."""
+    """The characters that some token contains, or that one-byte tokens can spell."""
     singles = {text[0] for text in texts if len(text) == 1}
     if singles.issuperset(range(0x80, 0xC0)):
         # Then only the first byte can be missing, and few tokens have that alone.
@@ -92,7 +96,7 @@ def _characters(texts: list[bytes]) -> Ranges:
 
 
 class _GuidanceTokens:
-    """What llguidance's `TokenizerWrapper` reads."""
+    """A token table in the form that llguidance's `TokenizerWrapper` reads."""
 
     bos_token_id = None
 
@@ -105,7 +109,7 @@ class _GuidanceTokens:
         self._byte_ids = {t[0]: i for i, t in enumerate(table.texts) if len(t) == 1}
 
     def __call__(self, text: bytes) -> list[int]:
-        """Any tokenization will do, as none is forced."""
+        """The text as one-byte tokens. Any tokenization will do: none is forced."""
         return [self._byte_ids[byte] for byte in text if byte in self._byte_ids]
 
 

@@ -19,7 +19,10 @@ class Enforcer(ThirdPartyLibrary):
         import lmformatenforcer  # noqa: F401
 
     def build(self, constraint: Constraint) -> "RegexParser | dict[str, Any]":
-        """A regex's parser, or a checked schema, whose parser has state of its own."""
+        """A regex's parser, or the checked schema itself.
+
+        A schema's parser has state of its own, so sequences cannot share one.
+        """
         from lmformatenforcer import JsonSchemaParser, RegexParser
 
         if constraint.kind == "regex":

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What the libraries share that read a regex or a schema for themselves."""
+"""The base class of the libraries that parse a regex or a schema themselves."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from . import Library
 
 
 class ThirdPartyLibrary(Library):
-    """Its own messages do not say where a regex or a schema is wrong."""
+    """A library whose own messages do not say where a regex or a schema is wrong."""
 
     def locate_syntax_error(self, constraint: Constraint) -> str | None:
         if constraint.kind == "json_schema":
