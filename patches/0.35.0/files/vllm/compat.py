@@ -18,7 +18,7 @@ def adapts_head_by_default(config: "LoRAConfig") -> bool:
 
 
 def max_stop_token_ids() -> int | None:
-    """The most that the engine core takes in one request, or None for any number."""
+    """The most stop ids that the core takes in one request; None for no limit."""
     return envs.VLLM_MAX_STOP_TOKEN_IDS
 
 

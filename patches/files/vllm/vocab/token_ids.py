@@ -87,7 +87,10 @@ def end_of_tokens(tokenizer: Tokenizer) -> int:
 
 
 def is_placeholder(tokenizer: Tokenizer) -> bool:
-    """Whether it has only special tokens, as transformers makes it without files."""
+    """Whether the tokenizer has only special tokens.
+
+    transformers makes such a one when it finds no tokenizer files.
+    """
     return len(tokenizer.get_vocab()) <= len(tokenizer.all_special_ids)
 
 

@@ -24,10 +24,10 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 @dataclass(frozen=True)
 class TokenTable:
     texts: list[bytes]
-    """By id. Empty for control tokens and for ids without a token."""
+    """Each id's bytes. Empty for control tokens and for ids without a token."""
     eos_ids: list[int]
     named_ids: dict[str, int]
-    """The added tokens and the control tokens, which a grammar may name."""
+    """The ids of the added and the control tokens, by the name a grammar may use."""
 
     @classmethod
     def read(
@@ -63,8 +63,11 @@ class TokenTable:
 
 
 def _from_decoder(backend: Any) -> dict[int, bytes]:
-    """For fast tokenizers. Each piece is decoded between two others, since decoders
-    treat the ends of a text differently."""
+    """Each id's bytes, for a fast tokenizer.
+
+    Each piece is decoded between two others, since decoders treat the ends of a text
+    differently.
+    """
     decode: Callable[[list[str]], str] = " ".join
     if backend.decoder is not None:
         decode = backend.decoder.decode
@@ -90,14 +93,14 @@ def _from_decoder(backend: Any) -> dict[int, bytes]:
 
 
 def _from_tekken(mistral: Any) -> dict[int, bytes]:
-    """For `MistralTokenizer`."""
+    """Each ordinary id's bytes, for a `MistralTokenizer`."""
     tekken = mistral.tokenizer
     ordinary = range(tekken.num_special_tokens, mistral.vocab_size)
     return {i: tekken.id_to_byte_piece(i) for i in ordinary}
 
 
 def _from_pieces(tokenizer: "Tokenizer") -> dict[int, bytes]:
-    """For tokenizers written in Python: SentencePiece, byte-level BPE, tiktoken."""
+    """Each id's bytes, for a Python tokenizer: SentencePiece, byte BPE, tiktoken."""
     byte_of = getattr(tokenizer, "byte_decoder", None)
 
     def text(piece: str | bytes) -> bytes:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from vllm.lora.lora_model import LoRAModel
 
 _WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin", "adapter_model.pt")
-"""The loader takes the first that exists."""
+"""The names of an adapter's weights. The loader takes the first that exists."""
 
 _COARSEST_CLOCK_NS = 2_000_000_000
 """Within this time, a file system may give two writes the same timestamp."""
@@ -32,7 +32,7 @@ class SavedFile(NamedTuple):
 
 
 def saved_files(folder: str) -> list[SavedFile]:
-    """The config and the weights that the loader would read now; [] if one lacks."""
+    """The config and weights that the loader would read now; [] if one is missing."""
     paths = [os.path.join(folder, name) for name in _WEIGHT_FILES]
     try:
         weights = next(filter(os.path.isfile, paths))
@@ -44,7 +44,7 @@ def saved_files(folder: str) -> list[SavedFile]:
 
 
 def digest_of_files(files: list[SavedFile]) -> str:
-    """A digest of their bytes. A file that has not changed is not read again."""
+    """A digest of the files' bytes. A file that has not changed is not read again."""
     digest = blake3()
     for file in files:
         is_settled = time.time_ns() - file.changed_ns > _COARSEST_CLOCK_NS

@@ -17,13 +17,14 @@ from vllm.reasoning.gptoss_reasoning_parser import GptOssReasoningParser
 from vllm.tokenizers import cached_tokenizer_from_config
 
 _LONGEST_HEADER = 16
-"""Tokens from `<|channel|>` to `<|message|>`, in a message on the final channel."""
+"""The most tokens from `<|channel|>` to `<|message|>` on the final channel."""
 
 
 class HarmonyReasoner(GptOssReasoningParser):
-    """For gpt-oss, whose answer is the message on the final channel.
+    """Finds the start of gpt-oss's answer, which is the message on the final channel.
 
-    Its own parser never waits, as `structured_outputs` is rewritten for that model.
+    vLLM's own parser for gpt-oss never waits for that, as `structured_outputs` is
+    rewritten for that model.
     """
 
     @property
@@ -81,7 +82,10 @@ class Reasoners:
 def will_reason(
     reasoner: ReasoningParser, prompt: Sequence[int], reasoning_ended: bool | None
 ) -> bool:
-    """Whether the output begins as reasoning. `reasoning_ended` is the route's word."""
+    """Whether the output begins as reasoning.
+
+    `reasoning_ended` is what the route says of the prompt, if anything.
+    """
     if reasoning_ended is None or isinstance(reasoner, HarmonyReasoner):
         return not reasoner.is_reasoning_end(prompt)
     return not reasoning_ended

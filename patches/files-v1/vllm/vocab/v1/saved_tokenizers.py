@@ -51,7 +51,10 @@ class SavedTokenizer:
 
 
 class SavedTokenizers:
-    """Trainers save the same tokenizer again and again, so equal files load once."""
+    """Loads saved tokenizers, and remembers them by their files' contents.
+
+    Trainers save the same tokenizer again and again, so equal files load once.
+    """
 
     def __init__(
         self, config: "ModelConfig", *, trust_remote_code: bool, decodes: bool
@@ -65,7 +68,7 @@ class SavedTokenizers:
 
     @cached_property
     def engine_ids(self) -> TokenIds | None:
-        """Those of the tokenizer that the engine started with, if it has one."""
+        """The ids of the tokenizer that the engine started with, if it has one."""
         if (tokenizer := try_get_tokenizer(self._config)) is None:
             return None
         return TokenIds.of(tokenizer, self._config.get_vocab_size())
@@ -86,14 +89,14 @@ class SavedTokenizers:
             return self._known[key]
 
     def unpack(self, files: TokenizerFiles) -> SavedTokenizer | None:
-        """`read`, for what `pack` gave."""
+        """Like `read`, for the files that `pack` returned."""
         with tempfile.TemporaryDirectory() as folder:
             for name, content in files.items():
                 Path(folder, Path(name).name).write_bytes(content)
             return self.read(folder)
 
     def describe(self, tokenizer: TokenizerLike) -> SavedTokenizer:
-        """`read`, for a tokenizer that is at hand."""
+        """Like `read`, for a tokenizer that is already loaded."""
         ids = TokenIds.of(tokenizer, self._config.get_vocab_size())
         if not (self._decodes and self.needs_decoder(ids)):
             return SavedTokenizer(ids)
@@ -133,7 +136,10 @@ class SavedTokenizers:
         return None if is_placeholder(tokenizer) else self.describe(tokenizer)
 
     def _load_added_tokens(self, folder: str) -> SavedTokenizer | None:
-        """The engine's ids and those that the settings list; None if they list none."""
+        """The engine's ids plus the added tokens in the folder's settings.
+
+        None if the settings list no added tokens.
+        """
         settings = _read_json(Path(folder, "tokenizer_config.json"))
         added = {*map(int, settings.get("added_tokens_decoder", ()))}
         added.update(_read_json(Path(folder, "added_tokens.json")).values())

@@ -63,7 +63,7 @@ def _standard_files(files: list[str], folder: str) -> set[str]:
 
 
 def _open(file: str) -> tuple[set[str], _Reader]:
-    """A file's tensor names, and a way to read one."""
+    """A file's tensor names, and a function that reads a tensor by name."""
     if file.endswith(".safetensors"):
         opened = safe_open(file, "pt")
         return set(opened.keys()), opened.get_tensor

@@ -31,7 +31,10 @@ _Waiting = deque[tuple[Request, Future[StructuredOutputGrammar]]]
 
 
 class CoreGrammars:
-    """All sequences with the same grammar take one thread, however many there are.
+    """Compiles requests' `structured_outputs` in threads of the engine core.
+
+    All sequences with the same grammar take one thread, however many there are. In the
+    manager's small pool, each would take a place to wait for one compile.
 
     In the manager's small pool, each would take a place to wait for one compile.
     """
@@ -62,7 +65,7 @@ class CoreGrammars:
             self._waiting.setdefault(key, deque()).append((request, grammar))
 
     def _serve(self, key: object, backend: StructuredOutputBackend) -> None:
-        """Make the grammars of all who wait under `key`. Only the first one is slow."""
+        """Make a grammar for each request under `key`. Only the first is slow."""
         first: StructuredOutputGrammar | Exception | None = None
         shared: SharedGrammar | None = None
         while True:

@@ -28,10 +28,11 @@ _Result = TypeVar("_Result")
 
 
 class BudgetedGrammar(StructuredOutputGrammar):
-    """It runs in the core's step, so it never raises. After a failure it masks nothing,
-    and rejects the token that is sampled.
+    """Wraps a backend's grammar, and charges its time to the request's budget.
 
-    There is no `budget` under `LLM`, whose caller has the engine to itself.
+    It runs in the core's step, so it never raises. After a failure it masks nothing,
+    and rejects the token that is sampled. There is no `budget` under `LLM`, whose
+    caller has the engine to itself.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class BudgetedGrammar(StructuredOutputGrammar):
         self._run(self.grammar.reset)
 
     def _limit_met(self) -> RequestError | None:
-        """The error of llguidance, which the backend only logs."""
+        """The error for a limit of llguidance, or None. The backend only logs it."""
         if not isinstance(self.grammar, GuidanceGrammar):
             return None
         cause = self.grammar.ll_matcher.get_error()

@@ -22,7 +22,10 @@ logger = init_logger(__name__)
 
 
 class ForcedByGrammars:
-    """Raises `LogitsSpecError` if the engine's tokenizer cannot be read."""
+    """Finds the tokens that a request's grammar forces, for jump-forward.
+
+    Raises `LogitsSpecError` if the engine's tokenizer cannot be read.
+    """
 
     def __init__(self, core: "EngineCore") -> None:
         self._core: EngineCore = weakref.proxy(core)
@@ -69,7 +72,10 @@ class ForcedByGrammars:
 
 
 def _options_allow_jumps(request: Request) -> bool:
-    """Whether nothing but its grammar could ban a token, or needs to see each one."""
+    """Whether the request's options let it jump.
+
+    They do if nothing but its grammar could ban a token, or needs to see each one.
+    """
     params = request.sampling_params
     assert params is not None
     in_core = request.spec_placement.in_core if request.spec_placement else ()

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The scheduler's part: extends a request, and tells the workers in its next step."""
+"""Jump-forward in the scheduler: appends forced tokens, and tells the workers."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -15,20 +15,20 @@ if TYPE_CHECKING:
 
 
 class Jumps:
-    """Does nothing until the engine core sets `find_forced`."""
+    """A scheduler's jumps. There are none until the engine core sets `find_forced`."""
 
     def __init__(self) -> None:
         self.find_forced: Callable[[Request, int], list[int]] | None = None
-        """Up to so many ids that must follow in a request. Its grammar stays put."""
+        """`(request, n)` gives at most n forced ids. The grammar does not move."""
         self._unsent: dict[str, tuple[int, list[int]]] = {}
         self._num_tokens = 0
 
     def append_forced(
         self, scheduler: "Scheduler", request: Request, new_ids: list[int]
     ) -> bool:
-        """Add the forced ids to the request and to `new_ids`, which it has just got.
+        """Append the forced ids to the request, and to `new_ids`, its latest output.
 
-        Returns whether that has stopped the request.
+        Returns whether the forced ids have stopped the request.
         """
         if self.find_forced is None or request.status != RequestStatus.RUNNING:
             return False
@@ -74,7 +74,10 @@ class Jumps:
 
 
 def _num_tokens_given_up(scheduler: "Scheduler") -> int:
-    """What a jump may cost: drafts, a step in flight, and a wait for prefills' turn."""
+    """How many tokens a jump may cost.
+
+    The cost is the drafts, a step in flight, and a wait for the prefills' turn.
+    """
     config = scheduler.scheduler_config
     num_in_flight = 1 if config.async_scheduling else 0
     num_waiting_steps = config.prefill_schedule_interval - 1

@@ -19,7 +19,10 @@ logger = init_logger(__name__)
 
 
 def start_jump_forward(core: "EngineCore") -> None:
-    """Call it once the core has its scheduler, and the workers their model."""
+    """Turn jumps on if `jump_forward` is set, or log what prevents them.
+
+    Call it once the core has its scheduler, and the workers their model.
+    """
     if not core.vllm_config.model_config.jump_forward:
         return
     from vllm.constraints.v1.core.jump_finder import (
@@ -68,7 +71,10 @@ def _obstacle_in_config(config: VllmConfig) -> str | None:
 
 
 def _obstacle_in_worker(worker: Any) -> str | None:
-    """Runs in each worker, whose model runner may be any platform's."""
+    """The name of what prevents jumps in this worker, or None.
+
+    It runs in each worker, whose model runner may be any platform's.
+    """
     from vllm.model_executor.layers.attention import PrefillPrefixLMAttention
 
     state = getattr(getattr(worker, "model_runner", None), "model_state", None)

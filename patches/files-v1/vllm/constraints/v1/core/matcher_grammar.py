@@ -14,4 +14,4 @@ class MatcherGrammar(StructuredOutputGrammar):
 
     matchers: Mapping[int, Matcher]
     budget: MaskBudget
-    """Its request's, for the time that the matchers take."""
+    """The request's budget for the time that the matchers take."""

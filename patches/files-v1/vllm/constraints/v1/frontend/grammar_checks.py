@@ -36,11 +36,11 @@ _MAX_REMEMBERED_BYTES = 64 << 20
 
 
 class _Checked(StructuredOutputsParams):
-    """Shared by all requests that bring the same, so nothing may change it."""
+    """Validated `structured_outputs`, shared by equal requests. Never change it."""
 
 
 def is_checked(params: SamplingParams) -> bool:
-    """Whether its `structured_outputs` needs no further validation."""
+    """Whether the request's `structured_outputs` needs no further validation."""
     return _is_checked(params.structured_outputs)
 
 
@@ -50,7 +50,10 @@ def _is_checked(given: object) -> bool:
 
 
 class GrammarChecks:
-    """Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy."""
+    """Tries and validates `structured_outputs`, and remembers the results.
+
+    Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy.
+    """
 
     def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
         self._config = config
@@ -64,8 +67,10 @@ class GrammarChecks:
         self._lock = threading.Lock()
 
     def check(self, given: StructuredOutputsParams) -> StructuredOutputsParams:
-        """A validated copy that names its backend, or `given` if `verify` refuses it
-        whatever it says."""
+        """A validated copy of `given` that names its backend.
+
+        Returns `given` itself where `verify` will refuse it whatever it says.
+        """
         return self._look_up(given) or run_check(self._check(given))
 
     async def check_async(
@@ -126,7 +131,7 @@ class GrammarChecks:
     def _try(
         self, given: StructuredOutputsParams, backend: Backend
     ) -> Check[Answer | None]:
-        """Gives None if the backend has no way to even begin on it."""
+        """A check that gives the trial's answer; None if the backend cannot begin."""
         if (job := job_for(given, backend)) is None:
             return None
         limit = GRAMMAR_SECONDS
@@ -149,13 +154,13 @@ class GrammarChecks:
 
 
 def check_schema_nesting(given: StructuredOutputsParams) -> None:
-    """The check of nesting, which must come before anything walks a schema."""
+    """Refuse a schema that nests too deeply. Call it before anything walks one."""
     check_json_nesting(given.json)
     check_json_nesting(given.structural_tag, structural_tag=True)
 
 
 def _size_in_cache(checked: _Checked) -> int:
-    """Roughly its bytes; at least 16 KiB, to bound their number."""
+    """An entry's rough bytes; at least 16 KiB, to bound the number of entries."""
     values = [*vars(checked).values(), *(checked.choice or ())]
     size = sum(len(value) + 56 for value in values if isinstance(value, str))
     return min(max(size, 16 << 10), _MAX_REMEMBERED_BYTES)

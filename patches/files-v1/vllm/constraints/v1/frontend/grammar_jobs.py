@@ -29,8 +29,11 @@ Backend = Literal["xgrammar", "guidance", "outlines"]
 def backends_to_try(
     given: StructuredOutputsParams, configured: str, tokenizer: TokenizerLike
 ) -> list[Backend]:
-    """In the order of `SamplingParams._validate_structured_outputs`, which keeps the
-    first that takes the request. Keep the two in step."""
+    """The backends that could serve the request, in the order to try them.
+
+    The order is that of `SamplingParams._validate_structured_outputs`, which keeps the
+    first that takes the request. Keep the two in step.
+    """
     if configured.startswith("guidance"):
         return ["guidance"]
     if configured == "outlines":
@@ -52,7 +55,7 @@ def backends_to_try(
 
 
 def has_only_xgrammars_keywords(given: StructuredOutputsParams) -> bool:
-    """Whether validation would hand it to xgrammar's parser."""
+    """Whether validation would hand the request's schema to xgrammar's parser."""
     try:
         return not has_xgrammar_unsupported_json_features(_schema_of(given))
     except Exception:  # Such as a `format` that is no string.
@@ -60,7 +63,10 @@ def has_only_xgrammars_keywords(given: StructuredOutputsParams) -> bool:
 
 
 def job_for(given: StructuredOutputsParams, backend: Backend) -> GrammarJob | None:
-    """None if the request fails before the backend's library is reached."""
+    """The trial's job for compiling the request's constraint with this backend.
+
+    None if the request fails before the backend's library is reached.
+    """
     try:
         option, text = get_structured_output_key(given)
         kind = syntax = option.name.lower()

@@ -16,7 +16,10 @@ _Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
 
 
 class RequestChecks:
-    """Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy."""
+    """Checks requests' `structured_outputs` for the input processor.
+
+    Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy.
+    """
 
     def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
         self.grammars = GrammarChecks(config, tokenizer)

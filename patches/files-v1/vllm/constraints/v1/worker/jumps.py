@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A model runner's part: makes a jump the end of its request's prefill.
+"""Jump-forward in a model runner: makes a jump the end of its request's prefill.
 
-Both functions come before the runner adds and updates the step's requests. They write
-only the new tokens, over whatever a dropped step has sampled in their place.
+`jump_on_gpu` and `jump_on_cpu` run before the runner adds and updates the step's
+requests. They write only the new tokens, over whatever a dropped step has sampled in
+their place.
 """
 
 from typing import TYPE_CHECKING
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def jump_on_gpu(runner: "GPUModelRunner", step: SchedulerOutput) -> None:
-    """Nothing in it waits for the device."""
+    """Write the step's jumps into the GPU runner, without waiting for the device."""
     if not step.jumps:
         return
     states, cached = runner.req_states, step.scheduled_cached_reqs
@@ -62,7 +63,11 @@ def _count_for_penalties(
 
 
 def jump_on_cpu(runner: "StandaloneCPUModelRunner", step: SchedulerOutput) -> None:
-    """This runner's penalties read the tokens, and it takes the step's own counts."""
+    """Write the step's jumps into the CPU runner.
+
+    Nothing else needs updating: this runner's penalties read the tokens, and it takes
+    the counts of computed tokens from the step.
+    """
     if not step.jumps:
         return
     states = runner.req_states

@@ -30,7 +30,11 @@ _Hasher = Callable[[Request], list[BlockHash]]
 
 
 class AdapterGate:
-    """It asks the workers only to load an adapter, or after a call that may have."""
+    """The scheduler's check that every rank has a request's adapter.
+
+    It asks the workers only to load an adapter, or after a call that may have changed
+    theirs.
+    """
 
     _scheduler: "Scheduler"
 
@@ -41,16 +45,17 @@ class AdapterGate:
         self._loaded = LoadedAdapters(executor)
         self._must_check_running = False
         self._reloads: dict[int, LoRARequest] = {}
-        """Those that wait for the next step, as this one uses the old weights."""
+        """Reloads that wait for the next step, as this one uses the old weights."""
         self._passed: set[int] = set()
         """The adapters of the requests that were let into this step."""
 
     def install(
         self, scheduler: SchedulerInterface, hasher: _Hasher | None
     ) -> _Hasher | None:
-        """The hasher of blocks that requests must get, now that the gate is in use.
+        """Attach the gate to the scheduler; return the block hasher for requests.
 
-        It spares the scheduler's thread the hashing, unless the weights are new.
+        That hasher uses the adapter's last known digest, which spares the scheduler's
+        thread the hashing unless the weights are new.
         """
         self._scheduler = cast("Scheduler", scheduler)
         if self._config is None:
@@ -69,7 +74,7 @@ class AdapterGate:
         return hash_blocks
 
     def add(self, adapter: LoRARequest) -> bool:
-        """True once every rank has the adapter. Raises with the cause otherwise."""
+        """Load the adapter on every rank and return True, or raise with the cause."""
         if self._config is None:
             return self._executor.add_lora(adapter)
         self._must_check_running = True
@@ -81,7 +86,10 @@ class AdapterGate:
         return True
 
     def distrust(self) -> None:
-        """Ask again before an adapter is used: the workers' may be gone or changed."""
+        """Forget which adapters the workers have, as those may be gone or changed.
+
+        The workers are asked again before an adapter is used.
+        """
         self._loaded.digests.clear()
         self._must_check_running = True
 
@@ -137,7 +145,7 @@ class AdapterGate:
 
     @property
     def _errors(self) -> dict[str, RequestError]:
-        """The scheduler ends these requests when it takes its next output."""
+        """Errors by request id, which the scheduler reports with its next output."""
         return self._scheduler.grammar_compile_error_reqs
 
     def _running_adapters(self) -> dict[int, LoRARequest]:
@@ -145,7 +153,7 @@ class AdapterGate:
         return {adapter.lora_int_id: adapter for adapter in adapters if adapter}
 
     def _users_of(self, adapter: LoRARequest) -> list[tuple[Request, LoRARequest]]:
-        """The requests that have its id, each with its own form of the adapter."""
+        """The requests that use the adapter's id, each with its own `LoRARequest`."""
         return [
             (request, own)
             for request in self._scheduler.requests.values()
@@ -153,7 +161,10 @@ class AdapterGate:
         ]
 
     def _load_or_fail(self, adapter: LoRARequest, in_use: set[int]) -> bool:
-        """Whether it loaded. If not, the requests that need this very load fail."""
+        """Load the adapter, or fail the requests that need this very load.
+
+        Returns whether the adapter was loaded.
+        """
         self._must_check_running = True
         failure = self._loaded.load(adapter, in_use)
         if failure is None:
@@ -172,7 +183,8 @@ class AdapterGate:
     def _settle(self, adapter: LoRARequest) -> None:
         """After a load in place, keep requests from repeating it, or from undoing it.
 
-        A model runner would read the folder at every step of a request with the flag.
+        A model runner would read the folder at every step of a request that has
+        `load_inplace`.
         """
         if not adapter.load_inplace:
             return
@@ -182,7 +194,7 @@ class AdapterGate:
                 request.lora_request = settled
 
     def _follow(self, request: Request, digest: str) -> None:
-        """Give the request these weights' keys, and drop what others computed."""
+        """Key the request's caches by `digest`; drop what other weights computed."""
         if request.lora_digest == digest:
             if request.resumable:  # Its input may have grown.
                 self._key_encoder_outputs(request, digest)

@@ -15,7 +15,7 @@ def adapter_keys(request: Request) -> list[str]:
 
 
 def key_encoder_outputs(request: Request, digest: str) -> None:
-    """Make the identifiers of its images and sounds name these weights."""
+    """Add the weights' digest to the identifiers of the request's images and sounds."""
     # The sequences of a request with `n` above 1 may share the old objects.
     request.mm_features = [
         dataclasses.replace(

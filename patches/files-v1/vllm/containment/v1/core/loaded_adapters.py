@@ -19,15 +19,15 @@ class LoadedAdapters:
     def __init__(self, executor: "Executor") -> None:
         self._executor = executor
         self.digests: dict[int, str] = {}
-        """By id, of the adapters that all ranks are known to have."""
+        """The digests of the adapters that all ranks are known to have, by id."""
         self._last_seen: dict[int, str] = {}
 
     def likely_digest(self, adapter: LoRARequest) -> str:
-        """What the adapter's digest was last; "" if unknown. Any thread may ask."""
+        """The adapter's last known digest, or "". Any thread may ask."""
         return self._last_seen.get(adapter.lora_int_id, "")
 
     def load(self, adapter: LoRARequest, in_use: Iterable[int]) -> LoadReport | None:
-        """The report of a rank that failed, or None once all have the adapter.
+        """Load the adapter on every rank. Returns a failed rank's report, or None.
 
         It waits for the steps in flight. A failed `load_inplace` leaves the old
         weights, if every rank still has them.

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def uncache_stand_in(
     scheduler: "Scheduler", step: SchedulerOutput, req_id: str, error: RequestError
 ) -> None:
-    """Take its blocks out of the prefix cache, as they may lack some of its images.
+    """Evict a stand-in's blocks from the prefix cache, as they may lack some images.
 
     The scheduler caches blocks before they are computed, so a retry would reuse them.
     """

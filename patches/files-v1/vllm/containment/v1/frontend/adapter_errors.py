@@ -6,7 +6,10 @@ from vllm.exceptions import RetryableRequestError, VLLMError, VLLMValidationErro
 
 
 def load_error(name: str, cause: Exception) -> VLLMError:
-    """The error to answer with. Of a worker's exception, only the text arrives."""
+    """The error to answer with when an adapter fails to load.
+
+    It is chosen by the cause's text, as only that arrives of a worker's exception.
+    """
     if isinstance(cause, VLLMError):
         return cause
     message = f"Cannot load the adapter {name!r}: {cause}"

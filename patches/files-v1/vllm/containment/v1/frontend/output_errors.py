@@ -15,7 +15,7 @@ _CODE = "output_error"
 def failed_output(output: EngineCoreOutput, cause: Exception) -> EngineCoreOutput:
     """An output that ends the request with `cause`, to process in place of `output`.
 
-    Raises `cause` if `output` is such a one already: the request cannot be ended.
+    Raises `cause` if `output` itself came from here: the request cannot be ended.
     """
     if output.error is not None and output.error.code == _CODE:
         raise cause

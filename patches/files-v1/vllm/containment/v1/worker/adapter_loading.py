@@ -33,12 +33,12 @@ _digests: "WeakKeyDictionary[LoRAModel, str]" = WeakKeyDictionary()
 
 @dataclasses.dataclass
 class LoadReport:
-    """One rank's answer."""
+    """One rank's result of loading an adapter."""
 
     held: set[int] = dataclasses.field(default_factory=set)
     """The ids of all adapters that the rank has now."""
     digest: str = ""
-    """Of the adapter's weights, unless there is a `cause`."""
+    """The digest of the adapter's weights; empty if there is a `cause`."""
     cause: str | None = None
     """Why the adapter could not be loaded."""
     is_out_of_memory: bool = False
@@ -47,7 +47,9 @@ class LoadReport:
 def load_adapter(
     worker: "Worker", adapter: LoRARequest, in_use: Iterable[int]
 ) -> list[LoadReport]:
-    """This rank's report; those of all ranks, if each has an engine core of its own.
+    """Load the adapter on this rank, and return a list with the rank's report.
+
+    The list has all ranks' reports if each rank has an engine core of its own.
 
     It does not raise, since an executor would then drop the other ranks' answers. To
     make room, an adapter that is `in_use` is evicted last.
@@ -85,7 +87,10 @@ def load_adapter(
 def _read(
     worker: "Worker", manager: "LoRAModelManager", adapter: LoRARequest
 ) -> "LoRAModel":
-    """The adapter, newly loaded. Its files give its digest, if they stood still."""
+    """Load the adapter anew, and return it.
+
+    Its files give its digest, unless they changed while it was loaded.
+    """
     from vllm.lora.utils import get_adapter_absolute_path  # A slow import.
 
     folder, files = "", []

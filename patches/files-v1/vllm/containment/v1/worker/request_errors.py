@@ -21,10 +21,10 @@ from vllm.v1.core.sched.output import NewRequestData
 logger = init_logger(__name__)
 
 _Add = Callable[..., object]
-"""Takes a request in. Its last argument is a `SamplingParams` or `NewRequestData`."""
+"""A method that adds a request, given last as `SamplingParams` or `NewRequestData`."""
 
 _TAG = 0xE44
-"""Keeps these messages apart from the others between pipeline stages."""
+"""The tag that tells errors from other messages between pipeline stages."""
 
 
 class RequestErrors:

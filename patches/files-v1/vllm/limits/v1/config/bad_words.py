@@ -17,7 +17,10 @@ def room_for_bad_words() -> int:
 
 
 def room_for_bad_word_tokens() -> int:
-    """Their tokens in all. After a space, a word may take more tokens than alone."""
+    """The tokens that a sampler holds for all of a request's bad words.
+
+    After a space, a word may take more tokens than alone.
+    """
     return 3 * envs.VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
 
 

@@ -39,17 +39,21 @@ class _Used:
     turn_began: float = field(default_factory=time.monotonic)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     processors: list[Any] | None = None
-    """Its `logits_processors`, once they are admitted."""
+    """The request's `logits_processors`, once they are admitted."""
 
 
 class RequestBudget(msgspec.Struct, dict=True):
-    """It travels in `SamplingParams`. Only its fields reach the engine core."""
+    """What one request has used of its limits, shared by all its prompts.
+
+    It travels in `SamplingParams`. Only its fields reach the engine core.
+    """
 
     num_prompts: int = 1
     key: bytes = msgspec.field(default_factory=lambda: uuid.uuid4().bytes)
     is_shallow_json: bool = False
-    """Its free-form values came from a JSON body within the limit on nesting, so
-    nothing has to walk them."""
+    """Whether the request's free-form values came from a JSON body within the limit on
+    nesting, so that nothing has to walk them.
+    """
 
     @cached_property
     def used(self) -> _Used:
@@ -107,9 +111,10 @@ def check_copied_bytes(size: int, sequences: int) -> None:
 
 
 def in_turns_with(query: Sized, items: Collection[Any]) -> AsyncIterator[Any]:
-    """The items of a request that makes a prompt of each, with the query's token ids.
+    """Iterate over `items`, with a turn for other requests between them.
 
-    Raises `VLLMValidationError` if it is past a limit.
+    It is for a request that makes a prompt of each item and the query's token ids.
+    Raises `VLLMValidationError` if that request is past a limit.
     """
     check_sequences(len(items))
     check_copied_bytes(TOKEN_BYTES * len(query) * len(items), len(items))

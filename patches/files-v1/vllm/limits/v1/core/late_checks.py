@@ -12,9 +12,10 @@ from vllm.v1.engine import EngineCoreRequest
 
 
 def check_in_core(request: EngineCoreRequest, vllm_config: VllmConfig) -> None:
-    """Refuse values that would end the step, for the whole batch.
+    """Refuse a request whose values would fail the step for the whole batch.
 
-    Free-form ones are pickled there for the workers. Not every front end checks them.
+    Free-form values are pickled in the step, for the workers. Not every front end
+    checks them.
     """
     if request.prompt_embeds is not None:
         check_prompt_embeds(request.prompt_embeds, vllm_config.model_config)

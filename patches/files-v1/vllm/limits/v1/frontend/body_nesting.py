@@ -24,7 +24,7 @@ _WRAPPING = {
 
 
 async def check_body_nesting(request: Request) -> None:
-    """Raise `VLLMValidationError`, naming the field."""
+    """Raise `VLLMValidationError`, naming the field, if the body nests too deeply."""
     await request.body()  # It is measured as it is read.
     if is_body_shallow():
         return

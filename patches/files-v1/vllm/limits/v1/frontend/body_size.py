@@ -16,7 +16,10 @@ _body_size = ContextVar[JsonSize | None]("body_size", default=None)
 
 
 def limit_body_size(app: FastAPI) -> None:
-    """Add the middleware, next to the routes, whose error handlers then answer."""
+    """Add the middleware that limits a body's values.
+
+    It goes next to the routes, so that their error handlers answer.
+    """
     app.user_middleware.append(Middleware(_BodySizeMiddleware))
 
 
@@ -55,7 +58,10 @@ class _BodySizeMiddleware:
 
 
 def _refusal() -> HTTPException:
-    """FastAPI hides any other kind of exception that is raised while it reads."""
+    """The 400 for a body with too many values.
+
+    FastAPI hides any other kind of exception that is raised while it reads.
+    """
     return HTTPException(
         HTTPStatus.BAD_REQUEST,
         f"The body has too many values: the limit is {VALUES} objects, lists, keys "

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class FanOut:
-    """For one prompt. Raises `VLLMValidationError` if its request is past a limit."""
+    """Paces the making of one prompt's `n` sequences, its children.
+
+    Raises `VLLMValidationError` if the prompt's request is past a limit.
+    """
 
     def __init__(
         self,

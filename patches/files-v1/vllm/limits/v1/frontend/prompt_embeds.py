@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def check_prompt_embeds(embeds: torch.Tensor, config: "ModelConfig") -> None:
-    """Raise `VLLMValidationError` unless they have the model's width and are finite."""
+    """Raise `VLLMValidationError` unless `embeds` is finite and the model's width."""
     width = embeds.shape[1] if embeds.dim() == 2 else None
     if width != config.get_hidden_size() and width != config.get_inputs_embeds_size():
         raise VLLMValidationError(

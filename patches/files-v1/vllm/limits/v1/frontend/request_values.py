@@ -14,7 +14,7 @@ from vllm.sampling_params import SamplingParams
 from vllm.tokenizers import TokenizerLike
 
 _BYTES_PER_STOP_ID = 100
-"""The core keeps each as an object in a list, and as another in a set."""
+"""The core's memory for a stop id: an object in a list, and another in a set."""
 
 
 class InvalidValue(VLLMValidationError, ValueError):
@@ -24,7 +24,7 @@ class InvalidValue(VLLMValidationError, ValueError):
 def check_values(
     params: SamplingParams | PoolingParams, tokenizer: TokenizerLike | None
 ) -> None:
-    """The checks that take no longer than reading the values."""
+    """Run the checks of `params` that take no longer than reading the values."""
     if not isinstance(params, SamplingParams):
         return check_nesting(getattr(params, "extra_kwargs", None))
     if not is_shallow_json(params):
@@ -43,7 +43,7 @@ def check_values(
 
 
 def is_shallow_json(params: SamplingParams | None) -> bool:
-    """Whether its values came from a JSON body that is known not to nest too deeply."""
+    """Whether the values of `params` came from a JSON body within the nesting limit."""
     return bool(params and params._budget and params._budget.is_shallow_json)
 
 
@@ -74,7 +74,7 @@ def check_copied_options(
 
 @contextmanager
 def as_validation_errors() -> Iterator[None]:
-    """Some of the checks raise a plain `ValueError`, which would be a 500."""
+    """Turn a check's plain `ValueError`, which would be a 500, into a 400."""
     try:
         yield
     except ValueError as e:

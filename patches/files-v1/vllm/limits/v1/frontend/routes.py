@@ -17,15 +17,16 @@ _Params = TypeVar("_Params", bound=SamplingParams | BeamSearchParams)
 
 
 class AdmissionMixin:
-    """Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy.
+    """Gives a serving class the checks that come before its response begins.
 
-    An engine client without an `InputProcessor` is left to its own checks.
+    Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy. An
+    engine client without an `InputProcessor` is left to its own checks.
     """
 
     engine_client: "EngineClient"
 
     def _new_budget(self, num_prompts: int) -> RequestBudget:
-        """For a request with that many prompts."""
+        """A budget for a request with that many prompts."""
         return RequestBudget(num_prompts)
 
     async def _admit(

@@ -14,7 +14,10 @@ from vllm.v1.request import Request
 
 
 class SpecIntake:
-    """Only the thread that takes requests in may call it."""
+    """Unpacks the `logits_processors` of requests that reach the engine core.
+
+    Only the thread that takes requests in may call it.
+    """
 
     def __init__(self) -> None:
         self._receiver = SpecReceiver()
@@ -30,7 +33,10 @@ class SpecIntake:
 
 
 def _explain_by_token_list(request: Request, processors: Sequence[object]) -> None:
-    """Its grammar rejects a token where a token list has left none to sample."""
+    """Blame the request's token list if its grammar rejects a sampled token.
+
+    That happens where a token list has left no token to sample.
+    """
     for position, entry in enumerate(processors):
         if (name := spec_name(entry)) in TOKEN_LISTS:
             failure = no_token_left(processor_label(position, name))

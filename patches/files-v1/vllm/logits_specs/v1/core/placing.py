@@ -45,7 +45,10 @@ _Compiling = Future[list[SharedGrammar]]
 
 
 class CoreConstraints:
-    """Only the thread that takes requests in may call it."""
+    """Places each request's constraints, and compiles those that the core enforces.
+
+    Only the thread that takes requests in may call it.
+    """
 
     def __init__(self, core: "EngineCore") -> None:
         self._core: EngineCore = weakref.proxy(core)
@@ -100,7 +103,10 @@ class CoreConstraints:
 
     @cached_property
     def _registry(self) -> Registry:
-        """Without users' factories, which only the front end and the workers import."""
+        """A registry of the built-ins alone.
+
+        Only the front end and the workers import users' factories.
+        """
         allowed = self._vllm_config.model_config.allowed_logits_processors or ()
         return Registry(make_vocabulary(self._vllm_config), BUILTINS.keys() & allowed)
 
@@ -114,7 +120,10 @@ class CoreConstraints:
     def _reasoner_to_wait_for(
         self, request: Request, given: EngineCoreRequest
     ) -> ReasoningParser | None:
-        """The request's parser, if its route splits the output and it will reason."""
+        """The request's reasoning parser, or None if constraints need not wait.
+
+        They wait if the route splits the output, and the model will reason.
+        """
         config = self._vllm_config.structured_outputs_config
         # Only the routes that split the output pass these.
         if (kwargs := given.reasoning_parser_kwargs) is None:
@@ -130,7 +139,7 @@ class CoreConstraints:
     def _grammar(
         self, req_id: str, params: SamplingParams, constraints: Mapping[int, Constraint]
     ) -> Future[SpecGrammar]:
-        """One sequence's grammar. It is done at once if the constraints are known."""
+        """One sequence's future grammar, done at once if the constraints are cached."""
         grammar: Future[SpecGrammar] = Future()
         key = getattr(params.logits_processors, "key", None)
         budget = MaskBudget(math.inf) if self._in_lockstep else budget_for(key)
@@ -168,7 +177,7 @@ class CoreConstraints:
         return compiling
 
     def _compile(self, constraints: Mapping[int, Constraint]) -> list[SharedGrammar]:
-        """Raises `LogitsSpecError`, also for a panic in Rust."""
+        """The compiled constraints. Raises `LogitsSpecError`, also for a Rust panic."""
         try:
             with self._tables_lock:
                 compiler = compiler_for(self._registry.vocabulary)

@@ -60,7 +60,10 @@ class LogitsSpecAdmission:
         )
 
     def set_engine_core_in_process(self, in_process: bool) -> None:
-        """Say where the core runs. With its one worker here, nothing is pickled."""
+        """Note whether the engine core runs in this process.
+
+        If its only worker does too, processors are not pickled.
+        """
         backend = self._vllm_config.parallel_config.distributed_executor_backend
         local_worker = backend in ("uni", "external_launcher")
         self._admission.crosses_processes = not (in_process and local_worker)

@@ -20,7 +20,7 @@ from vllm.v1.engine import EngineCoreRequest
 
 _Message = TypeVar("_Message")
 _Recent = defaultdict[object, LRUCache[bytes, list[Any]]]
-"""For each other end, the entries of the requests that were last on their way."""
+"""For each peer, the processors of the latest requests that were sent, by key."""
 
 
 def _recent_requests() -> _Recent:
@@ -31,7 +31,10 @@ _sent_by: WeakKeyDictionary[object, _Recent] = WeakKeyDictionary()
 
 
 def pack_specs(message: _Message, client: object, engine: object = None) -> _Message:
-    """The message as `client` is to send it to `engine`, before any other."""
+    """The message with its specs packed, for `client` to send to `engine`.
+
+    The client must send it before any other message.
+    """
     if not isinstance(message, EngineCoreRequest) or message.sampling_params is None:
         return message
     admitted = message.sampling_params.logits_processors
@@ -49,13 +52,16 @@ def pack_specs(message: _Message, client: object, engine: object = None) -> _Mes
 
 
 class SpecReceiver:
-    """The core's end. Only the thread that takes requests in may call it."""
+    """Restores in the engine core what `pack_specs` has packed.
+
+    Only the thread that takes requests in may call it.
+    """
 
     def __init__(self) -> None:
         self._received = _recent_requests()
 
     def unpack(self, processors: list[Any], client_index: int) -> list[Any]:
-        """The list as it was admitted. One that was never packed stays as it is."""
+        """A request's processors as they were admitted; unchanged if never packed."""
         key, *entries = processors
         if not isinstance(key, bytes):
             return processors

@@ -40,7 +40,7 @@ logger = init_logger(__name__)
 
 
 def needs_tokenizer(config: "ModelConfig") -> bool:
-    """Whether to read a tokenizer. A mask needs one even with `skip_tokenizer_init`."""
+    """Whether to load a tokenizer. A mask needs one even with `skip_tokenizer_init`."""
     if not config.skip_tokenizer_init:
         return True
     is_default = config.vocab_limit in ("auto", "tokenizer")
@@ -136,7 +136,7 @@ def _unmaskable_feature(vllm_config: "VllmConfig") -> str | None:
 
 
 def masked_except(config: "ModelConfig", own: Collection[int] | None) -> set[int]:
-    """The ids that a request never samples, if it has tokens of its `own`."""
+    """The ids that a request never samples: the masked ones, less its `own`."""
     return set(config.masked_token_ids or ()).difference(own or ())
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class VocabMaskCoreMixin:
-    """For `EngineCore`."""
+    """`EngineCore`'s methods that keep the mask in step with the weights."""
 
     vllm_config: "VllmConfig"
     model_executor: "Executor"
@@ -24,13 +24,13 @@ class VocabMaskCoreMixin:
     _weights_may_differ = False
 
     def note_worker_call(self, method: object) -> None:
-        """Call it for each `collective_rpc`."""
+        """Note that the weights may have changed. Call it for each `collective_rpc`."""
         config = self.vllm_config.model_config
         if method != "get_vocab_mask_state" and config.vocab_limit == "auto":
             self._weights_may_differ = bool(config.vocab_limit_ids)
 
     def refresh_vocab_mask(self) -> None:
-        """Call it before each step."""
+        """Have the workers unmask rows that have changed. Call it before each step."""
         if self._weights_may_differ and self.scheduler.has_requests():
             call = self.model_executor.collective_rpc
             self._weights_may_differ = not all(call("compare_vocab_weights"))

@@ -30,7 +30,7 @@ TokenizerOrFolder = TokenizerLike | str | os.PathLike[str]
 
 
 class _FrontEndMask:
-    """The workers hold the mask. The front end's copy serves admission and decoding.
+    """The front end's copy of the workers' mask, for admission and decoding.
 
     Any call to the workers may change the weights or the mask, as through a worker
     extension. Trainers make many in a row, so the copy is fetched only when a request
@@ -45,7 +45,7 @@ class _FrontEndMask:
 
     _latest: SavedTokenizer | None = None
     _digest: str | None = None
-    """That of the last tokenizer files that the workers sent."""
+    """The digest of the last tokenizer files that the workers sent."""
 
     @cached_property
     def _saved(self) -> SavedTokenizers:
@@ -71,7 +71,7 @@ class _FrontEndMask:
         return latest.ids.to_data()
 
     def _take_over(self, states: list[dict[str, Any] | None]) -> bool:
-        """Take over what `get_vocab_mask_state` gave. False if it may still change."""
+        """Adopt the result of `get_vocab_mask_state`. False if it may still change."""
         if (state := states[0]) is None:
             return True
         self.model_config.masked_token_ids = state["masked_token_ids"] or None
@@ -100,7 +100,7 @@ class _FrontEndMask:
 
 
 class VocabMaskMixin(_FrontEndMask):
-    """For `LLMEngine`. `LLM` documents the first two methods."""
+    """`LLMEngine`'s methods for the mask. `LLM` documents the first two."""
 
     _is_stale = False
     _requests_since_look = 0
@@ -118,7 +118,7 @@ class VocabMaskMixin(_FrontEndMask):
 
     @contextmanager
     def calling_workers(self, method: object) -> Iterator[None]:
-        """Wraps each `collective_rpc`."""
+        """Wrap each `collective_rpc` in this, to mark the mask's copy as stale."""
         if method == "get_masked_token_ids":
             self._fetch_mask()
         self._is_stale = self.model_config.runner_type == "generate"
@@ -129,7 +129,7 @@ class VocabMaskMixin(_FrontEndMask):
             self._fetch_mask()
 
     def refresh_vocab_mask(self) -> None:
-        """Call it before each request."""
+        """Fetch the mask if it may have changed. Call it before each request."""
         self._requests_since_look += 1
         # In its own process, a trainer can write to the model without any call.
         is_due = (
@@ -148,7 +148,7 @@ class VocabMaskMixin(_FrontEndMask):
 
     @cached_property
     def _is_watched(self) -> bool:
-        """Whether other weights could change the mask. Each fetch renews it."""
+        """Whether other weights could change the mask. Each fetch updates this."""
         config = self.model_config
         return config.vocab_limit == "auto" and bool(config.vocab_limit_ids)
 
@@ -165,13 +165,13 @@ class VocabMaskMixin(_FrontEndMask):
 
 
 class AsyncVocabMaskMixin(_FrontEndMask):
-    """The same for `AsyncLLM`, of which several may share the workers."""
+    """`AsyncLLM`'s methods for the mask. Several of those may share the workers."""
 
     _own_index = 0
     _calls_at_fetch = 0
 
     def share_vocab_mask(self, addresses: dict[str, Any] | None, index: int) -> None:
-        """Take the counts that the API server processes share out of `addresses`."""
+        """Take from `addresses` the API servers' shared counts of worker calls."""
         if addresses and "worker_calls" in addresses:
             self._calls, self._own_index = addresses.pop("worker_calls"), index
 
@@ -189,7 +189,7 @@ class AsyncVocabMaskMixin(_FrontEndMask):
 
     @asynccontextmanager
     async def calling_workers(self, method: object) -> AsyncIterator[None]:
-        """Wraps each `collective_rpc`."""
+        """Wrap each `collective_rpc` in this, to mark every mask copy as stale."""
         if method == "get_masked_token_ids":
             await self.refresh_vocab_mask()
         try:
@@ -199,7 +199,10 @@ class AsyncVocabMaskMixin(_FrontEndMask):
                 self._calls[self._own_index] += 1
 
     async def refresh_vocab_mask(self) -> None:
-        """Requests that arrive together wait for one fetch."""
+        """Fetch the mask if the workers were called since the last fetch.
+
+        Requests that arrive together wait for one fetch.
+        """
         if sum(self._calls) == self._calls_at_fetch:
             return
         async with self._fetching:

@@ -50,7 +50,10 @@ def cmd_init() -> list[CLISubcommand]:
 
 
 def read_checkpoint(args: argparse.Namespace) -> Checkpoint:
-    """Without a `ModelConfig`, which would import the model and ask for a device."""
+    """Read the model's config, tensor shapes and tokenizer, for the report.
+
+    It makes no `ModelConfig`, which would import the model and ask for a device.
+    """
     model, revision, trust = args.model, args.revision, args.trust_remote_code
     hf_config = get_config(model, trust, revision)
     text_config = get_hf_text_config(hf_config)
@@ -80,7 +83,7 @@ def read_checkpoint(args: argparse.Namespace) -> Checkpoint:
 
 
 def _read_tokenizer(args: argparse.Namespace) -> TokenizerLike | None:
-    """None if transformers found no files for it, and made one up."""
+    """The tokenizer; None if transformers found no files for it, and made one up."""
     tokenizer: TokenizerLike = get_tokenizer(
         args.tokenizer or args.model,
         trust_remote_code=args.trust_remote_code,

@@ -36,30 +36,36 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class _Mask:
-    """What a tokenizer says."""
+    """The mask and the padding that follow from one tokenizer."""
 
     limit_ids: frozenset[int]
     padding: Padding | None
     tokens: TokenIds | None = None
-    """Those of the tokenizer that it follows; None for the engine's own."""
+    """The ids of the tokenizer that the mask follows; None for the engine's own."""
     files: TokenizerFiles = dataclasses.field(default_factory=dict)
-    """That tokenizer, if front ends need it to decode. Its folder may soon be gone."""
+    """That tokenizer's files, if front ends need it to decode. Its folder may soon be
+    gone.
+    """
 
     @cached_property
     def digest(self) -> str | None:
-        """Tells a front end whether it has these files already."""
+        """A digest of `files`, by which a front end knows if it has them already."""
         content = b"".join(self.files.values())
         return hashlib.sha256(content).hexdigest() if content else None
 
 
 class VocabMask:
-    """The first rank decides, since the others may not have the tokenizer's files.
+    """One rank's copy of the vocabulary mask.
 
-    So all ranks must construct it and update it together.
+    The first rank decides the mask, since the others may not have the tokenizer's
+    files. So all ranks must construct it and update it together.
     """
 
     def __init__(self, runner: Any) -> None:
-        """Call it before the model is built. Raises if the ranks differ in size."""
+        """Take the first rank's mask. Call it before the model is built.
+
+        Raises if the ranks' vocabulary sizes differ.
+        """
         self._runner = runner
         config: ModelConfig = runner.model_config
         self._tokenizer_is_named = config.tokenizer != config.model
@@ -72,7 +78,7 @@ class VocabMask:
         """The ids that are not masked because an update has changed their rows."""
         self._has_logged = False
         self.weights_are_asleep = False
-        """Their memory is then unmapped, and must not be read."""
+        """While true, the weights' memory is unmapped, and must not be read."""
         self._saved = SavedTokenizers(
             config, trust_remote_code=config.trust_remote_code, decodes=False
         )
@@ -97,11 +103,14 @@ class VocabMask:
 
     @classmethod
     def of(cls, runner: object) -> "VocabMask | None":
-        """None for a model runner that masks nothing, as a plugin's may."""
+        """The runner's mask; None if the runner masks nothing, as a plugin's may."""
         return cls(runner) if hasattr(runner, "masked_token_ids") else None
 
     def watch_weights(self) -> None:
-        """Call it when the model has weights that belong to the mask's tokenizer."""
+        """Copy the padding rows, to notice later changes, and install the mask.
+
+        Call it when the model has weights that belong to the mask's tokenizer.
+        """
         self._watch, self._trained = None, frozenset()
         if self._mask.limit_ids and not self._is_stated:
             shards = [
@@ -131,7 +140,7 @@ class VocabMask:
         return True
 
     def state(self, compare: bool, known_digest: str | None) -> dict[str, Any]:
-        """What a front end needs to know of it, as plain data."""
+        """What a front end needs to know of the mask, as plain data."""
         is_settled = not compare or self.compare_weights()
         config, mask = self._runner.model_config, self._mask
         sends_files = mask.digest != known_digest and _is_first_rank()
@@ -147,7 +156,7 @@ class VocabMask:
         }
 
     def update(self, tokenizer: str | dict[str, Any] | TokenizerLike) -> None:
-        """Follow this tokenizer. Raises `ValueError` if it cannot be read."""
+        """Mask by this tokenizer. Raises `ValueError` if it cannot be read."""
         decided: _Mask | str | None = None
         if _is_first_rank():
             try:
@@ -165,7 +174,10 @@ class VocabMask:
 
     @contextmanager
     def following(self, weights_path: str | None) -> Iterator[None]:
-        """Follow the tokenizer of the folder that is reloaded, unless that fails."""
+        """Wrap a reload of weights, so that the mask follows their tokenizer.
+
+        If the reload fails, the old mask is restored.
+        """
         before, trained = self._mask, self._trained
         decided = self._for_reload(weights_path) if _is_first_rank() else None
         if decided := _from_first_rank(decided):
@@ -239,7 +251,7 @@ class VocabMask:
         return _Mask(limit_ids, Padding.above(end, limit, eos), tokens, files)
 
     def _install(self, mask: _Mask, fits_next_weights: bool = False) -> None:
-        """Make it the runner's mask, and the embedding layers' rule for updates."""
+        """Give `mask` to the runner, and to the embedding layers' rule for updates."""
         padding = mask.padding
         generates = self._runner.model_config.runner_type == "generate"
         if padding and generates and not (fits_next_weights or self._is_stated):
@@ -283,7 +295,7 @@ class VocabMaskWorkerMixin:
     ) -> dict[str, Any] | None:
         """`VocabMask.state`, or None if this kind of worker has no mask.
 
-        To `compare` the weights with those that it knows, all ranks must call it.
+        With `compare`, which looks for changed padding rows, all ranks must call it.
         """
         return self.vocab_mask.state(compare, known_digest) if self.vocab_mask else None
 
@@ -292,12 +304,12 @@ class VocabMaskWorkerMixin:
         return self.vocab_mask is None or self.vocab_mask.compare_weights()
 
     def watch_vocab_weights(self) -> None:
-        """Call it once the model is loaded."""
+        """Start watching the padding rows. Call it once the model is loaded."""
         if self.vocab_mask:
             self.vocab_mask.watch_weights()
 
     def set_weights_asleep(self, are_asleep: bool) -> None:
-        """Call it before the weights are unmapped, and after they are back."""
+        """Note whether the weights are unmapped: before they go, and once back."""
         if self.vocab_mask:
             self.vocab_mask.weights_are_asleep = are_asleep
 
@@ -313,7 +325,7 @@ class VocabMaskWorkerMixin:
     def vocab_mask_following(
         self, weights: object, weights_path: str | None
     ) -> Iterator[None]:
-        """Wraps `reload_weights`, whose arguments it takes."""
+        """Wrap `reload_weights`, with its arguments, so that the mask follows."""
         if self.vocab_mask is None or weights is not None:
             yield
         else:

@@ -21,7 +21,10 @@ _SERVED = (*GUIDED_SPECS, "logits_processors", "response_format")
 
 
 def with_guided_fields_as_specs(body: Any) -> Any:
-    """The body that a request is built from. Raises `ValueError`."""
+    """The body with `guided_*` and `response_format` added as logits specs.
+
+    Raises `ValueError` for a constraint that this release cannot serve.
+    """
     if not isinstance(body, dict):
         return body
     given, found = constraint_fields_in(body), guided_spec(body)

@@ -89,5 +89,5 @@ def _changed_ids(lora_id: int, folder: str, masked: frozenset[int]) -> frozenset
 
 @lru_cache(1024)
 def _check_shapes(lora_id: int, folder: str, rows: int) -> None:
-    """Once for each adapter that fits."""
+    """Raise `VocabRowsError` if the adapter does not fit. A success is cached."""
     check_adapter_shapes(read_adapter_shapes(folder), rows, 0, adapts_head=True)

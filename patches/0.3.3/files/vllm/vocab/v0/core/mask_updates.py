@@ -28,14 +28,14 @@ logger = init_logger(__name__)
 
 
 class VocabMaskWorkerMixin:
-    """For `Worker`. Each rank holds a part of the rows."""
+    """`Worker`'s methods for the vocabulary mask. Each rank has a part of the rows."""
 
     model_config: "ModelConfig"
     model_runner: Any
     _padding_watch: PaddingWatch
 
     def set_vocab_mask(self, masked: list[int], padding: Padding) -> None:
-        """Make them the sampler's mask, and the embedding layers' rule for updates."""
+        """Set the sampler's mask, and the embedding layers' rule for updates."""
         config, runner = self.model_config, self.model_runner
         config.masked_token_ids, config.vocab_padding = masked, padding
         runner.masked_token_ids = (
@@ -57,7 +57,10 @@ class VocabMaskWorkerMixin:
 
 
 class VocabMaskMixin:
-    """For `LLMEngine`, which shares its process with the only worker that samples."""
+    """`LLMEngine`'s methods for the vocabulary mask.
+
+    The engine shares its process with the only worker that samples.
+    """
 
     model_config: "ModelConfig"
     lora_config: "LoRAConfig | None"
@@ -71,7 +74,7 @@ class VocabMaskMixin:
     _has_logged = False
 
     def watch_vocab_weights(self) -> None:
-        """Call it once the model is loaded."""
+        """Start watching the padding rows. Call it once the model is loaded."""
         config = self.model_config
         if config.vocab_limit in ("auto", "off"):
             padding = dataclasses.replace(config.vocab_padding, may_have_grown=True)
@@ -81,7 +84,10 @@ class VocabMaskMixin:
             self._run_workers("watch_padding", self._watched)
 
     def refresh_vocab_mask(self) -> None:
-        """Call it before each request. Trainers write to the model without any call."""
+        """Unmask changed padding rows, if a look is due. Call it before each request.
+
+        Trainers write to the model without any call to the engine.
+        """
         self._requests_since_look += 1
         is_due = self._requests_since_look >= REQUESTS_BETWEEN_LOOKS
         if is_due or not self.has_unfinished_requests():
@@ -127,5 +133,8 @@ class VocabMaskMixin:
             self._set_mask(masked, config.vocab_padding)
 
     def _set_mask(self, masked: Iterable[int], padding: Padding) -> None:
-        """The first worker shares the engine's config, so that changes too."""
+        """Send the mask to all workers.
+
+        The first worker shares the engine's config, so that changes too.
+        """
         self._run_workers("set_vocab_mask", sorted(masked), padding)

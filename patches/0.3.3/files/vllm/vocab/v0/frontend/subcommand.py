@@ -19,7 +19,10 @@ from vllm.vocab.shapes import read_vocab_shapes
 
 
 def read_checkpoint(args: argparse.Namespace) -> Checkpoint:
-    """Raises if there is no tokenizer, as this engine cannot start without one."""
+    """Read the model's config, tensor shapes and tokenizer, for the report.
+
+    Raises if there is no tokenizer, as this engine cannot start without one.
+    """
     model, revision, trust = args.model, args.revision, args.trust_remote_code
     hf_config = get_config(model, trust, revision)
     eos_ids = merge_eos_ids(hf_config.eos_token_id)

@@ -8,7 +8,10 @@ from vllm.v1.request import Request, StreamingUpdate
 
 
 class LongSessions:
-    """Admission sees each chunk alone. Only the scheduler knows their sum."""
+    """Checks that streaming input still fits the context after each chunk.
+
+    Admission sees each chunk alone. Only the scheduler knows their sum.
+    """
 
     def __init__(self) -> None:
         self._unreported: list[tuple[int, EngineCoreOutput]] = []

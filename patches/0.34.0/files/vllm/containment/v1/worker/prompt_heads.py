@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 _ComputeLogits = Callable[[torch.Tensor], torch.Tensor]
 _Spans = list[tuple[slice, int]]
-"""Rows, and the slot of their adapter."""
+"""Ranges of rows of the logits, each with the slot of its adapter."""
 
 prompt_spans: ContextVar[_Spans | None] = ContextVar("prompt_spans", default=None)
-"""Set while the logits of prompts are computed."""
+"""The adapters' rows while the logits of prompts are computed; else None."""
 
 
 def prompt_logits_fn(
@@ -69,7 +69,7 @@ def _spans(
     first: int,
     count: int,
 ) -> _Spans:
-    """The adapted prompts among `count` rows of the batch, counted from `first`."""
+    """The spans of the prompts with an adapter, in `count` rows from row `first` on."""
     slots = runner.lora_manager._adapter_manager._last_slot_layout or ()
     adapter_ids = runner.lora_state.lora_ids[batch.idx_mapping_np]
     is_prompt = batch.num_computed_prefill_tokens_np < batch.prefill_len_np

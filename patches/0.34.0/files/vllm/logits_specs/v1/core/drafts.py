@@ -11,9 +11,10 @@ if TYPE_CHECKING:
 
 
 def fetch_drafts_for_grammars(core: "EngineCore", step: SchedulerOutput) -> None:
-    """Replace the placeholders of async scheduling, after which nothing is masked.
+    """Put the real drafts in place of async scheduling's placeholders in `step`.
 
-    A constrained request has them here if it has sat out a step, as in a pause.
+    Nothing is masked after a placeholder. A constrained request has them here if it has
+    sat out a step, as in a pause.
     """
     if not (core.async_scheduling and step.has_structured_output_requests):
         return

@@ -33,6 +33,6 @@ def check_speculation(vllm_config: "VllmConfig") -> None:
 
 
 def masked_columns(config: "ModelConfig", device: torch.device) -> torch.Tensor | None:
-    """The ids as an index into a row of logits. None if there are none."""
+    """`masked_token_ids` as an index into a row of logits; None if there are none."""
     ids = config.masked_token_ids
     return torch.tensor(ids, device=device) if ids else None
