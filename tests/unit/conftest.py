@@ -6,15 +6,12 @@ tokenizers, cachetools, psutil and prometheus_client.
 
 import os
 import sys
-import types
 from pathlib import Path
 
 import pytest
 
 # The shared files stand as the whole package, whether or not vLLM is installed.
-package = types.ModuleType("vllm")
-package.__path__ = [str(Path(__file__).parents[2] / "patches" / "files" / "vllm")]
-sys.modules["vllm"] = package
+sys.path.insert(0, str(Path(__file__).with_name("package")))
 
 # An engine's environment has these. Hidden, they cannot become a requirement unnoticed.
 for name in (

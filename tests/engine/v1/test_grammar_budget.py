@@ -1,5 +1,6 @@
 """What upstream's `structured_outputs` may cost, while another client is streaming."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,6 +27,7 @@ from routes import (
 )
 from vllm import SamplingParams
 from vllm.constraints.v1.frontend.grammar_checks import GrammarChecks
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tokenizers import cached_tokenizer_from_config
@@ -189,6 +191,17 @@ def test_a_wrong_structural_tag_is_refused_as_on_stock(full_server):
         assert send(full_server, RENDER, LEAST[CHAT] | {name: value}) == (status, text)
         assert send(full_server, BATCH, {name: value}) == (status, text)
     assert send(full_server, CHAT, {"response_format": tag({"type": "null"})})[0] == 200
+
+
+@pytest.mark.once
+def test_a_wrong_structural_tag_is_refused_on_the_callers_own_loop():
+    async def build(response_format):
+        messages = [{"role": "user", "content": "Hello"}]
+        return ChatCompletionRequest(messages=messages, response_format=response_format)
+
+    assert asyncio.run(build(tag({"type": "null"})))
+    with pytest.raises(VLLMValidationError, match="Invalid response_format"):
+        asyncio.run(build({"type": "structural_tag", "format": {"type": "nothing"}}))
 
 
 @pytest.mark.once

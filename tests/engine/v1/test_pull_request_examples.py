@@ -52,7 +52,6 @@ AFTER = {
     "jump-forward": "name='vllm:jump_forward_tokens'.*? value=[1-9]",
     "llm-abort-on-error": r"^\['Two'\]$",
     "logits-constraints": r"^\{'[35]'(, '[35]')?\}$",
-    "logits-libraries": r"^\['\d{3}-\d{4}', '\d{3}-\d{4}'\]$",
     "logits-specs-http": '"text":"GGG"',  # The shared server's token 74.
     "output-errors": f"^error Cannot build the output: KeyError.*{SERVED}",
     "removed-guided-fields": '"text":" ?(blue|green)"',

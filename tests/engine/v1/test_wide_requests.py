@@ -1,13 +1,15 @@
 """A request with many sequences, on its way from `AsyncLLM` to the engine core."""
 
 import asyncio
+import copy
+import random
 
 import pytest
 
 from costly import endless_for_xgrammar
 from engines import PROMPT, SMALL, engine_config
 from processors import spec
-from vllm import SamplingParams
+from vllm import CompletionOutput, RequestOutput, SamplingParams
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.engine.protocol import StreamingInput
 from vllm.exceptions import GenerationError, RetryableRequestError, VLLMValidationError
@@ -16,6 +18,7 @@ from vllm.logits_specs.v1.frontend.transport import SpecReceiver, pack_specs
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.output_processor import RequestOutputCollector
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 pytestmark = pytest.mark.once
@@ -146,3 +149,27 @@ def test_streaming_input_leaves_the_loop_free_during_a_trial(run):
         waiting.cancel()
 
     run(work)
+
+
+@pytest.mark.parametrize("kind", [RequestOutputKind.DELTA, RequestOutputKind.CUMULATIVE])
+def test_waiting_outputs_merge_as_upstream_merges_them(kind):
+    draw = random.Random(0)
+    collector = RequestOutputCollector(kind, "wide")
+
+    def output(step):
+        completions = [
+            CompletionOutput(index, f"{step} ", [step], None, None)
+            for index in draw.sample(range(200), draw.randint(1, 3))
+        ]
+        return RequestOutput("wide", None, [], None, completions, finished=False)
+
+    for _ in range(2):
+        outputs = [output(step) for step in range(300)]
+        expected, *later = copy.deepcopy(outputs)
+        for each in later:
+            expected.add(each, aggregate=kind == RequestOutputKind.DELTA)
+        for each in outputs:
+            collector.put(each)
+        merged = collector.get_nowait()
+        assert len(merged.outputs) > 100 and merged.outputs == expected.outputs
+        assert vars(merged).keys() == vars(expected).keys()

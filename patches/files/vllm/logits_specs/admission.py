@@ -24,26 +24,21 @@ from .spec import (
     MAX_BYTES,
     MAX_SPECS,
     LogitsSpec,
-    position_in,
-    processor_label,
+    ProcessorLabel,
     spec_name,
 )
 
 _TOO_LARGE = f"a request's args may total {MAX_BYTES >> 20} MiB as JSON"
 
 
-def _check_token_lists(admitted: Admitted, size: int, masked: set[int]) -> None:
-    """Raise `LogitsSpecError` for a list that leaves only ids that are masked."""
-    for position, entry in enumerate(admitted):
-        if not isinstance(entry, dict) or (name := entry["name"]) not in TOKEN_LISTS:
-            continue
-        ids = entry["args"]["ids"]
-        if name == "allow_tokens":
-            is_empty = all(i in masked for i in ids)
-        else:
-            is_empty = len(ids) + len(masked) >= size and len(masked.union(ids)) == size
-        if is_empty:
-            raise LogitsSpecError(f"{processor_label(position, name)}: {NO_TOKEN_LEFT}")
+def _leaves_no_token(entry: object, size: int, masked: set[int]) -> bool:
+    """Whether it is a token list that leaves only ids that are masked."""
+    if not isinstance(entry, dict) or entry["name"] not in TOKEN_LISTS:
+        return False
+    ids = entry["args"]["ids"]
+    if entry["name"] == "allow_tokens":
+        return all(i in masked for i in ids)
+    return len(ids) + len(masked) >= size and len(masked.union(ids)) == size
 
 
 def _is_live(entry: object) -> bool:
@@ -78,7 +73,7 @@ class Admission:
         metrics.start_at_zero(model_name, registry.names)
 
     def check(self, processors: object, masked: set[int]) -> Check[Admitted]:
-        """Gives a checked copy, which later changes to the caller's specs do not reach.
+        """A checked copy of the list, which the caller's later changes do not reach.
 
         `masked` are the ids that the request can never sample. Raises
         `LogitsSpecError`, naming the first processor that is wrong, or `Overloaded`.
@@ -93,27 +88,31 @@ class Admission:
             raise LogitsSpecError(
                 f"logits_processors has {count} specs; the limit is {MAX_SPECS}."
             )
-        labels = [self._metric_label(entry) for entry in processors]
-        try:
-            if isinstance(processors, Admitted):
-                admitted = processors
-            else:
-                for label in set(labels):
-                    metrics.REQUESTS.labels(self._model_name, label).inc()
-                admitted = yield from self._check_each(processors)
-            _check_token_lists(admitted, self.registry.vocabulary.size, masked)
-        except (LogitsSpecError, Overloaded) as e:
-            outcome = "overloaded" if isinstance(e, Overloaded) else "refused"
-            label = labels[position_in(str(e)) or 0]
-            metrics.FAILURES.labels(self._model_name, label, outcome).inc()
-            raise
+        if isinstance(processors, Admitted):
+            admitted = processors
+        else:
+            for label in set(map(self._metric_label, processors)):
+                metrics.REQUESTS.labels(self._model_name, label).inc()
+            admitted = yield from self._check_each(processors)
+        for position, entry in enumerate(admitted):
+            if _leaves_no_token(entry, self.registry.vocabulary.size, masked):
+                raise self._refusal(position, entry, LogitsSpecError(NO_TOKEN_LEFT))
         return admitted
+
+    def _refusal(self, position: int, entry: object, cause: Exception) -> Exception:
+        """The error that names this processor, after counting it in the metrics."""
+        is_busy = isinstance(cause, Overloaded)
+        outcome = "overloaded" if is_busy else "refused"
+        label = self._metric_label(entry)
+        metrics.FAILURES.labels(self._model_name, label, outcome).inc()
+        name = name_of(entry) if callable(entry) else spec_name(entry)
+        kind = Overloaded if is_busy else LogitsSpecError
+        return kind(f"{ProcessorLabel(position, name)}: {cause}")
 
     def _check_each(self, processors: Sequence[object]) -> Check[Admitted]:
         admitted = Admitted(model_name=self._model_name)
         bytes_left, seconds = MAX_BYTES, 0.0
         for position, entry in enumerate(processors):
-            name = name_of(entry) if callable(entry) else spec_name(entry)
             try:
                 if callable(entry):
                     admitted.append(self.wrap_live(entry))
@@ -122,6 +121,7 @@ class Admission:
                 if (bytes_left := bytes_left - size) < 0:
                     raise LogitsSpecError(_TOO_LARGE)
                 admitted.append(spec)
+                name = spec_name(entry)
                 if name is None or name not in BUILTINS:
                     self.registry.check(LogitsSpec.from_value(spec))
                     continue
@@ -129,8 +129,7 @@ class Admission:
                 if new := BUILTINS[name].new_checker:
                     seconds = yield from self._checkers[new].check(built, seconds)
             except (LogitsSpecError, Overloaded) as e:
-                kind = Overloaded if isinstance(e, Overloaded) else LogitsSpecError
-                raise kind(f"{processor_label(position, name)}: {e}") from e.__cause__
+                raise self._refusal(position, entry, e) from e.__cause__
         return admitted
 
     def _plain_copy(self, given: LogitsSpec) -> tuple[CheckedSpec, int]:

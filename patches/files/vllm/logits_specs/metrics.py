@@ -9,7 +9,6 @@ from prometheus_client import Counter
 from vllm.constraints.published_metrics import PUBLISHED
 
 from .admitted import Admitted
-from .spec import position_in
 
 CALLABLE, UNKNOWN = "(callable)", "(unknown)"
 """Labels in place of names that a client or a caller makes up."""
@@ -39,11 +38,11 @@ def start_at_zero(model_name: str, names: Iterable[str]) -> None:
             FAILURES.labels(model_name, name, outcome)
 
 
-def count_failure(processors: object, message: str) -> None:
-    """Count a running request's error, once, if it names one of its processors."""
+def count_failure(processors: object, position: int | None) -> None:
+    """Count a running request's failure, once, under the processor at `position`."""
     if not isinstance(processors, Admitted) or processors.has_failed:
         return
-    if (position := position_in(message)) is not None and position < len(processors):
+    if position is not None and position < len(processors):
         processors.has_failed = True
         entry = processors[position]
         name = entry["name"] if isinstance(entry, dict) else CALLABLE

@@ -2,10 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The form of a spec, and the limits on a request's specs."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm.constraints.errors import LogitsSpecError
 
@@ -102,12 +101,13 @@ def spec_name(entry: object) -> str | None:
         return None
 
 
-def processor_label(position: int, name: str | None) -> str:
-    """How messages name one, such as `logits_processors[0] (ban_tokens)`."""
-    return f"logits_processors[{position}]" + (f" ({name:.100})" if name else "")
+class ProcessorLabel(NamedTuple):
+    """Which of a request's processors a message is about."""
 
+    position: int
+    name: str | None
 
-def position_in(message: str) -> int | None:
-    """The position in the `processor_label` that a message begins with, if it does."""
-    found = re.match(r"logits_processors\[(\d+)\]", message)
-    return int(found[1]) if found else None
+    def __str__(self) -> str:
+        """As messages name it, such as `logits_processors[0] (ban_tokens)`."""
+        name = f" ({self.name:.100})" if self.name else ""
+        return f"logits_processors[{self.position}]{name}"

@@ -14,6 +14,9 @@ def report(req_id: str, failure: ProcessorFailure) -> RequestError:
     logger.warning(
         "Request %s failed: %s", req_id, f"{failure}\n{failure.trace}".strip()
     )
-    if failure.out_of_memory:
-        return RequestError("worker_error", str(failure), retryable=True)
-    return RequestError("validation_error", str(failure))
+    return RequestError(
+        "worker_error" if failure.out_of_memory else "validation_error",
+        str(failure),
+        retryable=failure.out_of_memory,
+        processor_position=failure.position,
+    )

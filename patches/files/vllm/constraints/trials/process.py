@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The engine's side of the trial process, whose children do the compiling."""
 
+import inspect
 import os
 import pickle
 import socket
@@ -45,7 +46,7 @@ class Child:
         self._awake_at, self._seconds_then = time.monotonic(), 0.0
 
     def is_ready(self) -> bool:
-        """Whether an idle child is still there. Only its end leaves word to read."""
+        """Whether an idle child is still alive: it sends nothing unless it ends."""
         return not self._connection.poll()
 
     def start(self, job: Job, seconds: float) -> None:
@@ -105,7 +106,10 @@ class Child:
 
 
 class TrialProcess:
-    """Starts when it is first needed, and again if it has ended. For any thread."""
+    """The process that forks the children. Safe to use from any thread.
+
+    It starts when it is first needed, and again if it has ended.
+    """
 
     def __init__(self, make_compiler: Callable[[], JobCompiler]) -> None:
         self._make_compiler = make_compiler
@@ -157,7 +161,8 @@ class TrialProcess:
         weakref.finalize(self, _stop, process, self._orders)
         assert process.stdin is not None
         with process.stdin as stdin:
-            pickle.dump(sys.path, stdin)
+            vllm_folder = Path(inspect.getfile(sys.modules["vllm"])).parents[1]
+            pickle.dump((str(vllm_folder), sys.path), stdin)
             pickle.dump((compiler, int(COMPILE_MIB.value * 2**20)), stdin)
 
 

@@ -1,24 +1,25 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The script that starts the trial process, without importing `vllm` itself.
+"""The script that starts the trial process, without PyTorch.
 
-That import takes longer than a check may, and half a gigabyte.
+Importing that takes longer than a check may, and half a gigabyte.
 """
 
+import importlib
+import os
 import pickle
 import sys
-import types
-from pathlib import Path
 
 
 def main() -> None:
-    """Empty packages stand in for the two whose `__init__` would import torch."""
-    for name, depth in (("vllm", 2),):
-        sys.modules[name] = types.ModuleType(name)
-        sys.modules[name].__path__ = [str(Path(__file__).parents[depth])]
-    # The libraries import torch if they can, and work without it.
+    """Import the engine's copy of `vllm`, and serve orders until the engine ends."""
+    vllm_folder, search_path = pickle.load(sys.stdin.buffer)
+    os.environ["VLLM_TRIAL_PROCESS"] = "1"  # Read by vllm/__init__.py.
+    # The grammar libraries import torch if they can, and work without it.
     sys.modules["torch"] = None  # type: ignore[assignment]
-    sys.path[:] = pickle.load(sys.stdin.buffer)
+    sys.path.insert(0, vllm_folder)
+    importlib.import_module("vllm")
+    sys.path[:] = search_path
     from vllm.constraints.trials.children import take_orders
 
     take_orders(int(sys.argv[1]), int(sys.argv[2]), *pickle.load(sys.stdin.buffer))

@@ -15,7 +15,7 @@ from vllm.constraints.masks.bitmask import MAX_SCORE, TokenMask, apply_masks
 from vllm.constraints.masks.mask_budget import BudgetedMask, budget_for
 
 from ..registry import Registry
-from ..spec import processor_label, spec_name
+from ..spec import ProcessorLabel, spec_name
 from .callables import Step, as_step
 from .live import LiveProcessor
 from .randomness import Loan, RandomState
@@ -28,6 +28,8 @@ class ProcessorFailure(Exception):
     """As text, since a traceback would keep the whole batch alive."""
     out_of_memory = False
     """Then the request is not to blame."""
+    position: int | None = None
+    """The processor's place in `logits_processors`, if one of them is the cause."""
 
 
 class Chain:
@@ -42,14 +44,14 @@ class Chain:
         processors: Sequence[object],
         stand_ins: Mapping[int, TokenMask] | None = None,
     ) -> None:
-        self.steps: list[tuple[str, Step | TokenMask]] = []
+        self.steps: list[tuple[ProcessorLabel, Step | TokenMask]] = []
         self.random_states: dict[int, RandomState] = {}
         """By position, for the processors that are not built in."""
         self.budget = budget_for(getattr(processors, "key", None))
         with Loan() as loan:
             for position, entry in enumerate(processors):
                 if stand_ins and position in stand_ins:
-                    label = processor_label(position, spec_name(entry))
+                    label = ProcessorLabel(position, spec_name(entry))
                     self.steps.append((label, stand_ins[position]))
                     continue
                 if state := registry.new_random_state(entry):
@@ -77,12 +79,12 @@ class Chain:
         self, registry: Registry, position: int, entry: object
     ) -> ProcessorFailure | None:
         """The failure, if any. It holds nothing of a half-built processor."""
-        label = processor_label(position, spec_name(entry))
+        label = ProcessorLabel(position, spec_name(entry))
         try:
             if callable(entry):  # From a request that bypassed admission.
                 entry = LiveProcessor(entry, crosses_processes=False)
             if isinstance(entry, LiveProcessor):
-                label = processor_label(position, entry.name)
+                label = ProcessorLabel(position, entry.name)
             self.steps.append((label, self._new_step(registry, entry)))
         except BaseException as e:
             return as_failure(label, e)
@@ -123,7 +125,7 @@ def _run_chains(
 ) -> dict[int, ProcessorFailure]:
     failures: dict[int, ProcessorFailure] = {}
     peaks: list[torch.Tensor] = []
-    sources: list[tuple[int, str]] = []
+    sources: list[tuple[int, ProcessorLabel]] = []
     this_step = object()
     for job in jobs:
         job.chain.budget.add_token(this_step)
@@ -133,7 +135,7 @@ def _run_chains(
         for job in jobs
         if position < len(job.chain.steps) and job.row not in failures
     ]:
-        masks: dict[tuple[int, str], bytes] = {}
+        masks: dict[tuple[int, ProcessorLabel], bytes] = {}
         for job in jobs:
             label, step = job.chain.steps[position]
             try:
@@ -160,7 +162,7 @@ def _run_chains(
     # Backwards, so that the first processor that went wrong is the one named.
     for (row, label), peak in reversed(list(zip(sources, values, strict=True))):
         if math.isnan(peak):
-            failures[row] = ProcessorFailure(f"{label}: returned NaN")
+            failures[row] = _failure_of(label, "returned NaN")
         elif peak <= -MAX_SCORE:
             failures[row] = no_token_left(label)
     for row in failures:
@@ -183,24 +185,32 @@ def _apply_step(step: Step, job: Job, logits: torch.Tensor) -> torch.Tensor:
     return logits.amax(0, keepdim=True)
 
 
-def no_token_left(label: str) -> ProcessorFailure:
+def no_token_left(label: ProcessorLabel) -> ProcessorFailure:
     """The failure of the processor after which every id is masked."""
-    return ProcessorFailure(
-        f"{label}: left no token to sample. Tokens that earlier processors, "
-        "vocab_limit or other options (such as min_tokens) mask stay masked"
+    return _failure_of(
+        label,
+        "left no token to sample. Tokens that earlier processors, "
+        "vocab_limit or other options (such as min_tokens) mask stay masked",
     )
 
 
-def as_failure(label: str, e: BaseException) -> ProcessorFailure:
+def as_failure(label: ProcessorLabel | None, e: BaseException) -> ProcessorFailure:
     """The failure that reports `e`, even if it is `sys.exit()` or a panic in Rust.
 
-    Only `KeyboardInterrupt` is raised again, as it is meant for the whole engine.
+    `label` is None if no single processor is the cause. Only `KeyboardInterrupt` is
+    raised again, as it is meant for the whole engine.
     """
     if isinstance(e, KeyboardInterrupt):
         raise e
     cause = str(e) if isinstance(e, LogitsSpecError) else f"{type(e).__name__}: {e}"
     printable = shorten(cause).encode(errors="replace").decode()
-    failure = ProcessorFailure(f"{label}: {printable}")
+    failure = _failure_of(label, printable)
     failure.trace = "".join(traceback.format_exception(e))
     failure.out_of_memory = isinstance(e, MemoryError | torch.cuda.OutOfMemoryError)
+    return failure
+
+
+def _failure_of(label: ProcessorLabel | None, cause: str) -> ProcessorFailure:
+    failure = ProcessorFailure(f"{label or 'logits_processors'}: {cause}")
+    failure.position = label.position if label else None
     return failure

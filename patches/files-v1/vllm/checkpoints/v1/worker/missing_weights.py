@@ -25,48 +25,47 @@ _ALWAYS_USED = {
 """The projections of attention and MLP, which no block builds in vain."""
 
 
+def fill_tied_weights(
+    model: nn.Module, model_config: ModelConfig, loaded: set[str] | None
+) -> set[str] | None:
+    """The names of the parameters that have weights, after filling a tied one.
+
+    If the config ties the head and the embedding, and the checkpoint has only one of
+    them, that one serves as both.
+    """
+    if loaded is None or model_config.runner_type != "generate":
+        return loaded
+    if not _is_tied(model_config) or not (pair := _get_untied_lm_head(model)):
+        return loaded
+    empty = _empty_layers(model, loaded)
+    embedding = next(
+        name for name, layer in model.named_modules() if layer is pair.embed_tokens
+    )
+    if pair.name in empty and embedding not in empty:
+        pair.tie(model)
+        return loaded | {f"{pair.name}.weight"}
+    if embedding in empty and pair.name not in empty:
+        head = pair.lm_head.get_parameter("weight")
+        pair.embed_tokens.get_parameter("weight").data.copy_(head.data)
+        return loaded | {f"{embedding}.weight"}
+    return loaded
+
+
 def check_missing_weights(
     model: nn.Module, model_config: ModelConfig, loaded: set[str] | None
 ) -> None:
     """Raise `ValueError` for a missing head or projection, and warn of other layers.
 
-    If the config ties the head and the embedding, either one serves as both. This
-    covers the layers that `track_weights_loading` exempts. Draft and pooling models
-    get their head elsewhere, or need none.
+    This covers the layers that `track_weights_loading` exempts. Draft and pooling
+    models get their head elsewhere, or need none.
     """
     if loaded is None or model_config.runner_type != "generate":
         return
-    # By identity, since a tied parameter is loaded under one of its names.
-    named = model.named_parameters(remove_duplicate=False)
-    filled = {id(parameter) for name, parameter in named if name in loaded}
-    empty = {
-        name: layer
-        for name, layer in model.named_modules()
-        if isinstance(layer, LinearBase | VocabParallelEmbedding)
-        and (own := _weights_of(layer))
-        and own.isdisjoint(filled)
-    }
-
+    empty = _empty_layers(model, loaded)
     heads = [
         n for n, layer in model.named_modules() if isinstance(layer, ParallelLMHead)
     ]
-    # Some model classes ignore the setting, and a stored head unties the config.
-    tied = model_config.word_embeddings_untied_by_checkpoint or any(
-        getattr(config, "tie_word_embeddings", False)
-        for config in (model_config.hf_config, model_config.hf_text_config)
-    )
-    if tied and (pair := _get_untied_lm_head(model)):
-        embedding = next(
-            name for name, layer in model.named_modules() if layer is pair.embed_tokens
-        )
-        if pair.name in empty and embedding not in empty:
-            pair.tie(model)
-            del empty[pair.name]
-        elif embedding in empty and pair.name not in empty:
-            head = pair.lm_head.get_parameter("weight")
-            pair.embed_tokens.get_parameter("weight").data.copy_(head.data)
-            del empty[embedding]
-    if len(heads) == 1 and heads[0] in empty and not tied:
+    if len(heads) == 1 and heads[0] in empty and not _is_tied(model_config):
         raise ValueError(
             f"The checkpoint has no {heads[0]}.weight, and its config does not "
             "tie the head to the embedding. If they are tied, set "
@@ -85,12 +84,37 @@ def check_missing_weights(
             "The checkpoint has no weights for %d layers, so the output may be "
             "garbage: %s",
             len(empty),
-            ", ".join(list(empty)[:8]),
+            ", ".join(empty[:8]),
         )
 
 
+def _is_tied(model_config: ModelConfig) -> bool:
+    """Whether the config ties the head and the embedding, whatever the model did.
+
+    Some model classes ignore the setting, and a stored head unties the config.
+    """
+    return model_config.word_embeddings_untied_by_checkpoint or any(
+        getattr(config, "tie_word_embeddings", False)
+        for config in (model_config.hf_config, model_config.hf_text_config)
+    )
+
+
+def _empty_layers(model: nn.Module, loaded: set[str]) -> list[str]:
+    """The names of the linear layers and embeddings that got no weight."""
+    # By identity, since a tied parameter is loaded under one of its names.
+    named = model.named_parameters(remove_duplicate=False)
+    filled = {id(parameter) for name, parameter in named if name in loaded}
+    return [
+        name
+        for name, layer in model.named_modules()
+        if isinstance(layer, LinearBase | VocabParallelEmbedding)
+        and (own := _weights_of(layer))
+        and own.isdisjoint(filled)
+    ]
+
+
 def _gaps_in_blocks(model: nn.Module, empty: set[str]) -> list[str]:
-    """The empty projections whose like in another block has its weights."""
+    """The empty projections that have their weights in another block."""
 
     def role(name: str) -> str:
         return re.sub(r"\.\d+\.", ".", name)

@@ -7,6 +7,7 @@ Outputs are split as they are taken, since those that wait for a slow reader are
 """
 
 import asyncio
+import copy
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,6 @@ from typing import TYPE_CHECKING
 
 from vllm.constraints.v1.options import wants_logprobs
 from vllm.limits.v1.config.request_budget import TURN_SECONDS
-from vllm.limits.v1.frontend.wide_outputs import with_completions
 from vllm.outputs import CompletionOutput, PoolingRequestOutput, RequestOutput
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine import EngineCoreRequest
@@ -75,7 +75,8 @@ class _TokenByToken(RequestOutputCollector):
         steps = zip_longest(*map(self._split_completion, whole.outputs))
         step = next(steps, None)
         while step is not None:
-            part = with_completions(whole, [each for each in step if each is not None])
+            part = copy.copy(whole)
+            part.outputs = [each for each in step if each is not None]
             step = next(steps, None)
             part.finished = whole.finished and step is None
             yield part

@@ -31,10 +31,12 @@ _THREADS = ThreadPoolExecutor(16, thread_name_prefix="constraint_checks")
 
 
 async def check_constraint(request: Any, renderer: "OnlineRenderer") -> None:
-    """Refuse one that beam search would ignore, and ask xgrammar's parser in a trial.
+    """Refuse a broken structural tag, or a constraint that beam search would ignore.
 
-    Rendering asks it whether a structural tag is valid, and whether a format can be
-    offered beside tools. Raises `VLLMValidationError` or `RetryableRequestError`.
+    xgrammar's parser runs in a trial. Its verdict also tells rendering whether a format
+    can be offered beside tools.
+
+    Raises `VLLMValidationError` or `RetryableRequestError`.
     """
     xgrammar_verdict.set(None)
     given = request.extract_structured_outputs()

@@ -1,22 +1,37 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Keeps xgrammar's parser off the event loop, where request parsing calls it.
+"""Keeps xgrammar's parser off the event loop of vLLM's server.
 
-A few bytes of schema can keep it busy for minutes, or crash it. So the renderer awaits
-a trial instead: see `rendering.py`.
+A few bytes of schema can keep that parser busy for minutes, or crash it. So the server
+leaves a structural tag to its renderer, which awaits a trial: see `rendering.py`. Any
+other caller that builds a request has the tag parsed at once, as on stock.
 """
 
-import asyncio
 from contextvars import ContextVar
+
+from fastapi import FastAPI
+from starlette.middleware import Middleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+renderer_checks_tags = ContextVar("renderer_checks_tags", default=False)
+"""True while the server handles a request, whose tag the renderer will check."""
 
 xgrammar_verdict: ContextVar[bool | None] = ContextVar("xgrammar_verdict", default=None)
 """Whether xgrammar parses the format of the request that this task is rendering."""
 
 
-def is_on_the_loop() -> bool:
-    """Whether the caller must leave the parsing to that trial."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+def leave_tags_to_the_renderer(app: FastAPI) -> None:
+    """Set `renderer_checks_tags` for each request that the app serves."""
+    app.user_middleware.append(Middleware(_RendererChecksTags))
+
+
+class _RendererChecksTags:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        token = renderer_checks_tags.set(True)
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            renderer_checks_tags.reset(token)

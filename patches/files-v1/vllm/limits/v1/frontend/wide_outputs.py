@@ -2,40 +2,48 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Keeps the merging and aborting of thousands of completions linear in their number."""
 
-import copy
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from vllm.outputs import CompletionOutput, RequestOutput
+from vllm.outputs import RequestOutput
 
 _FEW = 32
 
 
-def candidates(
-    output: "RequestOutput", index: int
-) -> Iterable[tuple[int, "CompletionOutput"]]:
-    """The completions that may have this index, each with its place in `outputs`."""
-    completions = output.outputs
-    if len(completions) <= _FEW:
-        return enumerate(completions)
-    # Merging only appends, so the places that are known stay right.
-    places: dict[int, int] = vars(output).setdefault("_places", {})
-    for place in range(len(places), len(completions)):
-        places[completions[place].index] = place
-    return [(places[index], completions[places[index]])] if index in places else ()
+class OutputMerger:
+    """Merges a request's new outputs into the one that waits for its reader.
 
+    `RequestOutput.add` searches the waiting completions for each new one. This knows
+    where each stands, and shows `add` only those that it needs.
+    """
 
-def with_completions(
-    output: "RequestOutput", completions: list["CompletionOutput"]
-) -> "RequestOutput":
-    """A copy of the output that has these completions instead of its own."""
-    changed = copy.copy(output)
-    changed.outputs = completions
-    vars(changed).pop("_places", None)
-    return changed
+    def __init__(self) -> None:
+        self._places: dict[int, int] = {}
+        """By a completion's index, its place in the waiting output."""
+
+    def reset(self) -> None:
+        """Call it when another output begins to wait."""
+        self._places.clear()
+
+    def add(self, waiting: RequestOutput, new: RequestOutput, aggregate: bool) -> None:
+        """Change `waiting` as `waiting.add(new, aggregate)` does."""
+        completions = waiting.outputs
+        if len(completions) <= _FEW:
+            waiting.add(new, aggregate=aggregate)
+            return
+        # Merging only appends, so the places that are known stay right.
+        for place in range(len(self._places), len(completions)):
+            self._places[completions[place].index] = place
+        indices = {each.index for each in new.outputs}
+        places = [self._places[index] for index in indices if index in self._places]
+        waiting.outputs = needed = [completions[place] for place in places]
+        waiting.add(new, aggregate=aggregate)
+        for place, merged in zip(places, needed, strict=False):
+            completions[place] = merged
+        completions.extend(needed[len(places) :])
+        waiting.outputs = completions
 
 
 def child_index(child_request_id: str) -> int:
-    """Its place among the `n`. In that order, each is first in the list it leaves."""
+    """The child request's index among the `n` of its parent.
+
+    Aborted in this order, each child is first in the list that it is removed from.
+    """
     return int(child_request_id.partition("_")[0])

@@ -7,7 +7,7 @@ from functools import partial
 
 from vllm.logits_specs.registry import TOKEN_LISTS
 from vllm.logits_specs.runtime.chain import no_token_left
-from vllm.logits_specs.spec import processor_label, spec_name
+from vllm.logits_specs.spec import ProcessorLabel, spec_name
 from vllm.logits_specs.v1.failures import report
 from vllm.logits_specs.v1.frontend.transport import SpecReceiver
 from vllm.v1.request import Request
@@ -39,5 +39,5 @@ def _explain_by_token_list(request: Request, processors: Sequence[object]) -> No
     """
     for position, entry in enumerate(processors):
         if (name := spec_name(entry)) in TOKEN_LISTS:
-            failure = no_token_left(processor_label(position, name))
+            failure = no_token_left(ProcessorLabel(position, name))
             request.explain_rejection = partial(report, request.request_id, failure)

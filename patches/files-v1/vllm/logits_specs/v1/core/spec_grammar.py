@@ -16,7 +16,7 @@ from vllm.constraints.v1.options import never_banned
 from vllm.logits_specs import Registry
 from vllm.logits_specs.registry import TOKEN_LISTS
 from vllm.logits_specs.runtime.chain import ProcessorFailure, as_failure, no_token_left
-from vllm.logits_specs.spec import processor_label, spec_name
+from vllm.logits_specs.spec import ProcessorLabel, spec_name
 from vllm.logits_specs.v1.failures import report
 from vllm.outputs import RequestError
 from vllm.sampling_params import SamplingParams
@@ -149,5 +149,5 @@ class SpecGrammar(MatcherGrammar):
     def _fail(self, position: int, cause: BaseException) -> None:
         self._failure = self._failure or as_failure(self._label(position), cause)
 
-    def _label(self, position: int) -> str:
-        return processor_label(position, spec_name(self._processors[position]))
+    def _label(self, position: int) -> ProcessorLabel:
+        return ProcessorLabel(position, spec_name(self._processors[position]))

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from vllm.exceptions import VLLMValidationError
 from vllm.logits_specs import LogitsSpec
 from vllm.logits_specs.registry import CONSTRAINTS
-from vllm.logits_specs.spec import processor_label
+from vllm.logits_specs.spec import ProcessorLabel
 
 LogitsSpecs = Annotated[
     list[Annotated[LogitsSpec, BeforeValidator(LogitsSpec.from_value)]] | None,
@@ -54,7 +54,7 @@ def check_tool_choice(specs: list[LogitsSpec] | None, tool_choice: object) -> No
     for position, spec in enumerate(specs or ()):
         if spec.name in CONSTRAINTS:
             raise VLLMValidationError(
-                f"{processor_label(position, spec.name)}: it conflicts with a "
+                f"{ProcessorLabel(position, spec.name)}: it conflicts with a "
                 "tool_choice that requires a tool call, as both decide the answer. "
                 'Remove the constraint, or set tool_choice to "auto" or "none".',
                 parameter="logits_processors",

@@ -89,7 +89,7 @@ def process_sequences(
                 _process_rows(by_row, logits, ctx, fail)
             except Exception as e:  # The other ranks are waiting for the rows.
                 for row, sequence in by_row.items():
-                    fail(sequence.req_id, as_failure("logits_processors", e))
+                    fail(sequence.req_id, as_failure(None, e))
                     logits[row] = 0
         if group.world_size > 1:
             _broadcast_rows(group, logits, rows)

@@ -136,7 +136,7 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
                 apply_by_slot(bans, logits, ctx)
             except Exception as e:  # No memory is left for it.
                 for req_id in req_ids.values():
-                    self._fail(req_id, as_failure("logits_processors", e))
+                    self._fail(req_id, as_failure(None, e))
         return logits
 
     def _to_build(self, request: NewRequestData) -> Sequence[object]:

@@ -148,7 +148,7 @@ class RequestLogitsProcessors(LogitsProcessor):
                 mask_sequences(masked, self._from_core, self._kernel, logits, ctx)
             except Exception as e:  # No memory is left for it.
                 for each in masked.values():
-                    self._fail(each.req_id, as_failure("logits_processors", e))
+                    self._fail(each.req_id, as_failure(None, e))
         if chained:
             process_sequences(chained, logits, ctx, self._fail)
             self._share_errors([each.req_id for each in chained.values()])
@@ -174,7 +174,7 @@ class RequestLogitsProcessors(LogitsProcessor):
         except ProcessorFailure as e:
             self._fail(request.req_id, e)
         except Exception as e:
-            self._fail(request.req_id, as_failure("logits_processors", e))
+            self._fail(request.req_id, as_failure(None, e))
         return chained
 
     def _to_build(self, request: NewRequestData) -> Sequence[object]:

@@ -11,21 +11,24 @@ from vllm.vocab.v1.config.apply_limit import try_get_tokenizer
 from vllm.vocab.v1.config.model_size import set_vocab_size
 
 if TYPE_CHECKING:
-    from vllm.config import ModelConfig
+    from vllm.config import ModelConfig, SpeculativeConfig
     from vllm.tokenizers import TokenizerLike
 
 logger = init_logger(__name__)
 
 
-def resize_draft(draft: "ModelConfig", target: "ModelConfig") -> bool:
-    """Give the draft the target's size. False if their tokenizers differ.
+def resize_draft(spec: "SpeculativeConfig") -> None:
+    """Give a draft model the target's size, unless their tokenizers differ.
 
     Loading then drops its extra padding, or adds rows that it never proposes.
     Raises `VocabRowsError` if the rows that differ may be more than padding.
     """
+    draft, target = spec.draft_model_config, spec.target_model_config
+    if draft is None or target is None or not spec.speculator_config.draft_has_own_vocab:
+        return
     rows, size = draft.get_vocab_size(), target.get_vocab_size()
-    if not _shares_tokens(draft, target):
-        return False
+    if rows == size or not _shares_tokens(draft, target):
+        return
     padding = target.vocab_padding or Padding()
     if padding.start is None or not padding.covers(rows, size):
         between = format_ids(range(min(rows, size), max(rows, size)))
@@ -36,7 +39,7 @@ def resize_draft(draft: "ModelConfig", target: "ModelConfig") -> bool:
             "or give vocab_limit the id at which padding begins."
         )
     if sizes_itself(draft.hf_text_config):
-        return False
+        return
     set_vocab_size(draft, size)
     draft.vocab_padding = padding
     draft.masked_token_ids = list(range(padding.start, size))
@@ -46,7 +49,6 @@ def resize_draft(draft: "ModelConfig", target: "ModelConfig") -> bool:
         rows,
         size,
     )
-    return True
 
 
 def _shares_tokens(draft: "ModelConfig", target: "ModelConfig") -> bool:

@@ -53,8 +53,6 @@ def fit_vocab_sizes(vllm_config: "VllmConfig") -> None:
     if spec is not None and spec.draft_model_config is not None:
         load_config = spec.draft_load_config or vllm_config.load_config
         fit_vocab_size(spec.draft_model_config, load_config)
-        # Only now are the two sizes known.
-        spec.verify_equal_vocab_size_if_draft_model()
 
 
 def fit_vocab_size(config: "ModelConfig", load_config: "LoadConfig") -> None:

@@ -6,10 +6,11 @@ import asyncio
 import copy
 import os
 import threading
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeVar
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
@@ -248,6 +249,19 @@ def decoder_for(
     """`tokenizer_for`, for beam search, which also runs on stand-ins for an engine."""
     tokens: AdapterTokens | None = getattr(input_processor, "adapter_tokens", None)
     return tokens.tokenizer_for(adapter, default) if tokens else default
+
+
+def reads_adapter_tokens(
+    add_lora: Callable[[Any, LoRARequest], Awaitable[bool]],
+) -> Callable[..., Coroutine[Any, Any, bool]]:
+    """Decorates an async engine's `add_lora`, to refuse an adapter that cannot fit."""
+
+    @wraps(add_lora)
+    async def after_reading(engine: Any, lora_request: LoRARequest) -> bool:
+        await engine.input_processor.adapter_tokens.load_async(lora_request)
+        return await add_lora(engine, lora_request)
+
+    return after_reading
 
 
 def _key(adapter: LoRARequest) -> tuple[int, str]:

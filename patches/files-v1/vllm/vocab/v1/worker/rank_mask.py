@@ -4,10 +4,10 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
 import torch
@@ -331,6 +331,18 @@ class VocabMaskWorkerMixin:
         else:
             with self.vocab_mask.following(weights_path):
                 yield
+
+
+def creates_vocab_mask(load_model: Callable[..., None]) -> Callable[..., None]:
+    """Decorates a worker's `load_model`, to give the worker its `vocab_mask`."""
+
+    @wraps(load_model)
+    def with_a_mask(worker: Any, **options: Any) -> None:
+        worker.vocab_mask = VocabMask.of(worker.model_runner)
+        load_model(worker, **options)
+        worker.watch_vocab_weights()
+
+    return with_a_mask
 
 
 def _is_first_rank() -> bool:

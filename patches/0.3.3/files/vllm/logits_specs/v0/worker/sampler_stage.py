@@ -73,7 +73,7 @@ class RequestProcessors:
     def fail(self, failure: ProcessorFailure) -> None:
         """Leave the cause for the engine, which ends the request after this step."""
         self.error = str(failure)
-        count_failure(self._listed, self.error)
+        count_failure(self._listed, failure.position)
 
     def may_differ(self, seq_id: int) -> bool:
         """Whether each sequence's chain may make something else of the same logits.

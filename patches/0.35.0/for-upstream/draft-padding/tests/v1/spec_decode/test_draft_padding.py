@@ -13,6 +13,7 @@ from vllm.v1.worker.gpu.spec_decode.standalone_ar.speculator import (
     AutoRegressiveSpeculator,
     StandaloneARSpeculator,
 )
+from vllm.vocab.v1.config.draft_size import resize_draft
 from vllm.vocab.v1.config.model_size import fit_vocab_sizes
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -46,6 +47,8 @@ def draft_config(target: str, draft: str) -> ModelConfig:
             load_config=LoadConfig(load_format="dummy"),
         )
     )
+    resize_draft(spec)
+    spec.verify_equal_vocab_size_if_draft_model()
     return spec.draft_model_config
 
 
