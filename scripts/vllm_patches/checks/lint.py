@@ -8,7 +8,7 @@ from ..host.errors import Failure, say
 from ..series import build_version, series
 from ..series.apply import apply
 from ..series.pin import Release
-from . import for_upstream_rules, overlay_rules, series_rules, type_check
+from . import for_upstream_rules, import_rules, overlay_rules, series_rules, type_check
 
 _TOOLS = {
     "ruff check": ["ruff", "check"],
@@ -19,9 +19,10 @@ _TOOLS = {
 
 
 def lint(releases: list[Release]) -> None:
-    """Run every check, and name those that fail. Only `releases` are type-checked.
+    """Run every check, and name those that fail.
 
-    With an overlay, only that is checked.
+    Types and the wheel's imports are checked only for `releases`. With an overlay,
+    only that is checked.
     """
     if releases[0].overlay:
         overlay_rules.lint(releases)
@@ -41,8 +42,11 @@ def lint(releases: list[Release]) -> None:
     for note in for_upstream_rules.unused():
         say(note)
     for release in releases:
-        say(f"Checking the types of the files that {release.version} adds")
+        say(f"Checking the imports and types of what {release.version} adds")
         applied = apply(release, series.load(release))
+        if report := import_rules.report(applied):
+            say(report)
+            failed.append(f"import-linter on {release.version}")
         if problems := type_check.problems(release, applied):
             say("\n".join(problems))
             failed.append(f"mypy on {release.version}")
