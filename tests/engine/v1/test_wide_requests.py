@@ -151,7 +151,9 @@ def test_streaming_input_leaves_the_loop_free_during_a_trial(run):
     run(work)
 
 
-@pytest.mark.parametrize("kind", [RequestOutputKind.DELTA, RequestOutputKind.CUMULATIVE])
+@pytest.mark.parametrize(
+    "kind", [RequestOutputKind.DELTA, RequestOutputKind.CUMULATIVE]
+)
 def test_waiting_outputs_merge_as_upstream_merges_them(kind):
     draw = random.Random(0)
     collector = RequestOutputCollector(kind, "wide")

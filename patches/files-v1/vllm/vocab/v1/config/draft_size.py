@@ -24,7 +24,8 @@ def resize_draft(spec: "SpeculativeConfig") -> None:
     Raises `VocabRowsError` if the rows that differ may be more than padding.
     """
     draft, target = spec.draft_model_config, spec.target_model_config
-    if draft is None or target is None or not spec.speculator_config.draft_has_own_vocab:
+    has_own_vocab = spec.speculator_config.draft_has_own_vocab
+    if draft is None or target is None or not has_own_vocab:
         return
     rows, size = draft.get_vocab_size(), target.get_vocab_size()
     if rows == size or not _shares_tokens(draft, target):
