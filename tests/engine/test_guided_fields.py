@@ -166,10 +166,12 @@ def test_no_route_ignores_a_constraint(full_server):
 
 @pytest.mark.v1
 def test_run_batch(padded, tmp_path):
+    broken_tag = {"type": "structural_tag", "format": {"type": "nothing"}}
+    wrong = {"guided_regex": ("a(", ""), "response_format": (broken_tag, "")}
     lines = [
         {"custom_id": field, "method": "POST", "url": "/v1/chat/completions"}
         | {"body": {"model": "tiny", field: value} | ROUTES["chat/completions"]}
-        for field, (value, _) in (FIELDS | {"guided_regex": ("a(", "")}).items()
+        for field, (value, _) in (FIELDS | wrong).items()
     ]
     (tmp_path / "in").write_text("\n".join(map(json.dumps, lines)))
     command = [SERVE[0], "run-batch", *SERVE[2:]]
@@ -180,11 +182,11 @@ def test_run_batch(padded, tmp_path):
     assert ran.returncode == 0, ran.stdout + ran.stderr
     done = map(json.loads, (tmp_path / "out").read_text().splitlines())
     responses = {each["custom_id"]: each["response"] for each in done}
-    assert responses.pop("guided_regex")["status_code"] == 400
+    assert [responses.pop(field)["status_code"] for field in wrong] == [400, 400]
     assert {
         field: response["body"]["choices"][0]["message"]["content"]
         for field, response in responses.items()
-    } == {field: text for field, (_, text) in FIELDS.items() if field != "guided_regex"}
+    } == {field: text for field, (_, text) in FIELDS.items() if field not in wrong}
 
 
 def examples(marker):

@@ -3,8 +3,8 @@
 """Keeps xgrammar's parser off the event loop of vLLM's server.
 
 A few bytes of schema can keep that parser busy for minutes, or crash it. So the server
-leaves a structural tag to its renderer, which awaits a trial: see `rendering.py`. Any
-other caller that builds a request has the tag parsed at once, as on stock.
+and `run-batch` leave a structural tag to the renderer, which awaits a trial: see
+`rendering.py`. Any other caller has the tag parsed at once, as on stock.
 """
 
 from contextvars import ContextVar
@@ -14,7 +14,7 @@ from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 renderer_checks_tags = ContextVar("renderer_checks_tags", default=False)
-"""True while the server handles a request, whose tag the renderer will check."""
+"""True where requests are built whose tags the renderer will check."""
 
 xgrammar_verdict: ContextVar[bool | None] = ContextVar("xgrammar_verdict", default=None)
 """Whether xgrammar parses the format of the request that this task is rendering."""
