@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from difflib import unified_diff
+from difflib import SequenceMatcher, unified_diff
 
 import pytest
 
@@ -104,7 +104,11 @@ def test_an_overlay_for_the_released_series(tmp_path):
         shutil.copytree(REPO / folder, root / folder)
     path = "vllm/logits_specs/compile/schema/objects.py"
     old = git("show", f"{RELEASED}:patches/files/{path}").splitlines(keepends=True)
-    new = [*old[:-2], "# Ours.\n", *old[-2:]]
+    # Among lines that we have not rewritten since: an edit to others is a conflict.
+    today = (REPO / "patches/files/vllm/grammars/schema/objects.py").read_text()
+    kept = SequenceMatcher(None, old, today.splitlines(True)).find_longest_match()
+    middle = kept.a + kept.size // 2
+    new = [*old[:middle], "# Ours.\n", *old[middle:]]
     (acme / "0.35.0").mkdir(parents=True)
     (acme / "overlay.toml").write_text(SETTINGS)
     (acme / "0.35.0/series").write_text("ours.patch\n")

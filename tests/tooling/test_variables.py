@@ -3,10 +3,12 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from toy import REPO
+from vllm_patches.host import files
 
 TEXT = '-it\'s "a" $HOME $(shell touch ran) `touch ran`; touch ran # \\ é\n%,)'
 SHOW = "import json, sys; print(json.dumps(sys.argv[2:]))"
@@ -41,6 +43,7 @@ def test_a_wheel_in_an_awkward_folder(checkout):
     folder = checkout.root / "it's $x [1]"
     folder.mkdir()
     wheel = shutil.move(checkout.wheel, folder)
-    assert "RECORD is right" in checkout.make("verify", f"WHEEL={wheel}")
+    digest = files.sha256(Path(wheel))
+    assert f"sha256:{digest}" in checkout.make("verify", f"WHEEL={wheel}")
     assert "No such file: it's.whl." in checkout.refuses("verify", "WHEEL=it's.whl")
     assert "Unknown release '--help'" in checkout.refuses("wheel", "RELEASE=--help")

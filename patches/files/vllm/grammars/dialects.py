@@ -109,7 +109,7 @@ def _refuse_rounding(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def explain_llguidance_error(error: str, is_users_text: bool) -> str:
-    """llguidance's message, without quoting text that `to_llguidance` wrote."""
+    """The message from llguidance, without the text that `to_llguidance` wrote."""
     if error.startswith("NoExtension"):
         return "no text matches it"
     if is_users_text:

@@ -95,7 +95,7 @@ class GrammarCompiler:
 
     @cached_property
     def _tables(self) -> tuple[Any, Any]:
-        """xgrammar's `TokenizerInfo` for the sample, and for the whole vocabulary."""
+        """A `TokenizerInfo` for the sample, and one for the whole vocabulary."""
         _import_xgrammar_lightly()
         from xgrammar.tokenizer_info import TokenizerInfo, VocabType
 

@@ -156,7 +156,7 @@ def _seeds() -> dict[str, bytes]:
 
 
 def _torch_generators() -> list[torch.Generator]:
-    """torch's CPU generator, and each started device's. ROCm counts as `cuda`."""
+    """PyTorch's CPU generator, and each started device's. ROCm counts as `cuda`."""
     generators = [torch.default_generator]
     for kind in ("cuda", "xpu"):
         generators += getattr(getattr(torch, kind, None), "default_generators", ())
