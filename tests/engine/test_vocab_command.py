@@ -20,10 +20,10 @@ from hub import hub
 
 pytestmark = pytest.mark.once
 
-MODULE = "vllm.vocab.v1.frontend.subcommand" if V1 else "vllm.entrypoints.vocab"
+MODULE = f"vllm.vocab.{'v1' if V1 else 'v0'}.frontend.subcommand"
 COMMAND = [Path(sys.executable).with_name("vllm"), "vocab"]
 if not V1:
-    COMMAND = [sys.executable, "-Pm", MODULE]
+    COMMAND = [sys.executable, "-Pm", "vllm.entrypoints.vocab"]
 
 
 def report_on(model, *flags):

@@ -83,7 +83,8 @@ VALUES = {
         [BAN] * 17,
         [spec("regex", pattern="(")],
         [spec("nope")],
-        *([faulty(how, at=1)] for how in FAULTS),
+        # A first token of EOS would end the request before its fault.
+        *([spec("ban_tokens", ids=[EOS]), faulty(how, at=1)] for how in FAULTS),
     ],
     "repetition_detection": [
         {"max_pattern_size": size, "min_count": 2} for size in (-1, 1, 2**63, 2**64)
