@@ -63,8 +63,12 @@ def train(base, rows, folder):
     from trl import GRPOConfig, GRPOTrainer
     from trl.generation import vllm_generation
 
-    if os.environ["TRITON_INTERPRET"] == "1":  # Upstream's warm-up cannot run there.
-        vllm_generation.LLM = partial(vllm_generation.LLM, enforce_eager=True)
+    if os.environ["TRITON_INTERPRET"] == "1":
+        # These skip upstream's warm-up. It samples from uninitialized memory, and the
+        # interpreter raises if that holds NaN.
+        vllm_generation.LLM = partial(
+            vllm_generation.LLM, enforce_eager=True, kv_cache_memory_bytes=1 << 24
+        )
 
     def brevity(completion_ids, **_):
         rollouts.append(completion_ids)
