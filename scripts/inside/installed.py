@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import vllm
 
-STOCK = "+stock" in vllm.__version__
-"""Whether it is the stock CPU build: upstream's release plus the CPU patch alone."""
+STOCK = "+patched" not in vllm.__version__
+"""Whether it is upstream's wheel, or the stock CPU build."""
 V1 = find_spec("vllm.v1") is not None
 """Whether it has the V1 engine, whose options differ from V0's."""

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import shortcuts
+from wheel_kind import ON_GPU
 
 
 def has_module(name):
@@ -34,6 +35,12 @@ def is_rays_release():
     )
 
 
+def count_gpus():
+    import torch
+
+    return torch.cuda.device_count()
+
+
 def is_too_new(item):
     since = item.get_closest_marker("since")
     return since and Version(metadata.version("vllm")) < Version(since.args[0])
@@ -42,9 +49,9 @@ def is_too_new(item):
 def pytest_addoption(parser):
     parser.addoption(
         "--runner",
-        choices=["cpu", "gpu"],
-        default="cpu",
-        help="gpu runs the CUDA wheel's model runner under Triton's interpreter",
+        choices=["gpu"] if ON_GPU else ["cpu", "gpu"],
+        default="gpu" if ON_GPU else "cpu",
+        help="on the CPU wheel, Triton's interpreter runs the GPU model runner",
     )
     parser.addoption(
         "--engine",
@@ -61,6 +68,7 @@ def pytest_configure(config):
     for marker in (
         "once: does not depend on the model runner, so only the CPU runner runs it",
         "gpu_runner: needs a feature that only the GPU model runner has",
+        "two_ranks: on the CUDA wheel, needs two GPUs",
         "v0: only for the V0 engine (0.3.3)",
         "v1: only for the V1 engine",
         "since(release): needs what upstream has only from that release on",
@@ -68,7 +76,7 @@ def pytest_configure(config):
         config.addinivalue_line("markers", marker)
     # vLLM reads these at import, so test modules are collected after this.
     os.environ.update(
-        TRITON_INTERPRET=str(int(config.getoption("runner") == "gpu")),
+        TRITON_INTERPRET=str(int(config.getoption("runner") == "gpu" and not ON_GPU)),
         VLLM_ENABLE_V1_MULTIPROCESSING="0",
         VLLM_CPU_OMP_THREADS_BIND="nobind",
         OMP_NUM_THREADS="1",
@@ -81,8 +89,17 @@ def pytest_configure(config):
         # Workers import the tests' helpers.
         PYTHONPATH=os.path.dirname(__file__),
     )
+    if ON_GPU:
+        os.environ.update(
+            # A step that waits for the GPU raises, unless its code allows that.
+            VLLM_GPU_SYNC_CHECK="error",
+            # Outputs are compared with transformers', so float32 must not be rounded.
+            TRITON_F32_DEFAULT="ieee",
+        )
     if config.getoption("engine") == "v1":
         shortcuts.take_all()
+    if ON_GPU and not count_gpus():
+        raise pytest.UsageError("PyTorch sees no GPU. Omit DEVICE=cuda.")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -95,6 +112,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(600))
+        if ON_GPU and item.get_closest_marker("two_ranks") and count_gpus() < 2:
+            item.add_marker(pytest.mark.skip("It needs two GPUs."))
     elsewhere = "once" if config.getoption("runner") == "gpu" else "gpu_runner"
     others = [
         item
@@ -173,7 +192,8 @@ def full_server(padded, runner, tmp_path_factory):
     """The same model with adapters, tools, embeddings, jumps and a worker of its own.
 
     Upstream's grammars get 4 s to compile, so that no test waits for 30. On the CPU
-    model runner it starts as users' servers do: by spawn, and with `torch.compile`.
+    model runner and on a GPU it starts as users' servers do: by spawn, and with
+    `torch.compile`.
     """
     from engines import serve
     from processors import FAULTY
@@ -190,7 +210,7 @@ def full_server(padded, runner, tmp_path_factory):
         patch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
         patch.setenv("VLLM_MAX_GRAMMAR_COMPILE_SECONDS", "4")
         log = tmp_path_factory.mktemp("server") / "log"
-        started = serve(padded, log, *flags, as_users_do=runner == "cpu")
+        started = serve(padded, log, *flags, as_users_do=runner == "cpu" or ON_GPU)
         server = stack.enter_context(started)
         patch.undo()
         yield server

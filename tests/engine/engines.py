@@ -1,6 +1,7 @@
 """Starts real engines: in this process, or as a server on loopback."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -23,6 +24,7 @@ from forks import Script
 from shortcuts import skip_modules_in_collections
 from vllm import LLM, SamplingParams
 from vllm.engine.arg_utils import EngineArgs
+from wheel_kind import ON_GPU
 
 RELEASE = vllm.__version__.partition("+")[0]
 V1 = find_spec("vllm.v1") is not None
@@ -30,15 +32,20 @@ if V1:
     from vllm.distributed import cleanup_dist_env_and_memory
     from vllm.exceptions import VLLMValidationError as Refusal
 
-    SMALL = {
+    EAGER = {"enforce_eager": True}
+    GRAPHS = {
+        "compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
+        "gpu_memory_utilization": 0.05,  # Engines share the GPU.
+    }
+    SMALL = (GRAPHS if ON_GPU else EAGER) | {
         "dtype": "float32",
-        "enforce_eager": True,
         "kv_cache_memory_bytes": 64 << 20,
         "max_num_seqs": 8,
         "max_num_batched_tokens": 256,
         "kernel_config": {"enable_jit_warmup": False},
     }
-    SERVE = [Path(sys.executable).with_name("vllm"), "serve", "--enforce-eager"]
+    SERVE = [Path(sys.executable).with_name("vllm"), "serve"]
+    SERVE += ["--gpu-memory-utilization=0.05" if ON_GPU else "--enforce-eager"]
     SERVE += [f"--kv-cache-memory-bytes={64 << 20}", "--max-num-seqs=8"]
     SERVE += ["--max-num-batched-tokens=256"]
 else:
@@ -218,6 +225,8 @@ def serve(model, log, *flags, as_users_do=False):
     command += ["--host=127.0.0.1", f"--port={port}", "--served-model-name=tiny"]
     command += ["--dtype=float32", *flags]
     if V1 and not as_users_do:
+        if ON_GPU:
+            command += ["--compilation-config", json.dumps(SMALL["compilation_config"])]
         process = Script(command, log, log)
     else:
         with log.open("w") as out:

@@ -19,6 +19,8 @@ from jumps import check_drawn_requests
 from processors import FAULTY, GAMBLER, RECORDER, Counter, faulty, spec
 from scenarios import PADDING, REFERENCE, check_faults, check_guarantees, expected
 
+pytestmark = pytest.mark.two_ranks
+
 LAYOUTS = {
     "tensor": {"tensor_parallel_size": 2},
     "pipeline": {"pipeline_parallel_size": 2},

@@ -158,7 +158,7 @@ def test_equals_stock_wherever_stock_emits_no_padding(
     script, out = Path(__file__).with_name("stock.py"), tmp_path / "out.json"
     subprocess.run([*stock_python, script, json.dumps(jobs), out], check=True)
     version, (stock, mismatched) = json.loads(out.read_text())
-    assert "+stock" in version and mismatched == "AssertionError"
+    assert "+patched" not in version and mismatched == "AssertionError"
 
     with engine(model) as llm:
         ours = [greedy(llm, prompt) for prompt in prompts]

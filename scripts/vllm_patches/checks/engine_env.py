@@ -1,4 +1,4 @@
-"""`make env`: an environment in which the real engine runs on this machine's CPU."""
+"""`make env`: an environment in which the real engine runs on this machine."""
 
 import json
 import tempfile
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..host import paths, process, venvs
+from ..series import download
 from ..series.pin import Release
 from ..wheel import overlay_lock, recipe
 
@@ -27,14 +28,23 @@ def make_env(release: Release, folder: str, stock: bool) -> None:
     print(f"source {paths.shown(python.with_name('activate'))}")
 
 
-def install(release: Release, *, stock: bool = False, home: Path | None = None) -> Path:
+def install(
+    release: Release,
+    *,
+    stock: bool = False,
+    device: str = "cpu",
+    home: Path | None = None,
+) -> Path:
     """Make or update the environment, and return its Python."""
     release = release.ours if stock else release
-    planned = recipe.plan(release, "cpu", stock=stock)
-    lock = overlay_lock.current(release, planned, release.engine_lock)
-    name = f"{release.version}-stock" if stock else release.version
+    if stock:
+        lock, built = release.engine_lock, _stock_wheel(release, device)
+    else:
+        planned = recipe.plan(release, device)
+        lock = overlay_lock.current(release, planned, release.engine_lock)
+        built = planned.write(paths.CACHE / "wheels")
+    name = _name(release, device) + ("-stock" if stock else "")
     name += f"+{release.overlay.label}" if release.overlay else ""
-    built = planned.write(paths.CACHE / "wheels")
     return venvs.ensure(home or paths.VENVS / name, lock, built, release.python)
 
 
@@ -44,12 +54,22 @@ def dependencies(release: Release) -> Path:
     return venvs.ensure(home, release.engine_lock, version=release.python)
 
 
-def install_stock_beside(release: Release) -> Path:
-    """A folder with the stock CPU build. On `PYTHONPATH` it hides the patched one."""
-    built = recipe.build(release, "cpu", paths.CACHE / "wheels", stock=True)
-    return venvs.ensure_folder(
-        paths.CACHE / "stock" / release.version, built, dependencies(release)
-    )
+def install_stock_beside(release: Release, device: str = "cpu") -> Path:
+    """A folder with stock vLLM. On `PYTHONPATH` it hides the patched one."""
+    folder = paths.CACHE / "stock" / _name(release, device)
+    built = _stock_wheel(release, device)
+    return venvs.ensure_folder(folder, built, dependencies(release))
+
+
+def _stock_wheel(release: Release, device: str) -> Path:
+    """The official wheel, or the stock CPU build."""
+    if device == "cuda":
+        return download.fetch(release.wheel_for(recipe.host()))
+    return recipe.build(release, "cpu", paths.CACHE / "wheels", stock=True)
+
+
+def _name(release: Release, device: str) -> str:
+    return release.version if device == "cpu" else f"{release.version}-{device}"
 
 
 def environment(**extra: str) -> dict[str, str]:

@@ -62,7 +62,7 @@ class _Pytest:
 
 
 def test(releases: list[Release], suite: str, keyword: str, device: str) -> None:
-    """Run one suite or all. `device` is where the unit tests put their tensors."""
+    """Run one suite or all. `device` has the unit tests' tensors, and V1 engines."""
     if suite and suite not in SUITES:
         raise Failure(f"Unknown suite {suite!r}. Choose from: {', '.join(SUITES)}.")
     recipe.check_device(device)
@@ -75,13 +75,13 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
             tooling = [_start_tooling(pytest, live=bool(suite))]
         if on_engine:
             alone = suite == "engine" and len(on_engine) == 1
-            longest = _start_engine(pytest, on_engine[0], live=alone)
+            longest = _start_engine(pytest, on_engine[0], device, live=alone)
         pytest.finish(tooling)
         for release in releases:
             if "unit" in suites:
                 pytest.finish([_start_unit(pytest, release, device)])
             if release in on_engine[1:]:
-                pytest.finish(_start_engine(pytest, release, live=True))
+                pytest.finish(_start_engine(pytest, release, device, live=True))
             elif release not in on_engine and not suite and not keyword:
                 status = build_and_type_check(release)
                 pytest.results[f"the types of {release.version}"] = status
@@ -146,13 +146,17 @@ def _start_unit(pytest: _Pytest, release: Release, device: str) -> _Run:
     return pytest.start(name, python, args, process.environment(), live=True)
 
 
-def _start_engine(pytest: _Pytest, release: Release, live: bool) -> list[_Run]:
+def _start_engine(
+    pytest: _Pytest, release: Release, device: str, live: bool
+) -> list[_Run]:
     """A run of `tests/engine/` for each of the pin's runners. The first may be `live`.
 
     A process imports vLLM for one runner, so each gets its own.
     """
-    python = engine_env.install(release)
-    stock = engine_env.install_stock_beside(release)
+    device = device if release.engine == "v1" else "cpu"
+    runners = ["gpu"] if device == "cuda" else release.runners
+    python = engine_env.install(release, device=device)
+    stock = engine_env.install_stock_beside(release, device)
     args = ["tests/engine", f"--engine={release.engine}", f"--stock={stock}"]
     return [
         pytest.start(
@@ -160,7 +164,7 @@ def _start_engine(pytest: _Pytest, release: Release, live: bool) -> list[_Run]:
             python,
             [*args, f"--runner={runner}"],
             engine_env.environment(),
-            live=live and runner == release.runners[0],
+            live=live and runner == runners[0],
         )
-        for runner in release.runners
+        for runner in runners
     ]

@@ -22,6 +22,7 @@ LISTS = [
 
 
 @pytest.mark.gpu_runner
+@pytest.mark.two_ranks
 def test_both_ranks_give_the_same_results(padded, tmp_path):
     command = [sys.executable, "-Pm", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]

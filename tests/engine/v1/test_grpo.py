@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from wheel_kind import ON_GPU
+
 NEW_EOS = 1000
 
 
@@ -82,7 +84,7 @@ def train(base, rows, folder):
         vllm_mode="colocate",
         vllm_gpu_memory_utilization=0.1,
         vllm_max_model_length=64,
-        use_cpu=True,
+        use_cpu=not ON_GPU,
         bf16=False,
         max_steps=2,
         max_completion_length=4,

@@ -184,6 +184,7 @@ def test_the_async_engine_and_a_worker_extension(padded, grown, checkpoint):
 
 
 @pytest.mark.gpu_runner
+@pytest.mark.two_ranks
 def test_a_rank_without_the_tokenizers_files_takes_the_first_ranks_mask(
     padded, grown, tmp_path
 ):

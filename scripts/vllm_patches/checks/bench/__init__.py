@@ -13,7 +13,18 @@ from ...host.errors import Failure, say
 from ...series import build_version, whole
 from ...series.pin import Release
 from ...wheel import recipe
-from . import build, constraints, engines, jumps, schemas, servers, steps, storm, tables
+from . import (
+    build,
+    constraints,
+    engines,
+    gpu,
+    jumps,
+    schemas,
+    servers,
+    steps,
+    storm,
+    tables,
+)
 from .figures import Figure
 
 _ON_ANY_ENGINE = ("engines", "steps", "wheel")
@@ -34,6 +45,7 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
         "steps": partial(steps.measure, device=device),
         "wheel": build.measure,
         "storm": storm.measure,
+        "gpu": gpu.measure,
     }
     if suite not in ("", *suites, "schemas"):
         known = ", ".join([*suites, "schemas"])
@@ -47,7 +59,9 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
     recipe.check_device(device)
     tables.read()  # A broken page stops the run now, and not after a suite.
 
-    every = suites if newest.engine == "v1" else _ON_ANY_ENGINE
+    every = list(suites if newest.engine == "v1" else _ON_ANY_ENGINE)
+    if device == "cpu" and "gpu" in every:
+        every.remove("gpu")
     missed, processor = [], _processor()
     print(tables.HEADER, flush=True)
     for name in [suite] if suite else every:

@@ -18,21 +18,22 @@ class Engine:
     It starts in the background, so `await_start` comes before any work.
     """
 
-    def __init__(self, python: Path, stack: ExitStack, script: str, *args: str) -> None:
+    def __init__(
+        self, python: Path, stack: ExitStack, script: str, *args: str, **variables: str
+    ) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         name = "-".join(["bench", python.parents[1].name, *args])
         self._log = process.log_file(name)
         ours, theirs = socket.socketpair()
         path = paths.ROOT / "scripts" / "inside" / script
+        own = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OUTLINES_CACHE_DIR": folder}
         self._began = time.perf_counter()
         with ours, theirs, self._log.open("wb") as log:
             self._stream = stack.enter_context(ours.makefile("rw"))
             child = process.started(
                 [python, path, str(theirs.fileno()), *args],
                 cwd=folder,
-                env=engine_env.environment(
-                    VLLM_ENABLE_V1_MULTIPROCESSING="0", OUTLINES_CACHE_DIR=folder
-                ),
+                env=engine_env.environment(**own | variables),
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],

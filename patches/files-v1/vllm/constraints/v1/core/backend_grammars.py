@@ -35,8 +35,6 @@ class CoreGrammars:
 
     All sequences with the same grammar take one thread, however many there are. In the
     manager's small pool, each would take a place to wait for one compile.
-
-    In the manager's small pool, each would take a place to wait for one compile.
     """
 
     def __init__(self, core: "EngineCore") -> None:
