@@ -49,6 +49,17 @@ def test_one_that_sleeps_for_ever_is_ended(monkeypatch):
         try_out("sleep")
 
 
+def test_a_first_job_needs_no_new_process_after_a_warm_up():
+    def family():
+        return set(psutil.Process().children(recursive=True))
+
+    trials, before = Trials(OddCompiler, "tiny", "structured_outputs"), family()
+    trials.warm_up("odd").result()
+    warm = family()
+    answer = run_check(trials.answer_to(OddJob("threads"), GRAMMAR_SECONDS))
+    assert answer.error is None and len(warm - before) == 3 and family() <= warm
+
+
 def test_none_outlives_an_engine_that_is_killed():
     with start_engine("sleep", 8192) as engine:
         while not any(

@@ -4,6 +4,7 @@ import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from bystander import streaming_bystander
@@ -14,7 +15,7 @@ from costly import (
     ref_chain,
     words,
 )
-from engines import PROMPT, engine, engine_config, generate, wait_until
+from engines import PROMPT, engine, engine_config, generate, serve, wait_until
 from routes import (
     BATCH,
     CHAT,
@@ -112,6 +113,17 @@ def test_on_every_route_and_before_a_stream_begins(full_server, route):
             status, text = send(full_server, route, with_schema(route, schema) | stream)
         assert status == 400 and cause in text and not text.startswith("data:")
     assert send(full_server, route, with_schema(route, ref_chain(5)) | stream)[0] == 200
+
+
+@pytest.mark.once
+def test_a_new_server_has_its_helper_before_any_request(padded, tmp_path):
+    with serve(padded, tmp_path / "log") as server:
+        # The trial process, and a child with its watcher.
+        wait_until(lambda: len(server.trial_processes()) == 3)
+        helpers = set(server.trial_processes())
+        assert text_for(server, regex="a") == "a"
+        assert helpers <= set(server.trial_processes())
+    assert not psutil.wait_procs(helpers, timeout=10)[1]
 
 
 @pytest.mark.once

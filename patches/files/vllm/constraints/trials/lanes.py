@@ -98,6 +98,13 @@ class Trials:
             raise _too_large(job, answer)
         return answer
 
+    def warm_up(self, library: str) -> Future[None]:
+        """A future that ends once the library is ready for its first job.
+
+        Nobody need wait for it: if it fails, that job tries again.
+        """
+        return self._quick.submit(self._process.warm_up, library)
+
     def count_query(self, is_hit: bool) -> None:
         """Note in the metrics that a request brought a constraint."""
         metrics.CACHE_QUERIES.labels(*self._labels).inc()

@@ -123,6 +123,10 @@ class TrialProcess:
         child.start(job, seconds)
         return child
 
+    def warm_up(self, library: str) -> None:
+        """Have a child wait for the library's first job. Raises as `start` does."""
+        self.keep(self._new_child(library))
+
     def keep(self, child: Child) -> None:
         """Take back a child that has answered. Its caches speed up the next job."""
         with self._lock:

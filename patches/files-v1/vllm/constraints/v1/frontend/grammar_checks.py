@@ -66,6 +66,21 @@ class GrammarChecks:
         )
         self._lock = threading.Lock()
 
+    def warm_up(self) -> None:
+        """Start the trial process in the background, so that no request waits for it.
+
+        Call it after the engine core has started, as a fork would copy its pipes.
+        """
+        if (
+            self._tokenizer is None
+            or self._config.model_config.runner_type != "generate"
+        ):
+            return
+        configured = self._config.structured_outputs_config.backend
+        any_object = StructuredOutputsParams(json_object=True)
+        if backends := backends_to_try(any_object, configured, self._tokenizer):
+            self._trials.warm_up(backends[0])
+
     def check(self, given: StructuredOutputsParams) -> StructuredOutputsParams:
         """A validated copy of `given` that names its backend.
 
