@@ -53,6 +53,18 @@ class Language:
                 matcher.consume_token(rng.choice(allowed))
         return False
 
+    def preferring(self, liked, longest):
+        """The text of a model that takes the first allowed of `liked`, or else ends."""
+        matcher, output = self._compiled.deep_copy(), bytearray()
+        order = [*liked.encode(), EOS, *_PUNCTUATION, *b"Z@", *range(256)]
+        while True:
+            allowed = _allowed(matcher, output)
+            if (token := next(i for i in order if i in allowed)) == EOS:
+                return output.decode()
+            output.append(token)
+            assert len(output) <= longest, f"It does not end: {bytes(output[:60])}"
+            assert matcher.consume_token(token), matcher.get_error()
+
 
 def _allowed(matcher, output):
     bits = int.from_bytes(matcher.compute_bitmask(), "little")
