@@ -102,7 +102,7 @@ def _constraint_text(kind: Kind, value: object) -> str:
     if kind == "json_schema":
         if isinstance(value, str):
             try:
-                value = json.loads(value)
+                value = json.loads(value.removeprefix("\ufeff"))
             except (ValueError, RecursionError) as e:
                 raise LogitsSpecError(f"the schema is not JSON: {e}") from None
         if value is not True and not isinstance(value, dict):

@@ -74,8 +74,10 @@ def with_spec(body: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
 
 def as_schema(value: object) -> object:
     """A schema that may be JSON text, as data. Other text stays as it is."""
+    if not isinstance(value, str):
+        return value
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        return json.loads(value.removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return value
 
