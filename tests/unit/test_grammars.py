@@ -88,6 +88,12 @@ def test_cases(grammar, valid, invalid):
         assert text is None or text in language
 
 
+@pytest.mark.parametrize("grammar", ['start: "a"', 'root ::= "a"', '# A\nroot ::= "a"'])
+def test_a_byte_order_mark(grammar):
+    language = Language("grammar", "\ufeff" + grammar)
+    assert "a" in language and "\ufeffa" not in language
+
+
 @pytest.mark.parametrize("grammar", ['start: <think> "a"', 'root ::= <think> "a"'])
 def test_a_token_by_name(grammar):
     language = Language("grammar", grammar)
@@ -131,6 +137,7 @@ def test_a_refusal_has_the_place(kind, text, message):
         ('{"k": "[a-c]"}', '{"k": "b"}', '{"k": "d"}'),
         (r"^(?i)[\w-.]+", "A-.", "a+"),
         (r"\D", "a", "٣"),
+        ("\ufeffa", "\ufeffa", "a"),
         ("(?i)ſ", "S", "t"),
         (r"(?x) a \  b  # spaced", "a b", "ab"),
         (r"(?=.*\d)\w{3}", "a1b", "abc"),

@@ -20,6 +20,10 @@ class Constraint:
     declared_keys_only: bool = False
     whitespace_pattern: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.kind in ("grammar", "json_schema"):  # Read from a file, with its BOM.
+            object.__setattr__(self, "text", self.text.removeprefix("\ufeff"))
+
     @cached_property
     def key(self) -> bytes:
         """A short stand-in for the constraint, for caches."""
