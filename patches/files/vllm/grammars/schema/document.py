@@ -94,6 +94,8 @@ class Schema:
         given = {k: v for k, v in self.contents.items() if k in _KEYWORDS}
         if len(given) > 1 or "$ref" not in given:
             given = _in_todays_spelling(given)
+        if "type" in given and self.document.is_nullable(self.contents):
+            given["type"] = [*given["type"], "null"]
         found = {name: self._read(name, value) for name, value in given.items()}
         if "disallow" in found:
             found["not"] = self.derive({"type": found.pop("disallow")})
@@ -228,10 +230,19 @@ class Document:
         """
         key: object = id(contents)
         if isinstance(contents, dict) and _NOT_IN_A_LEAF.isdisjoint(contents):
-            key = repr([each for each in contents.items() if each[0] in _KEYWORDS])
+            given = [each for each in contents.items() if each[0] in _KEYWORDS]
+            key = (repr(given), self.is_nullable(contents))
         if key not in self._schemas:
             self._schemas[key] = Schema(self, contents, resolver)
         return self._schemas[key]
+
+    def is_nullable(self, contents: dict[str, Any]) -> bool:
+        """Whether the part has OpenAPI's `nullable`, which no draft has.
+
+        As in OpenAPI 3.0.3, it only adds null to the `type` beside it. An `enum`, a
+        `$ref` or an `allOf` may still rule null out.
+        """
+        return contents.get("nullable") is True and not self.names_a_draft
 
     def derived(self, place: Any, keywords: dict[str, Any]) -> Schema:
         """The `Schema` with these keywords for this part, the same object each time.
