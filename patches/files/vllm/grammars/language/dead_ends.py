@@ -120,19 +120,28 @@ def unless_empty(regex: Node) -> Node:
         return regex if is_matched else NOTHING
     if not any(isinstance(node, Both) for node in descendants(regex)):
         return regex
-    return NOTHING if _is_empty(write_grammar({"start": Lexeme(regex)})) else regex
+    return NOTHING if _first_error(regex).startswith("NoExtension") else regex
+
+
+def surely_matches(regex: Node) -> bool:
+    """Whether llguidance finds a text that matches, within its limits on the search."""
+    return regex is not NOTHING and not _first_error(regex)
+
+
+def _first_error(regex: Node) -> str:
+    """llguidance's error in the regex's first mask, or an empty text."""
+    return _first_error_of(write_grammar({"start": Lexeme(regex)}))
 
 
 @memo
-def _is_empty(grammar: str) -> bool:
-    """Whether llguidance finds that no text matches the grammar."""
+def _first_error_of(grammar: str) -> str:
     from llguidance import LLMatcher, LLParserLimits
 
     grammar += '\n%llguidance {"no_forcing": true}'
     limits = LLParserLimits(precompute_large_lexemes=False, verbose_errors=False)
     matcher = LLMatcher(_byte_tokenizer(), grammar, log_level=0, limits=limits)
     matcher.compute_bitmask()
-    return matcher.get_error().startswith("NoExtension")
+    return matcher.get_error()
 
 
 @functools.cache

@@ -1,14 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Writes the shape of a number as a regex, or for `multipleOf` as a `%json`.
+"""Writes the shape of a number as a regex, or for some `multipleOf` as a `%json`.
 
 Some valid spellings are left out:
 
 - An integer has no `.0`, and a number within bounds has no exponent.
+- So that it ends, a number has up to 80 digits on each side of the point, beyond those
+  that its bounds need, and 3 in its exponent.
 - A number differs from an exclusive bound within its first 15 significant digits.
 - A number that must not be an integer has up to 7 digits before the point and 8 after.
-- Beside `multipleOf`, a bound beyond 2**53 is lowered to that. Where the schema also
-  allows other negative numbers, a negative multiple may be impossible to generate.
+- A multiple has no more decimals than its `multipleOf`.
+- Where the last digits do not tell a multiple, as for 15, it stays below 2**53, or is
+  the first above its minimum. Where the schema also allows other negative numbers, a
+  negative one may be impossible to generate.
 """
 
 import json
@@ -36,13 +40,16 @@ from .shapes import Shape, exact
 Interval = tuple[Fraction | None, Fraction | None]
 """The lowest and the highest number, both included. None is no bound."""
 
-_WHOLE = r"(?:0|[1-9]\d*)"
-_PLAIN = rf"{_WHOLE}(?:\.\d+)?"
-_EXPONENT = r"(?:[eE][+-]?\d+)?"
+_MOST_DIGITS = 80
+"""An integer of 256 bits has 78."""
+_EXPONENT = r"(?:[eE][+-]?\d{1,3})?"
 # Few enough digits that no parser rounds it to an integer.
 _NOT_WHOLE = r"(?:0|[1-9]\d{0,6})\.\d{0,7}[1-9]"
 _LARGEST_EXACT = 2**53 - 1
-"""The largest bound beside `multipleOf`, since llguidance takes it as a float."""
+"""The largest bound in a `%json`, since llguidance takes it as a float."""
+_LARGEST_STEP_TO_BOUND = 10_000
+"""Without its point. Under a maximum, llguidance's masks take time in proportion."""
+_MOST_ENDINGS = 100
 
 
 def intervals(shape: Shape, is_wide: bool = False) -> list[Interval]:
@@ -101,8 +108,9 @@ def multiples(shape: Shape) -> Node:
             "multipleOf",
             "it cannot be enforced where integers are ruled out. Use anyOf",
         )
-    places = next(n for n in range(400) if (step * 10**n).denominator == 1)
-    if step * 10**places >= 10**8 or places > 15:
+    digits = step * 10 ** _places(step)
+    endings = _endings(step) if _places(step) <= 15 else None
+    if endings is None and (digits >= 10**8 or _places(step) > 15):
         raise shape.multiples[0].refusal(
             "multipleOf", "it has over 8 significant digits, or 15 decimals. Round it"
         )
@@ -112,12 +120,38 @@ def multiples(shape: Shape) -> Node:
             start = math.ceil(start / step) * step
             if sign and not start:
                 start = step
-            if end is not None or start > _LARGEST_EXACT:
-                end = min(start if end is None else end, Fraction(_LARGEST_EXACT))
-                end = math.floor(end / step) * step
-            if end is None or start <= end:
+            if end is not None and start > end:
+                continue
+            if endings is None:
                 options.append(_native(sign, start, end, step))
+            else:
+                within = _unsigned(start, end, step.denominator == 1 or None)
+                options.append(lexeme(seq(text(sign), both([within, endings]))))
     return alt(options)
+
+
+@memo
+def _endings(step: Fraction) -> Node | None:
+    """A regex for the step's multiples, if their last digits tell them. Else None.
+
+    It is exact only on texts that are numbers without a sign or an exponent.
+    """
+    places = _places(step)
+    unit = int(step * 10**places)
+    width = next((n for n in range(_MOST_DIGITS) if 10**n % unit == 0), None)
+    if width is None or 10**width // unit > _MOST_ENDINGS:
+        return None
+    forms = []
+    for ending in range(0, 10**width, unit):
+        digits = str(10**width + ending)[1:].rjust(places, "x")
+        whole, fraction = digits[: len(digits) - places], digits[len(digits) - places :]
+        needed = len(fraction.rstrip("0x"))
+        rest = "".join(f"(?:{digit}" for digit in fraction[needed:])
+        rest = rf"\.{fraction[:needed]}{rest}{')?' * (places - needed)}"
+        forms.append(
+            rf"(?:\d*{whole}|{int(whole or 0)})(?:{rest}){'' if needed else '?'}"
+        )
+    return whole_match("|".join(forms).replace("x", r"\d"))
 
 
 def _native(sign: str, start: Fraction, end: Fraction | None, step: Fraction) -> Node:
@@ -125,7 +159,10 @@ def _native(sign: str, start: Fraction, end: Fraction | None, step: Fraction) ->
 
     llguidance has multiples only inside a `%json`, and only without a sign.
     """
-    if start == end:
+    if end is not None or step * 10 ** _places(step) <= _LARGEST_STEP_TO_BOUND:
+        highest = _LARGEST_EXACT if end is None else min(end, _LARGEST_EXACT)
+        end = math.floor(highest / step) * step
+    if start > _LARGEST_EXACT or (end is not None and start >= end):
         return Lexeme(Text(sign + _decimal(start)))
     bounds = {"minimum": start, "maximum": end, "multipleOf": step}
     schema = {
@@ -153,25 +190,35 @@ def _between(
     low: Fraction | None, high: Fraction | None, is_integer: bool | None
 ) -> Node:
     """A regex for the numbers within the bounds, both included."""
-    form = {True: _WHOLE, False: _NOT_WHOLE, None: _PLAIN}[is_integer]
     options = []
     for sign, start, end in _by_sign(low, high):
-        if not start and end is None:
-            options.append(
-                whole_match(sign + form + (_EXPONENT if is_integer is None else ""))
-            )
-            continue
-        within = [whole_match(form), *([_at_least(start)] if start else [])]
-        beyond = NOTHING if end is None else _above(end)
-        found = both(within, [beyond])
-        options.append(
-            seq(text(sign), unless_empty(found) if is_integer is False else found)
-        )
+        found = _unsigned(start, end, is_integer)
+        if not start and end is None and is_integer is None:
+            found = seq(found, whole_match(_EXPONENT))
+        options.append(seq(text(sign), found))
     return alt(options)
 
 
+@memo
+def _unsigned(start: Fraction, end: Fraction | None, is_integer: bool | None) -> Node:
+    """A regex for the numbers from `start` to `end`, with no sign and no exponent."""
+    before = _MOST_DIGITS + len(str(int(start))) - 1
+    after = _MOST_DIGITS + max(_places(start), _places(end or start))
+    whole = rf"(?:0|[1-9]\d{{0,{before - 1}}})"
+    forms = {True: whole, False: _NOT_WHOLE, None: rf"{whole}(?:\.\d{{1,{after}}})?"}
+    within = [whole_match(forms[is_integer]), *([_at_least(start)] if start else [])]
+    beyond = NOTHING if end is None or end >= 10**before else _above(end)
+    found = both(within, [beyond])
+    return unless_empty(found) if is_integer is False else found
+
+
+def _places(number: Fraction) -> int:
+    """How many decimals the number has."""
+    return next(n for n in range(500) if (number * 10**n).denominator == 1)
+
+
 def _decimal(number: Fraction) -> str:
-    places = next(n for n in range(500) if (number * 10**n).denominator == 1)
+    places = _places(number)
     digits = str(int(number * 10**places)).zfill(places + 1)
     return f"{digits[:-places]}.{digits[-places:]}" if places else digits
 
@@ -183,7 +230,7 @@ def _at_least(number: Fraction) -> Node:
 
 
 def _above(number: Fraction) -> Node:
-    """A regex for the greater numbers. Exact only on texts that match `_PLAIN`."""
+    """A regex for the greater numbers. Exact only on numbers as JSON writes them."""
     whole, _, fraction = _decimal(number).partition(".")
     head = whole.rstrip("0")
     zeros = len(whole) - len(head)

@@ -3,15 +3,17 @@
 """Writes the shape of a string as a regex, first plain and then as JSON spells it."""
 
 import functools
+import re
 from collections import defaultdict
 from json.encoder import encode_basestring
 
 from ..language.characters import Ranges, difference, intersection, ranges_of, union
-from ..language.dead_ends import unless_empty
+from ..language.dead_ends import surely_matches, unless_empty
 from ..language.nodes import (
     ANY_CHAR,
     ANY_TEXT,
     EMPTY,
+    NOTHING,
     Both,
     Chars,
     Node,
@@ -20,6 +22,7 @@ from ..language.nodes import (
     both,
     chars,
     children,
+    is_nullable,
     repeat,
     rewriter,
     seq,
@@ -28,11 +31,13 @@ from ..language.nodes import (
 )
 from ..memos import memo
 from ..regex_reader import containing_a_match, whole_match
-from .formats import FORMATS
+from .formats import FORMATS, LONG_PART, SHORT_PART
 from .shapes import Shape
 
 _ESCAPED = union([(0, 0x1F)], ranges_of('"\\'))
 _QUOTE = Text('"')
+_FIXED_START = re.compile(r"\^[^*+{]*")
+"""Matches a pattern that only says how a string begins, such as `^https?://`."""
 
 
 def contents(shape: Shape, is_wide: bool = False) -> Node:
@@ -57,16 +62,39 @@ def _contents(
         return both([repeat(ANY_CHAR, least) if least else ANY_TEXT], regexes[False])
     for pattern, is_wanted in dict.fromkeys(patterns):
         regexes[is_wanted].append(containing_a_match(pattern, is_wide == is_wanted))
-    for name, is_wanted in dict.fromkeys(formats):
-        regexes[is_wanted].append(_format(name, is_wide == is_wanted))
-    if least or most is not None:
-        regexes[True].append(repeat(ANY_CHAR, least, most))
-    return unless_empty(both(regexes[True], regexes[False]))
+    for name in dict.fromkeys(name for name, is_wanted in formats if not is_wanted):
+        regexes[False].append(_format(name, not is_wide))
+    names = dict.fromkeys(name for name, is_wanted in formats if is_wanted)
+
+    def within(longest: int | None, bounds_up_to: int = 0) -> Node:
+        wanted = [_format(name, is_wide, bounds_up_to) for name in names]
+        wanted += regexes[True]
+        shortest = 0 if all(map(is_nullable, wanted)) else 1
+        if least > shortest or longest is not None:
+            wanted.append(repeat(ANY_CHAR, least, longest))
+        return both(wanted, regexes[False])
+
+    found = unless_empty(within(most))
+    if found is NOTHING or is_wide or not names:
+        return found
+    # To rule a token out, llguidance may try each length of each bounded part. So long
+    # parts stay open beside keywords that could lead it into a dead end there.
+    is_plain = len(formats) == 1 and all(
+        is_wanted and _FIXED_START.fullmatch(pattern) for pattern, is_wanted in patterns
+    )
+    if least <= SHORT_PART:
+        bounded = within(most, LONG_PART if is_plain else SHORT_PART)
+    elif is_plain and (most is None or most > least + LONG_PART):
+        bounded = within(least + LONG_PART)
+    else:
+        return found
+    is_alone = is_plain and least <= 1 and not patterns and not not_values
+    return bounded if is_alone or surely_matches(quoted(bounded)) else found
 
 
 @functools.cache
-def _format(name: str, is_wide: bool) -> Node:
-    return whole_match(FORMATS[name].pattern(is_wide))
+def _format(name: str, is_wide: bool, bounds_up_to: int = 0) -> Node:
+    return whole_match(FORMATS[name].pattern(is_wide, bounds_up_to))
 
 
 def quoted(regex: Node, then: Node = EMPTY) -> Node:

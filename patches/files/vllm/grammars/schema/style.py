@@ -38,6 +38,8 @@ ONE_LINE: dict[str, Any] = {
 """The default style. Given free whitespace, a weak model may write nothing else."""
 
 _SPACES = ranges_of(" \t\n\r")
+_FREE_GAP = whole_match(r"[ \t\n\r]{0,20}(?:\n[ \t]{1,128})?")
+"""Free whitespace. It is bounded, so that a model which prefers it must go on."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Style:
             gap = optional(_whitespace(options["whitespace_pattern"]))
         else:
             is_free = options.get("whitespace_flexible", True)
-            gap = repeat(Chars(_SPACES)) if is_free else EMPTY
+            gap = _FREE_GAP if is_free else EMPTY
         comma, colon = (
             seq(gap, _read(name, options.get(name, usual)), gap)
             for name, usual in (("item_separator", ","), ("key_separator", ":"))
