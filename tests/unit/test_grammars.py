@@ -106,7 +106,7 @@ def test_a_token_by_name(grammar):
         ("grammar", 'start: a\na: "x" b', "at line 2, in a: b is not defined"),
         ("grammar", 'start: "a" (', "line 1"),
         ("grammar", 'start: "a" start', "no text matches"),
-        ("grammar", 'start: "a" /b(?!c)/', "at line 1.*look-ahead"),
+        ("grammar", 'start: /b(?!c)/ "c"', "at line 1.*look-ahead"),
         ("grammar", "%import .secret.X\nstart: X", "Paste its rules in"),
         ("grammar", 'start: %json {"type": "integer"} "1"', "Put a character between"),
         ("grammar", 'start: %json {"maximum": NaN}', "must be finite"),

@@ -23,8 +23,11 @@ from lark.load_grammar import (
 )
 
 from . import regex_reader
-from .language.automata import as_re_match_reads
+from .language.automata import as_re_match_reads, first_chars
+from .language.characters import Ranges, intersection
 from .language.greed import for_a_greedy_lexer
+from .language.look_ahead import as_a_terminal, looks_only_ahead
+from .language.neighbours import Neighbours, members, regex_of
 from .language.nodes import (
     NOTHING,
     QUANTIFIERS,
@@ -33,6 +36,8 @@ from .language.nodes import (
     Opaque,
     Ref,
     Rules,
+    alt,
+    descendants,
     is_nullable,
     optional,
     repeat,
@@ -41,7 +46,7 @@ from .language.nodes import (
 )
 from .lark_extensions import PlainLark
 from .lark_ignore import Ignored
-from .regex_assertions import assertions_in
+from .regex_assertions import assertions_in, repeats_look_ahead
 from .schema.grammar import embedded_schema
 
 _LIBRARIES = ("common", "unicode", "lark", "python")
@@ -92,6 +97,10 @@ class _Reader:
         self._templates: dict[Node, str] = {}
         self._arguments: dict[object, Node] = {}
         self._json_rules: Rules = {}
+        self._looking_on: dict[Node, tuple[str, Ranges]] = {}
+        """For a terminal that looks past its end: its name, and what may not follow."""
+        self._rules_of: dict[Node, tuple[str, Node]] = {}
+        """For each use of such a terminal: its rule, and the terminal."""
         self._rule = "%ignore"
         self._ignored = Ignored([self._terminal(n, False) for n in loaded.ignore])
         self._has_ignore = bool(loaded.ignore)
@@ -106,13 +115,14 @@ class _Reader:
             parameters, tree = self._definitions[rule]
             given = dict(zip(parameters, arguments, strict=True))
             rules[name] = self._part(tree, given, is_alone)
+        self._check_look_ahead(rules)
         return for_a_greedy_lexer(rules, self._ignored.spacings) | self._json_rules
 
     def _part(self, tree: Any, given: Mapping[str, Node], is_alone: bool) -> Node:
         """The part of a rule for a piece of Lark's tree.
 
         `given` has a template's arguments. `is_alone` says that the part would be the
-        whole output, the only place where anchors and look-ahead can be enforced.
+        whole output, the only place where `^` and `\\b` can be enforced.
         """
         if isinstance(tree, Symbol):
             return given.get(tree.name) or self._symbol(str(tree.name), is_alone)
@@ -142,7 +152,28 @@ class _Reader:
                 name = self._templates.get(given[name], name) if name in given else name
                 arguments = tuple(self._argument(child, given) for child in inner[1:])
                 return self._use(name, arguments, False)
-        return self._ignored.before(self._regex(tree, tree, is_alone))
+        return self._place(self._regex(tree, tree, is_alone))
+
+    def _place(self, terminal: Node) -> Node:
+        """The part of a rule for one use of the terminal."""
+        place = self._ignored.before(terminal)
+        if terminal in self._looking_on:
+            self._rules_of[place] = (self._rule, terminal)
+        return place
+
+    def _check_look_ahead(self, rules: Rules) -> None:
+        """Raises `ValueError` if text after a terminal could decide its look-ahead."""
+        if not self._rules_of:
+            return
+        neighbours = Neighbours(rules)
+        places = neighbours.places
+        for place, followers in zip(places, neighbours.followers, strict=True):
+            if place in self._rules_of:
+                self._rule, terminal = self._rules_of[place]
+                name, deciding = self._looking_on[terminal]
+                after = alt(regex_of(places[i]) for i in members(followers))
+                if found := intersection(first_chars(after), deciding):
+                    raise self._error(f"in {name:.100}: {_looks_on(found)}")
 
     def _argument(self, tree: Any, given: Mapping[str, Node]) -> Node:
         """A template's argument as a node. Equal ones share it, so recursion ends."""
@@ -161,7 +192,7 @@ class _Reader:
 
     def _symbol(self, name: str, is_alone: bool) -> Node:
         if name in self._terminals:
-            return self._ignored.before(self._terminal(name, is_alone))
+            return self._place(self._terminal(name, is_alone))
         if name in self._grammar.tokens:
             part = Opaque(Native(self._grammar.tokens[name]), NOTHING)
         elif name in self._grammar.schemas:
@@ -197,13 +228,20 @@ class _Reader:
     def _regex(self, key: "str | Tree[Any]", tree: Any, is_alone: bool) -> Node:
         if (key, is_alone) not in self._regexes:
             to_pattern: Any = PrepareLiterals() * TerminalTreeToPattern()
+            name = key if isinstance(key, str) else "..".join(tree.children)
             try:
                 pattern = to_pattern.transform(nr_deepcopy_tree(tree))
-                self._regexes[key, is_alone] = _terminal_regex(pattern, is_alone)
+                regex, deciding = _terminal_regex(pattern, is_alone)
+                if deciding and (
+                    self._rule == "%ignore" or is_nullable(regex) or regex is NOTHING
+                ):
+                    raise ValueError(_looks_on(deciding))
             except (ValueError, LarkError) as e:
-                name = key if isinstance(key, str) else "..".join(tree.children)
                 cause = getattr(e, "orig_exc", e)
                 raise self._error(f"in {name:.100}: {cause}") from None
+            self._regexes[key, is_alone] = regex
+            if deciding:
+                self._looking_on[regex] = (name, deciding)
         return self._regexes[key, is_alone]
 
     def _error(self, cause: str) -> ValueError:
@@ -213,20 +251,38 @@ class _Reader:
         return ValueError(f"{line}in {self._rule:.100}: {cause}")
 
 
-def _terminal_regex(pattern: Pattern, is_alone: bool) -> Node:
-    """A regex for the texts that Lark takes as this terminal."""
+def _terminal_regex(pattern: Pattern, is_alone: bool) -> tuple[Node, Ranges]:
+    """A regex for the texts that Lark takes as this terminal.
+
+    It comes with the characters that could decide a look-ahead if they followed.
+    """
     if pattern.type == "str" and not pattern.flags:
         # Joins the halves of a character that was escaped as in JSON.
-        return text(pattern.value.encode("utf-16", "surrogatepass").decode("utf-16"))
+        return text(
+            pattern.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        ), ()
     source = pattern.to_regexp()
     source = _UP_TO_A_QUOTE.sub(r"(?:[^\1\\\\\\n]|\\\\.)*\1", source)
     regex = regex_reader.read(source)
     if not assertions_in(regex):
         # Lark refuses a terminal that can be empty, so its way of matching is no guide.
-        return regex if is_nullable(regex) else as_re_match_reads(regex)
+        return regex if is_nullable(regex) else as_re_match_reads(regex), ()
+    # Intersections keep a regex smaller than the automaton does, but need all the text.
+    can_intersect = is_alone and not any(map(repeats_look_ahead, descendants(regex)))
+    if looks_only_ahead(regex) and not can_intersect:
+        found, deciding = as_a_terminal(regex)
+        return found, () if is_alone else deciding
     if is_alone:
-        return regex_reader.whole_match(source)
+        return regex_reader.whole_match(source), ()
     raise ValueError(
-        r"^, $, \b and look-ahead cannot be enforced in a part of a grammar. Remove "
-        "them, or match the characters themselves"
+        r"^ and \b cannot be enforced in a part of a grammar. Remove them, or match "
+        "the characters themselves"
+    )
+
+
+def _looks_on(deciding: Ranges) -> str:
+    """The cause and the remedy, for a look-ahead that these characters could decide."""
+    return (
+        "its look-ahead or $ depends on the text after the terminal, such as "
+        f"{chr(deciding[0][0])!r}. Remove it, or match those characters in the terminal"
     )

@@ -1,15 +1,26 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Turns anchors and look-ahead into intersections, which llguidance has."""
+"""Turns anchors and look-ahead into intersections, which llguidance has.
+
+Most look-ahead inside a repeat needs more, and is left to `language.look_ahead`.
+"""
 
 import re
 from dataclasses import dataclass
 
+from .language.look_ahead import (
+    Ahead,
+    Assertion,
+    End,
+    looks_only_ahead,
+    without_look_ahead,
+)
 from .language.nodes import (
     ANY_TEXT,
     EMPTY,
     NOTHING,
     Alt,
+    Chars,
     Node,
     Repeat,
     Seq,
@@ -26,26 +37,8 @@ _MOST_PATHS = 256
 
 
 @dataclass(eq=False, slots=True)
-class Assertion(Node):
-    """A condition on a position in the text. It matches no characters itself."""
-
-
-@dataclass(eq=False, slots=True)
 class Start(Assertion):
     is_per_line: bool
-
-
-@dataclass(eq=False, slots=True)
-class End(Assertion):
-    rest: Node
-    """What may still follow. For Python's `$`, that is one line end."""
-
-
-@dataclass(eq=False, slots=True)
-class Ahead(Assertion):
-    rest: Node
-    """A regex that all the remaining text must match if `is_wanted`, or else miss."""
-    is_wanted: bool
 
 
 @dataclass(eq=False, slots=True)
@@ -58,6 +51,13 @@ def assertions_in(regex: Node) -> list[Assertion]:
     return [node for node in descendants(regex) if isinstance(node, Assertion)]
 
 
+def repeats_look_ahead(node: Node) -> bool:
+    """Whether the node is a repeat with look-ahead, and may have several rounds."""
+    if not isinstance(node, Repeat) or node.most == 1:
+        return False
+    return any(isinstance(each, Ahead) for each in assertions_in(node))
+
+
 def without_assertions(regex: Node, pattern: str, is_at_start: bool = True) -> Node:
     """A regex without assertions that matches the same whole texts.
 
@@ -67,13 +67,18 @@ def without_assertions(regex: Node, pattern: str, is_at_start: bool = True) -> N
 
 
 def _paths(node: Node, pattern: str) -> list[list[Node]]:
-    """The node as alternatives, each a row of plain regexes and assertions."""
+    """The node as alternatives, each a row of plain regexes and assertions.
+
+    A repeat that looks ahead stays whole.
+    """
     found = assertions_in(node)
     if not found or isinstance(node, Assertion):
         return [[] if node is EMPTY else [node]]
     if isinstance(node, Alt):
         return [path for item in node.items for path in _paths(item, pattern)]
     if isinstance(node, Repeat):
+        if repeats_look_ahead(node) and looks_only_ahead(node):
+            return [[node]]
         return _paths(_unrolled(node, found, pattern), pattern)
     assert isinstance(node, Seq)
     paths: list[list[Node]] = [[]]
@@ -101,7 +106,7 @@ def _unrolled(node: Repeat, found: list[Assertion], pattern: str) -> Node:
         isinstance(each, End) or (isinstance(each, Start) and not each.is_per_line)
         for each in found
     ):
-        raise _refusal("an assertion inside a repeat", r"\(\?[=!]|\\b|[$^]", pattern)
+        raise _refusal(r"a ^ or \b inside a repeat", r"\\[bA]|(?<![\[\\])\^", pattern)
     plain = rewriter(lambda part: NOTHING if isinstance(part, Assertion) else None)
     between = repeat(plain(item), max(least - 2, 0), None if most is None else most - 2)
     return alt([*few, seq(item, between, item)])
@@ -112,7 +117,8 @@ def _joined(path: list[Node], pattern: str, is_at_start: bool) -> Node:
     for place in [i for i, node in enumerate(path) if isinstance(node, Start)]:
         start, before = path[place], _plain_parts(path[:place])
         assert isinstance(start, Start)
-        if not is_at_start or (start.is_per_line and before):
+        is_unsure = start.is_per_line or any(map(assertions_in, before))
+        if not is_at_start or (before and is_unsure):
             raise _refusal("a ^ that is not at the start", r"(?<=[^\[\\])\^", pattern)
         if not all(map(is_nullable, before)):
             return NOTHING
@@ -137,9 +143,26 @@ def _joined(path: list[Node], pattern: str, is_at_start: bool) -> Node:
                 endings.append(seq(ANY_TEXT, node.word_char))
             else:
                 raise _refusal(r"a \b within the text", r"(?<=.)\\b", pattern)
+        elif repeats_look_ahead(node):
+            short = _as_a_ban(node, pattern) if rest is EMPTY else None
+            rest = short or without_look_ahead(seq(node, rest))
         elif not isinstance(node, Start):
             rest = seq(node, rest)
     return both([rest, *endings])
+
+
+def _as_a_ban(node: Node, pattern: str) -> Node | None:
+    """A last repeat such as `((?!no).)*` as `.*` without `.*no.*`. None for any other.
+
+    That stays small for any count, and for any number of words.
+    """
+    match node:
+        case Repeat(Seq((Ahead(banned, False), Chars() as char)), least, most):
+            banned = without_assertions(banned, pattern, is_at_start=False)
+            if is_nullable(banned):
+                return None
+            return both([repeat(char, least, most)], [seq(ANY_TEXT, banned)])
+    return None
 
 
 def _plain_parts(path: list[Node]) -> list[Node]:

@@ -10,6 +10,7 @@ from typing import Any
 from . import regex_classes
 from .language.characters import ALL, Ranges, complement, intersection, union
 from .language.dead_ends import unless_empty
+from .language.look_ahead import Ahead, End
 from .language.nodes import (
     ANY_TEXT,
     EMPTY,
@@ -24,7 +25,7 @@ from .language.nodes import (
     text,
 )
 from .memos import memo
-from .regex_assertions import Ahead, Boundary, End, Start, without_assertions
+from .regex_assertions import Boundary, Start, without_assertions
 from .regex_classes import Dialect
 
 # Spellings from JavaScript or Rust that Python lacks, and the brackets of a class.

@@ -73,6 +73,15 @@ class Letters:
             )
         return self._known[part]
 
+    def move(self, thread: tuple[Node, int, Thread]) -> tuple[int, Thread]:
+        """The bits of the thread's next character, and the thread after it."""
+        node, done, rest = thread
+        if isinstance(node, Chars):
+            return self.bits(node), rest
+        assert isinstance(node, Text)
+        then = (node, done + 1, rest) if done + 1 < len(node.text) else rest
+        return self.bits(node.text[done]), then
+
     def ranges(self, bits: int) -> Ranges:
         """The characters that the bits stand for."""
         places = (i for i in range(len(self._edges) - 1) if bits >> i & 1)
@@ -102,15 +111,10 @@ class Automaton:
     def steps(self, state: State) -> list[tuple[int, State]]:
         """Each set of characters that can follow, with the state that it leads to."""
         if state not in self._steps:
-            moves = [self._move(thread) for thread in state if thread]
-            groups: list[int] = []
-            for bits in {bits for bits, _ in moves}:
-                fresh = bits & ~sum(groups)
-                halves = [half for g in groups for half in (g & bits, g & ~bits)]
-                groups = [group for group in (*halves, fresh) if group]
+            moves = [self._letters.move(thread) for thread in state if thread]
             self._steps[state] = [
                 (group, self._settle([then for bits, then in moves if bits & group]))
-                for group in groups
+                for group in parted(bits for bits, _ in moves)
             ]
         return self._steps[state]
 
@@ -133,15 +137,6 @@ class Automaton:
                 )
         return found
 
-    def _move(self, thread: tuple[Node, int, Thread]) -> tuple[int, Thread]:
-        """The bits of the thread's next character, and the thread after it."""
-        node, done, rest = thread
-        if isinstance(node, Chars):
-            return self._letters.bits(node), rest
-        assert isinstance(node, Text)
-        then = (node, done + 1, rest) if done + 1 < len(node.text) else rest
-        return self._letters.bits(node.text[done]), then
-
     def _settle(self, threads: list[Thread]) -> State:
         """The state in which each thread has come to its next character or its end."""
         found: list[Thread] = []
@@ -153,34 +148,45 @@ class Automaton:
             if thread is None or isinstance(thread[0], Chars | Text):
                 found.append(thread)
             else:
-                waiting += reversed(self._choices(*thread))
+                waiting += reversed(choices(*thread, self._is_exact))
         if self._stop and None in seen:
             kept = found[: found.index(None)] if self._stop == "later" else []
             self.has_stopped |= len(kept) + 1 < len(found)
             return (*kept, None)
         return tuple(found)
 
-    def _choices(self, node: Node, done: int, rest: Thread) -> list[Thread]:
-        """The threads that a node leads to without a character, in `re`'s order."""
-        if isinstance(node, Seq):
-            if done == len(node.items):
-                return [rest]
-            return [(node.items[done], 0, (node, done + 1, rest))]
-        if isinstance(node, Alt):
-            return [(item, 0, rest) for item in node.items]
-        if isinstance(node, Both):
-            return [(node.items[0], 0, rest)]
-        assert isinstance(node, Repeat)
-        least, most = node.least, node.most
-        if not self._is_exact and max(least, most or 0) > _MOST_EXACT_REPEATS:
-            least, most = min(least, 1), None
-        count = min(done + 1, least) if most is None else done + 1
-        again: Thread = (node.item, 0, (node, count, rest))
-        if done < least:
-            return [again]
-        if done == most:
+
+def choices(node: Node, done: int, rest: Thread, is_exact: bool = True) -> list[Thread]:
+    """The threads that a node leads to without a character, in `re`'s order."""
+    if isinstance(node, Seq):
+        if done == len(node.items):
             return [rest]
-        return [rest, again] if node.is_lazy else [again, rest]
+        return [(node.items[done], 0, (node, done + 1, rest))]
+    if isinstance(node, Alt):
+        return [(item, 0, rest) for item in node.items]
+    if isinstance(node, Both):
+        return [(node.items[0], 0, rest)]
+    assert isinstance(node, Repeat)
+    least, most = node.least, node.most
+    if not is_exact and max(least, most or 0) > _MOST_EXACT_REPEATS:
+        least, most = min(least, 1), None
+    count = min(done + 1, least) if most is None else done + 1
+    again: Thread = (node.item, 0, (node, count, rest))
+    if done < least:
+        return [again]
+    if done == most:
+        return [rest]
+    return [rest, again] if node.is_lazy else [again, rest]
+
+
+def parted(sets: Iterable[int]) -> list[int]:
+    """The bits of all the sets, in groups that each set has whole or not at all."""
+    groups: list[int] = []
+    for bits in set(sets):
+        fresh = bits & ~sum(groups)
+        halves = [half for g in groups for half in (g & bits, g & ~bits)]
+        groups = [group for group in (*halves, fresh) if group]
+    return groups
 
 
 def after_a_match(first: Automaton, second: Automaton) -> tuple[bool, int]:
@@ -257,6 +263,12 @@ def shortest_matches(regex: Node) -> Node:
     """
     letters = Letters([regex])
     return _as_regex(Automaton(regex, letters, True, stop="all"), letters)
+
+
+def first_chars(regex: Node) -> Ranges:
+    """The characters with which a match can begin."""
+    automaton = Automaton(regex, letters := Letters([regex]))
+    return letters.ranges(automaton.next_bits(automaton.start))
 
 
 def not_starting_with(regex: Node, banned: Ranges) -> Node:

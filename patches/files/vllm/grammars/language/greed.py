@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from .automata import Automaton, Letters, after_a_match, shortest_matches
 from .merging import merged, with_loops
-from .neighbours import Neighbours, Place, members
+from .neighbours import Neighbours, Place, members, regex_of
 from .nodes import (
     Alt,
     Both,
@@ -81,7 +81,7 @@ class _Conflicts:
     def __init__(self, rules: Rules, spacings: Mapping[Node, Spacing]) -> None:
         self._neighbours = Neighbours(rules)
         self._places = places = self._neighbours.places
-        self._regexes = [p.item if isinstance(p, Lexeme) else p.outline for p in places]
+        self._regexes = list(map(regex_of, places))
         self._spacings = [spacings.get(regex) for regex in self._regexes]
         extras = [s.separators for s in self._spacings if s]
         self._letters = Letters([*self._regexes, *extras])

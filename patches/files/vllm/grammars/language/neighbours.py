@@ -23,6 +23,11 @@ _Ends = tuple[bool, int, int]
 """Whether a part can be empty, and the places at which it can begin and end."""
 
 
+def regex_of(place: Place) -> Node:
+    """The regex that the place's neighbours see."""
+    return place.item if isinstance(place, Lexeme) else place.outline
+
+
 def members(bits: int) -> Iterator[int]:
     """The numbers of the bits that are set."""
     while bits:
