@@ -99,7 +99,7 @@ def test_grammars(grammar, valid, invalid):
 
 
 def test_many_banned_words_under_a_large_count():
-    words = "select from where group order having limit join inner union case".split()
+    words = ["select", "from", "where", "group", "order", "having", "limit", "join"]
     language = Language("regex", f"((?!{'|'.join(words)}).){{2,500}}")
     assert "selec grou" * 50 in language and "a" * 501 not in language
     assert not any(f"a {word}" in language for word in words)

@@ -44,7 +44,7 @@ class Ignored:
         for regex in regexes:
             automaton = Automaton(regex, letters := Letters([regex]))
             going_on = after_a_match(automaton, automaton)[1]
-            alone = (b for b, then in automaton.steps(automaton.start) if None in then)
+            alone = (b for b, then in automaton.steps(automaton.start) if then.can_end)
             self._going_on.append(letters.ranges(going_on))
             self._alone.append(letters.ranges(sum(alone)))
         paths: Paths = {"begin": dict(enumerate(regexes))}

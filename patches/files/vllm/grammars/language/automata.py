@@ -8,6 +8,7 @@ llguidance has no call for these. They are asked only while compiling, never for
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal, Optional
 
 from .characters import Ranges, ranges_of, union
@@ -34,8 +35,6 @@ Thread = Optional[tuple[Node, int, "Thread"]]  # noqa: UP045
 
 It holds a node, how much of that node is matched, and the thread that follows.
 """
-State = tuple[Thread, ...]
-"""The threads that are alive, in the order in which Python's `re` would try them."""
 
 Paths = dict[object, dict[object, Node]]
 """For each state, the states that it leads to, each with the regex on the way."""
@@ -88,6 +87,20 @@ class Letters:
         return union((self._edges[i], self._edges[i + 1] - 1) for i in places)
 
 
+@dataclass(eq=False, slots=True)
+class State:
+    """A state of one automaton, which makes each only once."""
+
+    threads: tuple[Thread, ...]
+    """Those that are alive, in the order in which Python's `re` would try them."""
+    can_end: bool
+    steps: "list[tuple[int, State]] | None" = None
+    next_bits: int = 0
+
+
+_DEAD = State((), False, [])
+
+
 class Automaton:
     """A regex's states, made as they are visited. A `Both` counts as its first item.
 
@@ -104,26 +117,49 @@ class Automaton:
         stop: Literal["later", "all"] | None = None,
     ) -> None:
         self._letters, self._is_exact, self._stop = letters, is_exact, stop
-        self._steps: dict[State, list[tuple[int, State]]] = {}
+        self._states: dict[object, State] = {}
+        self._settled: dict[tuple[Thread, ...], State] = {}
         self.has_stopped = False
-        self.start = self._settle([(regex, 0, None)])
+        self.start = self._settle(((regex, 0, None),))
 
     def steps(self, state: State) -> list[tuple[int, State]]:
         """Each set of characters that can follow, with the state that it leads to."""
-        if state not in self._steps:
-            moves = [self._letters.move(thread) for thread in state if thread]
-            self._steps[state] = [
-                (group, self._settle([then for bits, then in moves if bits & group]))
-                for group in parted(bits for bits, _ in moves)
-            ]
-        return self._steps[state]
+        if state.steps is None:
+            moves = [self._letters.move(thread) for thread in state.threads if thread]
+            bits_to: defaultdict[State, int] = defaultdict(int)
+            for group in parted(bits for bits, _ in moves):
+                threads = tuple([then for bits, then in moves if bits & group])
+                if (then := self._settled.get(threads)) is None:
+                    then = self._settled[threads] = self._settle(threads)
+                bits_to[then] |= group
+            state.steps = [(bits, then) for then, bits in bits_to.items()]
+            state.next_bits = sum(bits_to.values())
+        return state.steps
 
     def next_bits(self, state: State) -> int:
         """The bits of all characters that can follow in this state."""
-        return sum(bits for bits, _ in self.steps(state))
+        self.steps(state)
+        return state.next_bits
 
     def states(self, most: int = _MOST_PAIRS) -> list[State]:
         """All states, the start first. Raises `ValueError` if there are too many."""
+        if (found := self._states_within(most)) is None:
+            raise ValueError(
+                "it is too intricate to tell where its match ends. Avoid lazy repeats, "
+                "and put longer alternatives first"
+            )
+        return found
+
+    def shrink(self) -> None:
+        """Joins the states that match alike, unless there are very many states."""
+        if (states := self._states_within(_MOST_STATES_TO_REWRITE)) is None:
+            return
+        numbers = {state: number for number, state in enumerate(states)}
+        moves = [{numbers[then]: bits for bits, then in self.steps(s)} for s in states]
+        for number, onward in minimal(moves, [s.can_end for s in states]).items():
+            states[number].steps = [(bits, states[n]) for n, bits in onward.items()]
+
+    def _states_within(self, most: int) -> list[State] | None:
         found, seen = [self.start], {self.start}
         for state in found:
             for _, then in self.steps(state):
@@ -131,16 +167,13 @@ class Automaton:
                     seen.add(then)
                     found.append(then)
             if len(found) > most:
-                raise ValueError(
-                    "it is too intricate to tell where its match ends. Avoid lazy "
-                    "repeats, and put longer alternatives first"
-                )
+                return None
         return found
 
-    def _settle(self, threads: list[Thread]) -> State:
+    def _settle(self, threads: tuple[Thread, ...]) -> State:
         """The state in which each thread has come to its next character or its end."""
         found: list[Thread] = []
-        seen, waiting = set(), threads[::-1]
+        seen, waiting = set(), list(reversed(threads))
         while waiting:
             if (thread := waiting.pop()) in seen:
                 continue
@@ -152,8 +185,9 @@ class Automaton:
         if self._stop and None in seen:
             kept = found[: found.index(None)] if self._stop == "later" else []
             self.has_stopped |= len(kept) + 1 < len(found)
-            return (*kept, None)
-        return tuple(found)
+            found = [*kept, None]
+        key = tuple(found) if self._stop == "later" else frozenset(found)
+        return self._states.setdefault(key, State(tuple(found), None in seen))
 
 
 def choices(node: Node, done: int, rest: Thread, is_exact: bool = True) -> list[Thread]:
@@ -161,7 +195,8 @@ def choices(node: Node, done: int, rest: Thread, is_exact: bool = True) -> list[
     if isinstance(node, Seq):
         if done == len(node.items):
             return [rest]
-        return [(node.items[done], 0, (node, done + 1, rest))]
+        is_last = done + 1 == len(node.items)
+        return [(node.items[done], 0, rest if is_last else (node, done + 1, rest))]
     if isinstance(node, Alt):
         return [(item, 0, rest) for item in node.items]
     if isinstance(node, Both):
@@ -171,7 +206,7 @@ def choices(node: Node, done: int, rest: Thread, is_exact: bool = True) -> list[
     if not is_exact and max(least, most or 0) > _MOST_EXACT_REPEATS:
         least, most = min(least, 1), None
     count = min(done + 1, least) if most is None else done + 1
-    again: Thread = (node.item, 0, (node, count, rest))
+    again: Thread = (node.item, 0, rest if count == most else (node, count, rest))
     if done < least:
         return [again]
     if done == most:
@@ -187,6 +222,30 @@ def parted(sets: Iterable[int]) -> list[int]:
         halves = [half for g in groups for half in (g & bits, g & ~bits)]
         groups = [group for group in (*halves, fresh) if group]
     return groups
+
+
+def minimal(
+    moves: list[dict[int, int]], ends: list[bool]
+) -> dict[int, dict[int, int]]:
+    """The moves, with the first of the states that match alike standing for all.
+
+    For each state, `moves` has the bits that lead to each next one, by its index, and
+    `ends` says whether a match can end there.
+    """
+    first_of = [0] * len(moves)
+    while True:
+        found: dict[int, dict[int, int]] = {}
+        alike: dict[object, int] = {}
+        before = list(first_of)
+        for number, onward in enumerate(moves):
+            joined: dict[int, int] = defaultdict(int)
+            for then, bits in onward.items():
+                joined[before[then]] |= bits
+            key = (ends[number], frozenset(joined.items()))
+            first_of[number] = alike.setdefault(key, number)
+            found.setdefault(first_of[number], joined)
+        if first_of == before:
+            return found
 
 
 def after_a_match(first: Automaton, second: Automaton) -> tuple[bool, int]:
@@ -206,8 +265,8 @@ def after_a_match(first: Automaton, second: Automaton) -> tuple[bool, int]:
                     continue
                 seen.add((our_next, their_next))
                 waiting.append((our_next, their_next))
-                if None in our_next:
-                    has_common_text |= None in their_next
+                if our_next.can_end:
+                    has_common_text |= their_next.can_end
                     going_on |= second.next_bits(their_next)
         if len(seen) > _MOST_PAIRS:
             return True, -1
@@ -225,13 +284,13 @@ def has_a_match(regex: Both) -> bool | None:
     seen, num_wanted = set(waiting), len(regex.items)
     while waiting and len(seen) < _MOST_STATES_TO_SEARCH:
         states = waiting.pop()
-        if all((None in state) == (i < num_wanted) for i, state in enumerate(states)):
+        if all(state.can_end == (i < num_wanted) for i, state in enumerate(states)):
             return True
         ways: list[tuple[int, tuple[State, ...]]] = [(-1, ())]
         for i, (automaton, state) in enumerate(zip(automata, states, strict=True)):
             steps = automaton.steps(state)
             if i >= num_wanted:  # A text may also fail a `without` at this character.
-                steps = [*steps, (~automaton.next_bits(state), ())]
+                steps = [*steps, (~automaton.next_bits(state), _DEAD)]
             ways = [(a & b, (*way, to)) for a, way in ways for b, to in steps if a & b]
         waiting += (new := [way for _, way in ways if way not in seen])
         seen.update(new)
@@ -278,10 +337,10 @@ def not_starting_with(regex: Node, banned: Ranges) -> Node:
     automaton = Automaton(regex, letters, True)
     allowed = ~letters.bits(excluded)
     first = automaton.next_bits(automaton.start)
-    if None not in automaton.start and not first & ~allowed:
+    if not automaton.start.can_end and not first & ~allowed:
         return regex
     return alt(
-        seq(chars(letters.ranges(bits & allowed)), alt(map(_what_is_left, state)))
+        seq(chars(letters.ranges(bits & allowed)), alt(map(_what_is_left, state.threads)))
         for bits, state in automaton.steps(automaton.start)
     )
 
@@ -305,11 +364,9 @@ def _what_is_left(thread: Thread) -> Node:
 def _as_regex(automaton: Automaton, letters: Letters) -> Node:
     paths: Paths = {"begin": {automaton.start: EMPTY}}
     for state in automaton.states(_MOST_STATES_TO_REWRITE):
-        bits_to: defaultdict[State, int] = defaultdict(int)
-        for bits, then in automaton.steps(state):
-            bits_to[then] |= bits
-        paths[state] = {to: chars(letters.ranges(b)) for to, b in bits_to.items()}
-        if None in state:
+        steps = automaton.steps(state)
+        paths[state] = {then: chars(letters.ranges(bits)) for bits, then in steps}
+        if state.can_end:
             paths[state]["end"] = EMPTY
     return join_paths(paths)
 

@@ -9,7 +9,8 @@ are left, which is exact but slow.
 """
 
 import functools
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from .automata import Automaton, Letters, after_a_match, shortest_matches
@@ -50,20 +51,17 @@ def for_a_greedy_lexer(rules: Rules, spacings: Mapping[Node, Spacing]) -> Rules:
     Raises `ValueError` if a lexeme that cannot be split is in the way.
     """
     rules = with_loops(rules)
+    regexes = _Regexes(rules, spacings)
     if not spacings:
         rules = merged(rules)
-    elif _Conflicts(rules, spacings).greedy:
+    elif _has_conflicts(rules, regexes):
         whole = merged(rules)
-        is_done = isinstance(whole["start"], Lexeme)
-        rules = whole if is_done or not _Conflicts(whole, spacings).greedy else rules
+        rules = rules if _has_conflicts(whole, regexes) else whole
     peeled: set[Node] = set()
-    while not isinstance(rules["start"], Lexeme):
-        conflicts = _Conflicts(rules, spacings)
-        if not conflicts.greedy:
-            break
+    while greedy := dict(_conflicts(rules, regexes)):
         change: dict[Node, Node] = {
             place: _ended_early(place) if is_before_json else _split(place, peeled)
-            for place, is_before_json in conflicts.greedy.items()
+            for place, is_before_json in greedy.items()
         }
         rules = _replaced(rules, change)
     inside = descendants(*rules.values(), into_lexemes=False)
@@ -75,78 +73,127 @@ def _replaced(rules: Rules, change: Mapping[Node, Node]) -> Rules:
     return {name: rewrite(body) for name, body in rules.items()}
 
 
-class _Conflicts:
-    """Finds the lexemes that could swallow text which belongs to the next one."""
+def _has_conflicts(rules: Rules, regexes: "_Regexes") -> bool:
+    return any(_conflicts(rules, regexes))
+
+
+def _conflicts(rules: Rules, regexes: "_Regexes") -> Iterator[tuple[Place, bool]]:
+    """Each place that could swallow text which belongs to the next one.
+
+    It comes with whether it is followed only by `%json`, and may come several times.
+    """
+    if not isinstance(rules["start"], Lexeme):
+        yield from _Conflicts(rules, regexes).greedy()
+
+
+class _Regexes:
+    """Remembers what is known of a grammar's regexes, as its lexemes change."""
 
     def __init__(self, rules: Rules, spacings: Mapping[Node, Spacing]) -> None:
-        self._neighbours = Neighbours(rules)
-        self._places = places = self._neighbours.places
-        self._regexes = list(map(regex_of, places))
-        self._spacings = [spacings.get(regex) for regex in self._regexes]
-        extras = [s.separators for s in self._spacings if s]
-        self._letters = Letters([*self._regexes, *extras])
-        self._automaton = functools.cache(lambda r: Automaton(r, self._letters))
-        self._compare = functools.cache(self._compare_anew)
+        self.spacings = spacings
+        inside = descendants(*rules.values(), into_lexemes=False)
+        self._regexes = [regex_of(node) for node in inside if isinstance(node, Place)]
+        self._automaton = functools.cache(self._new_automaton)
+        self.compare = functools.cache(self._compare)
 
-        self.greedy: dict[Place, bool] = {}
-        """The places that swallow, and whether each has only `%json` after it."""
-        for index, rivals in enumerate(self._neighbours.rivals(self._can_tie)):
-            self._look_after(index, rivals)
+    @functools.cached_property
+    def letters(self) -> Letters:
+        return Letters([*self._regexes, *(s.separators for s in self.spacings.values())])
 
-    def _look_after(self, index: int, rivals: int) -> None:
-        """Adds to `greedy` the rivals that could read on where this place ends."""
-        regex = self._regexes[index]
-        swallowed = {
-            rival: bits
-            for rival in members(rivals)
-            if (bits := self._compare(regex, self._regexes[rival])[1])
-        }
-        if not swallowed:
-            return
-        by_any = functools.reduce(int.__or__, swallowed.values())
-        followers = list(members(self._neighbours.followers[index]))
-        for follower in followers:
-            first = self._first(self._regexes[follower])
-            spacing = self._spacings[follower]
-            if spacing and self._letters.bits(spacing.separators) & ~by_any:
-                continue
-            for rival, bits in swallowed.items():
-                is_own = self._regexes[rival] is regex
-                if not bits & first or (
-                    is_own and spacing and self._absorbs(regex, spacing, first & bits)
-                ):
-                    continue
-                self.greedy[self._places[rival]] = (
-                    rival == index
-                    and all(isinstance(self._places[f], Opaque) for f in followers)
-                    and _ends_with_text(regex)
-                )
+    def first(self, regex: Node) -> int:
+        """The bits of the characters with which the regex can begin."""
+        automaton = self._automaton(regex)
+        return automaton.next_bits(automaton.start)
 
-    def _absorbs(self, regex: Node, spacing: Spacing, swallowed: int) -> bool:
+    def absorbs(self, regex: Node, spacing: Spacing, swallowed: int) -> bool:
         """Whether it swallows only ignored text, and still matches with that."""
-        if swallowed & self._first(spacing.terminal):
+        if swallowed & self.first(spacing.terminal):
             return False
         automaton = self._automaton(regex)
         return all(
-            None in then
+            then.can_end
             for state in automaton.states()
-            if None in state
+            if state.can_end
             for bits, then in automaton.steps(state)
             if bits & swallowed
         )
 
-    def _can_tie(self, one: int, other: int) -> bool:
-        if all(isinstance(self._places[i], Opaque) for i in (one, other)):
-            return True
-        return self._compare(self._regexes[one], self._regexes[other])[0]
+    def _new_automaton(self, regex: Node) -> Automaton:
+        automaton = Automaton(regex, self.letters)
+        if regex in self.spacings:  # Each comparison walks all of its ignored text.
+            automaton.shrink()
+        return automaton
 
-    def _first(self, regex: Node) -> int:
-        automaton = self._automaton(regex)
-        return automaton.next_bits(automaton.start)
-
-    def _compare_anew(self, ended: Node, rival: Node) -> tuple[bool, int]:
-        """`after_a_match` for two regexes, without the cache."""
+    def _compare(self, ended: Node, rival: Node) -> tuple[bool, int]:
+        """`after_a_match` for two regexes."""
         return after_a_match(self._automaton(ended), self._automaton(rival))
+
+
+class _Conflicts:
+    """Compares the places of one set of rules. A set of places is as in `Neighbours`."""
+
+    def __init__(self, rules: Rules, known: _Regexes) -> None:
+        self._neighbours, self._known = Neighbours(rules), known
+        self._places = places = self._neighbours.places
+        self._regexes = list(map(regex_of, places))
+        self._opaque = sum(1 << i for i, p in enumerate(places) if isinstance(p, Opaque))
+        self._with_regex: defaultdict[Node, int] = defaultdict(int)
+        for index, regex in enumerate(self._regexes):
+            self._with_regex[regex] |= 1 << index
+        self._by_regex = functools.cache(self._by_regex_anew)
+
+    def greedy(self) -> Iterator[tuple[Place, bool]]:
+        """The rivals that could read on where a place ends, as `_conflicts` has them."""
+        for index, rivals in enumerate(self._neighbours.rivals(self._tying)):
+            regex, followers = self._regexes[index], self._neighbours.followers[index]
+            swallowed = {
+                rival: bits
+                for rival in self._by_regex(rivals)
+                if (bits := self._known.compare(regex, rival)[1])
+            }
+            for rival in self._swallowing(regex, swallowed, followers):
+                for other in members(rivals & self._with_regex[rival]):
+                    is_before_json = other == index and not followers & ~self._opaque
+                    yield self._places[other], is_before_json and _ends_with_text(regex)
+
+    def _swallowing(
+        self, regex: Node, swallowed: dict[Node, int], followers: int
+    ) -> Iterator[Node]:
+        """The rivals whose `swallowed` characters may begin one of the followers."""
+        if not swallowed:
+            return
+        known, by_any = self._known, functools.reduce(int.__or__, swallowed.values())
+        starts = {
+            (known.first(follower), spacing)
+            for follower in self._by_regex(followers)
+            if not (spacing := known.spacings.get(follower))
+            or not known.letters.bits(spacing.separators) & ~by_any
+        }
+        for rival, bits in swallowed.items():
+            if any(
+                not (rival is regex and spacing)
+                or not known.absorbs(regex, spacing, first & bits)
+                for first, spacing in starts
+                if first & bits
+            ):
+                yield rival
+
+    def _tying(self, index: int, others: int) -> int:
+        """Those of the other places that match a common text with this one."""
+        regex = self._regexes[index]
+        found = self._opaque if self._opaque >> index & 1 else 0
+        for other in self._by_regex(others & ~found):
+            if self._known.compare(regex, other)[0]:
+                found |= self._with_regex[other]
+        return found & others
+
+    def _by_regex_anew(self, places: int) -> list[Node]:
+        """The regexes of these places, each once."""
+        found = []
+        while places:
+            found.append(regex := self._regexes[places.bit_length() - 1])
+            places &= ~self._with_regex[regex]
+        return found
 
 
 def _ends_with_text(regex: Node) -> bool:

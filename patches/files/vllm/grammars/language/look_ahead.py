@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from .automata import Letters, Paths, Thread, choices, join_paths, parted
+from .automata import Letters, Paths, Thread, choices, join_paths, minimal, parted
 from .characters import Ranges
 from .nodes import (
     ANY_CHAR,
@@ -20,7 +20,6 @@ from .nodes import (
     Both,
     Chars,
     Node,
-    Seq,
     Text,
     chars,
     children,
@@ -100,7 +99,8 @@ class _Automaton:
         """For each state, the bits of the characters that lead to each next one."""
         numbers = {self._states[0]: 0}
         for state in self._states:
-            self._moves.append(moves := defaultdict(int))
+            moves: dict[int, int] = defaultdict(int)
+            self._moves.append(moves)
             for bits in parted(self._sets_in(state)):
                 if (then := order(self._step(state, bits))) and then not in numbers:
                     numbers[then] = len(numbers)
@@ -114,7 +114,7 @@ class _Automaton:
         """The regex of the matches. Raises `ValueError` if it is too large."""
         ends = list(map(_can_end, self._states))
         paths: Paths = {"begin": {0: EMPTY}}
-        for number, moves in _minimal(self._moves, ends).items():
+        for number, moves in minimal(self._moves, ends).items():
             paths[number] = {
                 then: chars(self._letters.ranges(bits)) for then, bits in moves.items()
             }
@@ -170,7 +170,7 @@ class _Automaton:
             seen.add(way)
             if thread is None or isinstance(thread[0], Chars | Text):
                 found.append(way)
-            elif thread[0] is ANY_TEXT and not conditions and _is_done(thread[2]):
+            elif thread[0] is ANY_TEXT and not conditions and not thread[2]:
                 return _ALWAYS
             else:
                 new = [(self._start(r), wanted) for r, wanted in _demands(thread[0])]
@@ -178,26 +178,6 @@ class _Automaton:
                 for then in reversed([thread[2]] if is_here else choices(*thread)):
                     waiting += _provided(then, [*conditions, *new])
         return tuple(found)
-
-
-def _minimal(
-    moves: list[dict[int, int]], ends: list[bool]
-) -> dict[int, dict[int, int]]:
-    """The moves, with the first of the states that match alike standing for them all."""
-    first_of = [0] * len(moves)
-    while True:
-        found: dict[int, dict[int, int]] = {}
-        alike: dict[object, int] = {}
-        before = list(first_of)
-        for number, onward in enumerate(moves):
-            joined: dict[int, int] = defaultdict(int)
-            for then, bits in onward.items():
-                joined[before[then]] |= bits
-            key = (ends[number], frozenset(joined.items()))
-            first_of[number] = alike.setdefault(key, number)
-            found.setdefault(first_of[number], joined)
-        if first_of == before:
-            return found
 
 
 def _too_intricate() -> ValueError:
@@ -260,10 +240,3 @@ def _can_end(state: _State) -> bool:
         thread is None and all(_can_end(s) == wanted for s, wanted in conditions)
         for thread, conditions in state
     )
-
-
-def _is_done(thread: Thread) -> bool:
-    """Whether the thread is only the ends of sequences."""
-    while thread and isinstance(thread[0], Seq) and thread[1] == len(thread[0].items):
-        thread = thread[2]
-    return thread is None

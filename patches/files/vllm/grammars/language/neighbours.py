@@ -62,14 +62,15 @@ class Neighbours:
             for index in members(last):
                 self.followers[index] |= first
 
-    def rivals(self, can_tie: Callable[[int, int], bool]) -> list[int]:
+    def rivals(self, tying: Callable[[int, int], int]) -> list[int]:
         """For each place, the set of places that the lexer may try at the same time.
 
-        `can_tie` says whether two places match a common text. After such a text, the
-        lexer tries the followers of both.
+        `tying` gives those of a set of places that match a common text with one place.
+        After such a text, the lexer tries the followers of both.
         """
         rivals = [1 << index for index in range(len(self.places))]
         groups, done = {self._rules["start"][1], *self.followers}, set()
+        paired = [0] * len(rivals)
         while groups:
             for group in groups:
                 for index in members(group):
@@ -77,10 +78,11 @@ class Neighbours:
             done |= groups
             groups = set()
             for index, others in enumerate(rivals):
-                for other in members(others & ((1 << index) - 1)):
-                    group = self.followers[index] | self.followers[other]
-                    if group not in done and can_tie(index, other):
-                        groups.add(group)
+                new = others & ~paired[index] & ((1 << index) - 1)
+                paired[index] |= new
+                for other in members(tying(index, new)):
+                    groups.add(self.followers[index] | self.followers[other])
+            groups -= done
         return rivals
 
     def _ends(self, node: Node) -> _Ends:

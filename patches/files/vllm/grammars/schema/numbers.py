@@ -45,7 +45,7 @@ _MOST_DIGITS = 80
 _EXPONENT = r"(?:[eE][+-]?\d{1,3})?"
 # Few enough digits that no parser rounds it to an integer.
 _NOT_WHOLE = r"(?:0|[1-9]\d{0,6})\.\d{0,7}[1-9]"
-_LARGEST_EXACT = 2**53 - 1
+_LARGEST_EXACT = Fraction(2**53 - 1)
 """The largest bound in a `%json`, since llguidance takes it as a float."""
 _LARGEST_STEP_TO_BOUND = 10_000
 """Without its point. Under a maximum, llguidance's masks take time in proportion."""
@@ -160,8 +160,8 @@ def _native(sign: str, start: Fraction, end: Fraction | None, step: Fraction) ->
     llguidance has multiples only inside a `%json`, and only without a sign.
     """
     if end is not None or step * 10 ** _places(step) <= _LARGEST_STEP_TO_BOUND:
-        highest = _LARGEST_EXACT if end is None else min(end, _LARGEST_EXACT)
-        end = math.floor(highest / step) * step
+        end = _LARGEST_EXACT if end is None else min(end, _LARGEST_EXACT)
+        end = math.floor(end / step) * step
     if start > _LARGEST_EXACT or (end is not None and start >= end):
         return Lexeme(Text(sign + _decimal(start)))
     bounds = {"minimum": start, "maximum": end, "multipleOf": step}
