@@ -93,6 +93,7 @@ class _Automaton:
     def __init__(self, regex: Node, is_ordered: bool) -> None:
         self._letters = Letters([ANY_CHAR, *_parts(regex)])
         self._steps: dict[tuple[_State, int], _State] = {}
+        self._sets: dict[_State, set[int]] = {}
         order = _ordered if is_ordered else lambda state: state
         self._states = [order(self._start(regex))]
         self._moves: list[dict[int, int]] = []
@@ -137,13 +138,13 @@ class _Automaton:
                 found |= bits if self._step(rest, bits) != as_at_the_end else 0
         return self._letters.ranges(found)
 
-    def _sets_in(self, state: _State) -> Iterator[int]:
+    def _sets_in(self, state: _State) -> set[int]:
         """The bits of each set of characters that the state tests next."""
-        for thread, conditions in state:
-            if thread:
-                yield self._letters.move(thread)[0]
-                for inner, _ in conditions:
-                    yield from self._sets_in(inner)
+        if state not in self._sets:
+            self._sets[state] = {self._letters.move(t)[0] for t, _ in state if t}.union(
+                *(self._sets_in(s) for _, conditions in state for s, _ in conditions)
+            )
+        return self._sets[state]
 
     def _step(self, state: _State, bits: int) -> _State:
         """The state after any of these characters, which it must treat alike."""
@@ -226,11 +227,12 @@ def _provided(thread: Thread, conditions: Iterable[tuple[_State, bool]]) -> list
 def _ordered(state: _State) -> _State:
     """The state in which a way goes on only if no earlier one's match holds."""
     found: list[_Way] = []
-    earlier: list[tuple[_State, bool]] = []
+    complete: list[_Conditions] = []
     for thread, conditions in state:
+        earlier = [(_any_text(each - conditions), False) for each in complete]
         found += _provided(thread, [*conditions, *earlier])
         if thread is None:
-            earlier.append((_any_text(conditions), False))
+            complete.append(conditions)
     return tuple(found)
 
 
