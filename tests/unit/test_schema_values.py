@@ -170,6 +170,13 @@ def test_uuids_differ_by_version():
     assert allowed({"format": "uuid5", "enum": ids}, ids) == [ids[4]]
 
 
+def test_listed_values_of_many_branches_under_a_second_choice():
+    names = {"anyOf": [{"const": f"n{n}"} for n in range(700)]}
+    ends = {"anyOf": [{"pattern": "7$"}, {"pattern": "^n69"}]}
+    values = ["n17", "n699", "n18", "n707"]
+    assert allowed({"allOf": [names, ends]}, values) == values[:2]
+
+
 DEFS = {"$defs": {"plain": STRING, "nullable": NULLABLE}}
 
 

@@ -47,6 +47,7 @@ class Algebra:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Goal, bool], list[Shape]] = {}
+        self._unsettled: dict[tuple[Goal, bool], list[Shape]] = {}
         self._empty: dict[tuple[Goal, bool], bool] = {}
         self._looking_at: list[Goal] = []
         self._tags: dict[tuple[Schema, str], dict[str | None, frozenset[Any]]] = {}
@@ -55,7 +56,10 @@ class Algebra:
         """The shapes that together hold the goal's values. Some may yet prove empty."""
         goal = simplified(goal)
         if (goal, is_wide) not in self._known:
-            found = self._under_all(EVERY_VALUE, goal, is_wide)
+            # Many goals begin with the same schema, as under the branches of a choice.
+            if (first := (goal[:1], is_wide)) not in self._unsettled:
+                self._unsettled[first] = self._under_all(EVERY_VALUE, *first)
+            found = self._under_all(self._unsettled[first], goal[1:], is_wide)
             self._known[goal, is_wide] = [
                 each for shape in found for each in self._settled(shape, is_wide)
             ]
@@ -186,7 +190,7 @@ class Algebra:
                 if len(result) + len(parts) > max(_MOST_SHAPES, len(found)):
                     raise _too_many(schema, name)
             result += parts
-        return result
+        return _with_lists_joined(result)
 
     def _each_alone(
         self, branches: list[Schema], kind: str, is_wide: bool
@@ -395,6 +399,16 @@ def simplified(goal: Goal) -> Goal:
     """The goal with plain references followed, and no empty or repeated schema."""
     targets = [schema.target for schema in goal]
     return tuple(dict.fromkeys([schema for schema in targets if schema.keywords]))
+
+
+def _with_lists_joined(found: list[Shape]) -> list[Shape]:
+    """The shapes, all of one kind, with one for all that only list their values."""
+    lists = [s for s in found if s.values is not None and not s.excluded]
+    if len(lists) < 2:
+        return found
+    values = tuple(value for shape in lists for value in shape.values or ())
+    others = [s for s in found if s.values is None or s.excluded]
+    return [Shape(found[0].kind, values), *others]
 
 
 def _has_kind(keywords: dict[str, Any], kind: str) -> bool:

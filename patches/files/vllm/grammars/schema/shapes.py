@@ -200,10 +200,14 @@ def _whole_if_possible(number: str) -> float:
     return int(float(number)) if float(number).is_integer() else float(number)
 
 
-@memo
 def has_match(pattern: str, string: str) -> bool:
     """Whether a schema's pattern accepts the string."""
-    return re.search(in_pythons_spelling(pattern), string) is not None
+    return _compiled(pattern).search(string) is not None
+
+
+@memo
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(in_pythons_spelling(pattern))
 
 
 def rule_for_other_keys(schemas: Goal, value: Schema) -> KeyRule:
