@@ -94,6 +94,18 @@ def test_a_byte_order_mark(grammar):
     assert "a" in language and "\ufeffa" not in language
 
 
+def test_a_keyword_with_spaces_leaves_the_other_terminals_whole():
+    """Split into characters, they would be slow, and could run together."""
+    language = Language(
+        "grammar",
+        'start: NAME (JOIN NAME)* ("where"i NAME | "outer"i)? | "(" start ")"\n'
+        'JOIN: /(left +)?(outer +)?join/i\nNAME: /[a-z]+/\n%ignore " "',
+    )
+    for text in ["a left  outer join b", "(left JOIN left where a)", "left outer"]:
+        assert text in language
+    assert "a left b" not in language and "awhere b" not in language
+
+
 @pytest.mark.parametrize("grammar", ['start: <think> "a"', 'root ::= <think> "a"'])
 def test_a_token_by_name(grammar):
     language = Language("grammar", grammar)

@@ -13,7 +13,7 @@ from .language.automata import (
     join_paths,
     not_starting_with,
 )
-from .language.characters import Ranges, difference, ranges_of, union
+from .language.characters import Ranges, complement, difference, ranges_of, union
 from .language.greed import Spacing
 from .language.nodes import (
     EMPTY,
@@ -35,7 +35,7 @@ class Ignored:
 
     def __init__(self, regexes: list[Node]) -> None:
         self.spacings: dict[Node, Spacing] = {}
-        self._spaced: dict[Node, Node] = {}
+        self._spaced: dict[Node, list[Node]] = {}
         regexes = [not_starting_with(regex, ()) for regex in regexes]
         # For each regex: the characters that would prolong a match, and those that are
         # a match by themselves.
@@ -62,8 +62,13 @@ class Ignored:
         if not self._runs or terminal is NOTHING:
             return lexeme(terminal)
         if terminal not in self._spaced:
-            self._spaced[terminal] = self._with_runs(not_starting_with(terminal, ()))
-        spaced = lexeme(self._spaced[terminal])
+            # No separator may precede a match that begins with one, so those go apart.
+            alone = union(*self._alone)
+            parts = [not_starting_with(terminal, b) for b in (alone, complement(alone))]
+            self._spaced[terminal] = [
+                self._with_runs(part) for part in parts if part is not NOTHING
+            ]
+        spaced = alt(map(lexeme, self._spaced[terminal]))
         return optional(spaced) if is_nullable(terminal) else spaced
 
     def any_of(self, options: list[Node]) -> Node:
@@ -97,7 +102,8 @@ class Ignored:
 
     def _alone_in_a_rule(self, runs: list[Node]) -> Node:
         if (regex := alt(runs)) is not NOTHING:
-            self.spacings[regex] = Spacing(NOTHING, Chars(union(*self._alone)))
+            separators = Chars(union(*self._alone))
+            self.spacings[regex] = Spacing(NOTHING, separators, self.before)
         return optional(lexeme(regex))
 
     def _with_runs(self, terminal: Node) -> Node:
@@ -108,5 +114,5 @@ class Ignored:
         pairs = zip(self._runs, after, strict=True)
         spaced = alt([whole, *(seq(run, t) for run, t in pairs if t is not terminal)])
         separators = Chars(union(*(self._alone[number] for number in free)))
-        self.spacings[spaced] = Spacing(terminal, separators)
+        self.spacings[spaced] = Spacing(terminal, separators, self.before)
         return spaced

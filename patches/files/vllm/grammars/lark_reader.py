@@ -158,7 +158,8 @@ class _Reader:
         """The part of a rule for one use of the terminal."""
         place = self._ignored.before(terminal)
         if terminal in self._looking_on:
-            self._rules_of[place] = (self._rule, terminal)
+            for part in descendants(place, into_lexemes=False):
+                self._rules_of[part] = (self._rule, terminal)
         return place
 
     def _check_look_ahead(self, rules: Rules) -> None:

@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Literal, Optional
 
 from .characters import Ranges, ranges_of, union
@@ -41,6 +42,7 @@ Paths = dict[object, dict[object, Node]]
 
 _MOST_EXACT_REPEATS = 32
 _MOST_PAIRS = 20_000
+_MOST_THREADS_IN_PAIRS = 200_000
 _MOST_STATES_TO_REWRITE = 300
 _MOST_STATES_TO_SEARCH = 40
 
@@ -224,9 +226,7 @@ def parted(sets: Iterable[int]) -> list[int]:
     return groups
 
 
-def minimal(
-    moves: list[dict[int, int]], ends: list[bool]
-) -> dict[int, dict[int, int]]:
+def minimal(moves: list[dict[int, int]], ends: list[bool]) -> dict[int, dict[int, int]]:
     """The moves, with the first of the states that match alike standing for all.
 
     For each state, `moves` has the bits that lead to each next one, by its index, and
@@ -255,7 +255,7 @@ def after_a_match(first: Automaton, second: Automaton) -> tuple[bool, int]:
     matches. The empty text does not count. If the search grows too large, the result is
     True and all characters.
     """
-    has_common_text, going_on = False, 0
+    has_common_text, going_on, num_threads = False, 0, 0
     seen, waiting = set(), [(first.start, second.start)]
     while waiting:
         ours, theirs = waiting.pop()
@@ -265,10 +265,11 @@ def after_a_match(first: Automaton, second: Automaton) -> tuple[bool, int]:
                     continue
                 seen.add((our_next, their_next))
                 waiting.append((our_next, their_next))
+                num_threads += len(their_next.threads)
                 if our_next.can_end:
                     has_common_text |= their_next.can_end
                     going_on |= second.next_bits(their_next)
-        if len(seen) > _MOST_PAIRS:
+        if len(seen) > _MOST_PAIRS or num_threads > _MOST_THREADS_IN_PAIRS:
             return True, -1
     return has_common_text, going_on
 
@@ -339,9 +340,49 @@ def not_starting_with(regex: Node, banned: Ranges) -> Node:
     first = automaton.next_bits(automaton.start)
     if not automaton.start.can_end and not first & ~allowed:
         return regex
+    steps = automaton.steps(automaton.start)
+    return _after(((bits & allowed, state) for bits, state in steps), letters)
+
+
+def cut_after_a_word(regex: Node, spaces: Ranges) -> list[tuple[Node, Node]]:
+    """The regex as alternatives, each cut in two at the first space after a word.
+
+    The second part is `EMPTY` for the matches that have none. The list is empty if the
+    regex is too intricate.
+    """
+    letters = Letters([regex, space := Chars(spaces)])
+    automaton, space_bits = Automaton(regex, letters, True), letters.bits(space)
+    waiting = [(automaton.start, False)]  # Each with whether a word has begun.
+    paths: Paths = {"begin": {waiting[0]: EMPTY}}
+    ends: defaultdict[tuple[tuple[int, State], ...], list[object]] = defaultdict(list)
+    for place in waiting:
+        if len(waiting) > _MOST_STATES_TO_REWRITE:
+            return []
+        steps = automaton.steps(place[0])
+        by_space = [(bits & space_bits, to) for bits, to in steps if bits & space_bits]
+        onward = {(to, True): bits & ~space_bits for bits, to in steps}
+        if not place[1]:
+            onward |= {(to, False): bits for bits, to in by_space}
+        elif by_space:
+            ends[tuple(sorted(by_space, key=itemgetter(0)))].append(place)
+        if place[0].can_end:
+            ends[()].append(place)
+        paths[place] = {to: chars(letters.ranges(b)) for to, b in onward.items() if b}
+        waiting += [to for to, bits in onward.items() if bits and to not in waiting]
+    return [
+        (
+            join_paths(paths | {p: paths[p] | {"end": EMPTY} for p in places}),
+            _after(rest, letters) if rest else EMPTY,
+        )
+        for rest, places in ends.items()
+    ]
+
+
+def _after(steps: Iterable[tuple[int, State]], letters: Letters) -> Node:
+    """A regex for the texts that take one of the steps, and then complete a match."""
     return alt(
-        seq(chars(letters.ranges(bits & allowed)), alt(map(_what_is_left, state.threads)))
-        for bits, state in automaton.steps(automaton.start)
+        seq(chars(letters.ranges(bits)), alt(map(_what_is_left, state.threads)))
+        for bits, state in steps
     )
 
 

@@ -10,13 +10,21 @@ are left, which is exact but slow.
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from .automata import Automaton, Letters, after_a_match, shortest_matches
+from .automata import (
+    Automaton,
+    Letters,
+    after_a_match,
+    cut_after_a_word,
+    shortest_matches,
+)
+from .characters import union
 from .merging import merged, with_loops
 from .neighbours import Neighbours, Place, members, regex_of
 from .nodes import (
+    EMPTY,
     Alt,
     Both,
     Chars,
@@ -26,6 +34,7 @@ from .nodes import (
     Rules,
     Seq,
     Text,
+    alt,
     children,
     descendants,
     lexeme,
@@ -33,6 +42,9 @@ from .nodes import (
     seq,
     with_children,
 )
+
+_MOST_CUTS = 3
+"""For one terminal. Free text has words without end."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,8 @@ class Spacing:
     terminal: Node
     separators: Chars
     """Each of these may stand alone before the terminal."""
+    spaced: Callable[[Node], Node]
+    """Gives the part of a rule for another terminal, after the same ignored text."""
 
 
 def for_a_greedy_lexer(rules: Rules, spacings: Mapping[Node, Spacing]) -> Rules:
@@ -58,9 +72,12 @@ def for_a_greedy_lexer(rules: Rules, spacings: Mapping[Node, Spacing]) -> Rules:
         whole = merged(rules)
         rules = rules if _has_conflicts(whole, regexes) else whole
     peeled: set[Node] = set()
+    words = _Words(spacings)
     while greedy := dict(_conflicts(rules, regexes)):
         change: dict[Node, Node] = {
-            place: _ended_early(place) if is_before_json else _split(place, peeled)
+            place: _ended_early(place)
+            if is_before_json
+            else words.cut(place) or _split(place, peeled)
             for place, is_before_json in greedy.items()
         }
         rules = _replaced(rules, change)
@@ -94,11 +111,21 @@ class _Regexes:
         inside = descendants(*rules.values(), into_lexemes=False)
         self._regexes = [regex_of(node) for node in inside if isinstance(node, Place)]
         self._automaton = functools.cache(self._new_automaton)
+        self._leaves: dict[object, Node] = {}
         self.compare = functools.cache(self._compare)
 
     @functools.cached_property
     def letters(self) -> Letters:
-        return Letters([*self._regexes, *(s.separators for s in self.spacings.values())])
+        return Letters(
+            [*self._regexes, *(s.separators for s in self.spacings.values())]
+        )
+
+    def first_alike(self, regex: Node) -> Node:
+        """The regex, or an earlier one with the same text or characters."""
+        if regex in self.spacings or not isinstance(regex, Text | Chars):
+            return regex
+        key = regex.text if isinstance(regex, Text) else regex.ranges
+        return self._leaves.setdefault(key, regex)
 
     def first(self, regex: Node) -> int:
         """The bits of the characters with which the regex can begin."""
@@ -130,22 +157,29 @@ class _Regexes:
 
 
 class _Conflicts:
-    """Compares the places of one set of rules. A set of places is as in `Neighbours`."""
+    """Compares the places of some rules. A set of places is as in `Neighbours`."""
 
     def __init__(self, rules: Rules, known: _Regexes) -> None:
         self._neighbours, self._known = Neighbours(rules), known
         self._places = places = self._neighbours.places
-        self._regexes = list(map(regex_of, places))
-        self._opaque = sum(1 << i for i, p in enumerate(places) if isinstance(p, Opaque))
+        self._regexes = [known.first_alike(regex_of(place)) for place in places]
+        self._opaque = sum(
+            1 << i for i, p in enumerate(places) if isinstance(p, Opaque)
+        )
         self._with_regex: defaultdict[Node, int] = defaultdict(int)
         for index, regex in enumerate(self._regexes):
             self._with_regex[regex] |= 1 << index
+        self._with_first: defaultdict[int, int] = defaultdict(int)
+        for regex, bits in self._with_regex.items():
+            self._with_first[known.first(regex)] |= bits
         self._by_regex = functools.cache(self._by_regex_anew)
+        self._beginning = functools.cache(self._beginning_anew)
 
     def greedy(self) -> Iterator[tuple[Place, bool]]:
-        """The rivals that could read on where a place ends, as `_conflicts` has them."""
-        for index, rivals in enumerate(self._neighbours.rivals(self._tying)):
+        """The rivals that could read on where a place ends, as in `_conflicts`."""
+        for index, rivals in self._rivals():
             regex, followers = self._regexes[index], self._neighbours.followers[index]
+            rivals &= self._beginning(self._known.first(regex))
             swallowed = {
                 rival: bits
                 for rival in self._by_regex(rivals)
@@ -156,12 +190,17 @@ class _Conflicts:
                     is_before_json = other == index and not followers & ~self._opaque
                     yield self._places[other], is_before_json and _ends_with_text(regex)
 
+    def _rivals(self) -> Iterator[tuple[int, int]]:
+        """Each place's index with its rivals, after a quick round of itself alone."""
+        yield from ((index, 1 << index) for index in range(len(self._places)))
+        yield from enumerate(self._neighbours.rivals(self._tying))
+
     def _swallowing(
         self, regex: Node, swallowed: dict[Node, int], followers: int
-    ) -> Iterator[Node]:
+    ) -> list[Node]:
         """The rivals whose `swallowed` characters may begin one of the followers."""
         if not swallowed:
-            return
+            return []
         known, by_any = self._known, functools.reduce(int.__or__, swallowed.values())
         starts = {
             (known.first(follower), spacing)
@@ -169,23 +208,39 @@ class _Conflicts:
             if not (spacing := known.spacings.get(follower))
             or not known.letters.bits(spacing.separators) & ~by_any
         }
-        for rival, bits in swallowed.items():
+        found = [
+            rival
+            for rival, bits in swallowed.items()
             if any(
                 not (rival is regex and spacing)
                 or not known.absorbs(regex, spacing, first & bits)
                 for first, spacing in starts
                 if first & bits
-            ):
-                yield rival
+            )
+        ]
+        # Once those that swallow ignored text are split, it may part the others.
+        gaps = {spacing.separators for _, spacing in starts if spacing}
+        return [
+            rival
+            for rival in found
+            if any(swallowed[rival] & known.letters.bits(gap) for gap in gaps)
+        ] or found
 
     def _tying(self, index: int, others: int) -> int:
         """Those of the other places that match a common text with this one."""
         regex = self._regexes[index]
         found = self._opaque if self._opaque >> index & 1 else 0
-        for other in self._by_regex(others & ~found):
+        alike = self._beginning(self._known.first(regex))
+        for other in self._by_regex(others & alike & ~found):
             if self._known.compare(regex, other)[0]:
                 found |= self._with_regex[other]
         return found & others
+
+    def _beginning_anew(self, chars: int) -> int:
+        """The places that can begin with one of these characters."""
+        return sum(
+            places for first, places in self._with_first.items() if first & chars
+        )
 
     def _by_regex_anew(self, places: int) -> list[Node]:
         """The regexes of these places, each once."""
@@ -211,6 +266,34 @@ def _ended_early(place: Place) -> Node:
     if isinstance(place, Opaque):
         raise _unsplittable()
     return lexeme(shortest_matches(place.item))
+
+
+class _Words:
+    """Cuts terminals such as "ORDER BY" into words, where a grammar ignores spaces.
+
+    Each word keeps the spaces before it. `_split` would take those off, and then every
+    terminal that may stand beside this one would have to be split too.
+    """
+
+    def __init__(self, spacings: Mapping[Node, Spacing]) -> None:
+        self._spacings = spacings
+        self._spaces = union(*(each.separators.ranges for each in spacings.values()))
+        self._cuts_left: dict[Node, int] = {}
+
+    def cut(self, place: Place) -> Node | None:
+        """The lexeme as a rule over its first word and the rest, or else None."""
+        regex = regex_of(place)
+        spacing = self._spacings.get(regex)
+        left = _MOST_CUTS if spacing else self._cuts_left.get(regex, 0)
+        terminal = spacing.terminal if spacing else regex
+        if not left or any(isinstance(node, Both) for node in descendants(terminal)):
+            return None
+        parts = cut_after_a_word(terminal, self._spaces)
+        if all(rest is EMPTY for _, rest in parts):
+            return None
+        self._cuts_left |= {rest: left - 1 for _, rest in parts}
+        as_a_part = spacing.spaced if spacing else lexeme
+        return alt(seq(as_a_part(word), lexeme(rest)) for word, rest in parts)
 
 
 def _split(place: Place, peeled: set[Node]) -> Node:

@@ -69,20 +69,20 @@ class Neighbours:
         After such a text, the lexer tries the followers of both.
         """
         rivals = [1 << index for index in range(len(self.places))]
-        groups, done = {self._rules["start"][1], *self.followers}, set()
         paired = [0] * len(rivals)
-        while groups:
-            for group in groups:
+        # The places in each key are tried along with those in its value.
+        together = {
+            group: group for group in (self._rules["start"][1], *self.followers)
+        }
+        while together:
+            for group, others in together.items():
                 for index in members(group):
-                    rivals[index] |= group
-            done |= groups
-            groups = set()
-            for index, others in enumerate(rivals):
-                new = others & ~paired[index] & ((1 << index) - 1)
-                paired[index] |= new
-                for other in members(tying(index, new)):
-                    groups.add(self.followers[index] | self.followers[other])
-            groups -= done
+                    rivals[index] |= others
+            together = {}
+            for index, group in enumerate(self.followers):
+                new, paired[index] = rivals[index] & ~paired[index], rivals[index]
+                for other in members(new and tying(index, new)):
+                    together[group] = together.get(group, 0) | self.followers[other]
         return rivals
 
     def _ends(self, node: Node) -> _Ends:
