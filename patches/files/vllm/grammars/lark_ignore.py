@@ -5,6 +5,8 @@
 As in Lark, ignored text is matched greedily: a comment does not end before its line.
 """
 
+import functools
+
 from .language.automata import (
     Automaton,
     Letters,
@@ -51,15 +53,12 @@ class Ignored:
         for number, banned in enumerate(self._going_on):
             after = (not_starting_with(regex, banned) for regex in regexes)
             paths[number] = dict(enumerate(after))
-        self._runs = [
-            join_paths({**paths, last: {**paths[last], "end": EMPTY}})
-            for last in range(len(regexes))
-        ]
-        """For each regex, one for any run of ignored text that ends with that regex."""
+        self._paths = paths
+        self._runs = functools.cache(self._runs_anew)
 
     def before(self, terminal: Node) -> Node:
         """The part of a rule that is the terminal, after any ignored text."""
-        if not self._runs or terminal is NOTHING:
+        if not self._alone or terminal is NOTHING:
             return lexeme(terminal)
         if terminal not in self._spaced:
             # No separator may precede a match that begins with one, so those go apart.
@@ -91,17 +90,20 @@ class Ignored:
         swallow what follows.
         """
         spaces = ranges_of(" \t\n\r\f\v")
-        pairs = zip(self._runs, self._going_on, strict=True)
-        return self._alone_in_a_rule(
-            [r for r, on in pairs if not difference(on, spaces)]
-        )
+        lasts = (n for n, on in enumerate(self._going_on) if not difference(on, spaces))
+        return self._alone_in_a_rule(self._runs(*lasts))
 
     def at_the_end(self) -> Node:
         """The part of a rule for any ignored text, after the last terminal."""
-        return self._alone_in_a_rule(self._runs)
+        return self._alone_in_a_rule(self._runs(*range(len(self._alone))))
 
-    def _alone_in_a_rule(self, runs: list[Node]) -> Node:
-        if (regex := alt(runs)) is not NOTHING:
+    def _runs_anew(self, *lasts: int) -> Node:
+        """A regex for any run of ignored text whose last regex has such a number."""
+        ending = {last: {**self._paths[last], "end": EMPTY} for last in lasts}
+        return join_paths(self._paths | ending)
+
+    def _alone_in_a_rule(self, regex: Node) -> Node:
+        if regex is not NOTHING:
             separators = Chars(union(*self._alone))
             self.spacings[regex] = Spacing(NOTHING, separators, self.before)
         return optional(lexeme(regex))
@@ -110,9 +112,9 @@ class Ignored:
         """A regex for the terminal, after any ignored text that cannot swallow it."""
         after = [not_starting_with(terminal, banned) for banned in self._going_on]
         free = [number for number, regex in enumerate(after) if regex is terminal]
-        whole = seq(optional(alt(self._runs[number] for number in free)), terminal)
-        pairs = zip(self._runs, after, strict=True)
-        spaced = alt([whole, *(seq(run, t) for run, t in pairs if t is not terminal)])
+        whole = seq(optional(self._runs(*free)), terminal)
+        others = (seq(self._runs(n), t) for n, t in enumerate(after) if n not in free)
+        spaced = alt([whole, *others])
         separators = Chars(union(*(self._alone[number] for number in free)))
         self.spacings[spaced] = Spacing(terminal, separators, self.before)
         return spaced

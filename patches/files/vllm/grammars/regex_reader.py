@@ -111,6 +111,12 @@ def in_pythons_spelling(pattern: str) -> str:
     return _OTHER_SPELLINGS.sub(respell, flags_first)
 
 
+@memo
+def _in_any_case(code: int, flags: int) -> Node:
+    """A regex for one character under `re.IGNORECASE`, which takes long to find."""
+    return chars(_Reader("", "python", False, flags).members(_parser.LITERAL, code))
+
+
 @dataclass(frozen=True)
 class _Reader:
     pattern: str
@@ -134,8 +140,10 @@ class _Reader:
         match name := operator.name:
             case "LITERAL" if not self.flags & re.IGNORECASE:
                 return NOTHING if 0xD800 <= value <= 0xDFFF else Text(chr(value))
-            case "LITERAL" | "NOT_LITERAL" | "IN":
-                return chars(self._class(operator, value))
+            case "LITERAL":
+                return _in_any_case(value, self.flags)
+            case "NOT_LITERAL" | "IN":
+                return chars(self.members(operator, value))
             case "ANY":
                 return chars(regex_classes.dot(self.flags, self.dialect, self.is_wide))
             case "BRANCH":
@@ -178,7 +186,8 @@ class _Reader:
                 return Boundary(chars(word))
         raise self._unsupported(name)
 
-    def _class(self, operator: Any, value: Any) -> Ranges:
+    def members(self, operator: Any, value: Any) -> Ranges:
+        """The characters of a class, or of a literal."""
         members = value if operator.name == "IN" else [(_parser.LITERAL, value)]
         is_negated = operator.name == "NOT_LITERAL" or members[0][0].name == "NEGATE"
         spans: list[tuple[int, int]] = []

@@ -67,12 +67,19 @@ def for_a_greedy_lexer(rules: Rules, spacings: Mapping[Node, Spacing]) -> Rules:
     rules = with_loops(rules)
     regexes = _Regexes(rules, spacings)
     if not spacings:
-        rules = merged(rules)
-    elif _has_conflicts(rules, regexes):
+        rules = _without_conflicts(merged(rules), regexes)
+    elif any(_conflicts(rules, regexes)):
         whole = merged(rules)
-        rules = rules if _has_conflicts(whole, regexes) else whole
+        is_done = not any(_conflicts(whole, regexes))
+        rules = whole if is_done else _without_conflicts(rules, regexes)
+    inside = descendants(*rules.values(), into_lexemes=False)
+    return _replaced(rules, {n: n.item for n in inside if isinstance(n, Opaque)})
+
+
+def _without_conflicts(rules: Rules, regexes: "_Regexes") -> Rules:
+    """The rules, with lexemes split until none can swallow."""
     peeled: set[Node] = set()
-    words = _Words(spacings)
+    words = _Words(regexes.spacings)
     while greedy := dict(_conflicts(rules, regexes)):
         change: dict[Node, Node] = {
             place: _ended_early(place)
@@ -81,17 +88,12 @@ def for_a_greedy_lexer(rules: Rules, spacings: Mapping[Node, Spacing]) -> Rules:
             for place, is_before_json in greedy.items()
         }
         rules = _replaced(rules, change)
-    inside = descendants(*rules.values(), into_lexemes=False)
-    return _replaced(rules, {n: n.item for n in inside if isinstance(n, Opaque)})
+    return rules
 
 
 def _replaced(rules: Rules, change: Mapping[Node, Node]) -> Rules:
     rewrite = rewriter(lambda n: change.get(n, n if isinstance(n, Lexeme) else None))
     return {name: rewrite(body) for name, body in rules.items()}
-
-
-def _has_conflicts(rules: Rules, regexes: "_Regexes") -> bool:
-    return any(_conflicts(rules, regexes))
 
 
 def _conflicts(rules: Rules, regexes: "_Regexes") -> Iterator[tuple[Place, bool]]:

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Which of a grammar's lexemes can follow each other, and which can start together."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 from .nodes import (
@@ -69,7 +70,7 @@ class Neighbours:
         After such a text, the lexer tries the followers of both.
         """
         rivals = [1 << index for index in range(len(self.places))]
-        paired = [0] * len(rivals)
+        paired, after = [0] * len(rivals), functools.cache(self._after)
         # The places in each key are tried along with those in its value.
         together = {
             group: group for group in (self._rules["start"][1], *self.followers)
@@ -81,9 +82,16 @@ class Neighbours:
             together = {}
             for index, group in enumerate(self.followers):
                 new, paired[index] = rivals[index] & ~paired[index], rivals[index]
-                for other in members(new and tying(index, new)):
-                    together[group] = together.get(group, 0) | self.followers[other]
+                if new and (more := after(tying(index, new))) & ~group:
+                    together[group] = together.get(group, 0) | more
         return rivals
+
+    def _after(self, places: int) -> int:
+        """The places that can follow any of these."""
+        found = 0
+        for index in members(places):
+            found |= self.followers[index]
+        return found
 
     def _ends(self, node: Node) -> _Ends:
         """The node's `_Ends`. Notes in `_links` which places follow which inside it."""
