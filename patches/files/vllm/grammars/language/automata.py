@@ -403,6 +403,7 @@ def _what_is_left(thread: Thread) -> Node:
 
 
 def _as_regex(automaton: Automaton, letters: Letters) -> Node:
+    automaton.shrink()
     paths: Paths = {"begin": {automaton.start: EMPTY}}
     for state in automaton.states(_MOST_STATES_TO_REWRITE):
         steps = automaton.steps(state)

@@ -18,6 +18,7 @@ from .automata import (
     Letters,
     after_a_match,
     cut_after_a_word,
+    first_chars,
     shortest_matches,
 )
 from .characters import union
@@ -31,6 +32,7 @@ from .nodes import (
     Lexeme,
     Node,
     Opaque,
+    Repeat,
     Rules,
     Seq,
     Text,
@@ -44,7 +46,7 @@ from .nodes import (
 )
 
 _MOST_CUTS = 3
-"""For one terminal. Free text has words without end."""
+"""For one terminal. Whitespace that is not ignored could make words without end."""
 
 
 @dataclass(frozen=True)
@@ -288,7 +290,7 @@ class _Words:
         spacing = self._spacings.get(regex)
         left = _MOST_CUTS if spacing else self._cuts_left.get(regex, 0)
         terminal = spacing.terminal if spacing else regex
-        if not left or any(isinstance(node, Both) for node in descendants(terminal)):
+        if not left or not _has_fixed_words(terminal):
             return None
         parts = cut_after_a_word(terminal, self._spaces)
         if all(rest is EMPTY for _, rest in parts):
@@ -296,6 +298,15 @@ class _Words:
         self._cuts_left |= {rest: left - 1 for _, rest in parts}
         as_a_part = spacing.spaced if spacing else lexeme
         return alt(seq(as_a_part(word), lexeme(rest)) for word, rest in parts)
+
+
+def _has_fixed_words(regex: Node) -> bool:
+    """Whether the regex repeats only whitespace. Free text would have too many cuts."""
+    inside = list(descendants(regex))
+    loops = [node for node in inside if isinstance(node, Repeat) and node.most != 1]
+    return not any(isinstance(node, Both) for node in inside) and all(
+        chr(code).isspace() for span in first_chars(alt(loops)) for code in span
+    )
 
 
 def _split(place: Place, peeled: set[Node]) -> Node:
