@@ -151,6 +151,25 @@ def draw_negations(rng):
     }
 
 
+def draw_object(rng):
+    """A schema that names all of `KEYS`, with counts and dependencies among them."""
+    endless = {"type": "array", "minItems": 1, "items": {"$ref": "#/$defs/endless"}}
+    values = [{}, {}, {}, {"type": "integer"}, {"$ref": "#/$defs/endless"}]
+    limits = {
+        "required": rng.sample(KEYS, rng.randint(1, 2)),
+        "minProperties": rng.randint(1, 3),
+        "maxProperties": rng.randint(0, 3),
+        "dependentRequired": {key: rng.sample(KEYS, 1) for key in rng.sample(KEYS, 2)},
+        "additionalProperties": False,
+        "anyOf": [{"required": [key]} for key in rng.sample(KEYS, 2)],
+    }
+    return {
+        "type": "object",
+        "properties": {key: rng.choice(values) for key in rng.sample(KEYS, 3)},
+        "$defs": {"endless": endless},
+    } | {name: limit for name, limit in limits.items() if rng.random() < 0.4}
+
+
 def draw_schema(rng):
     return _draw_part(rng, 2) | {"$defs": {"d": _draw_part(rng, 1, is_shared=True)}}
 

@@ -19,6 +19,7 @@ from drawn import (
     draw_gbnf,
     draw_lark,
     draw_negations,
+    draw_object,
     draw_pattern,
     draw_schema,
     draw_value,
@@ -146,3 +147,23 @@ def test_objects_that_must_fail_subschemas(seeds):
     rngs = map(random.Random, seeds[: len(seeds) // 4])
     served = sum(check_schema(draw_negations(rng), SMALL_OBJECTS, rng) for rng in rngs)
     assert served > 0.15 * len(seeds)
+
+
+def test_only_required_keys_keep_their_order(seeds):
+    served = 0
+    for rng in map(random.Random, seeds):
+        schema = draw_object(rng)
+        if not check_schema(schema, SMALL_OBJECTS, rng):
+            continue
+        if {"maxProperties", "dependentRequired"} <= schema.keys():
+            continue  # Then all keys may have to keep it.
+        served += 1
+        language = Language("json_schema", json.dumps(schema))
+        is_valid = jsonschema.Draft202012Validator(schema).is_valid
+        required = schema.get("required", [])
+        in_order = [key for key in schema["properties"] if key in required]
+        for value in (each for one in SMALL_OBJECTS for each in key_orders(one)):
+            is_in_order = [key for key in value if key in required] == in_order
+            is_allowed = json.dumps(value) in language
+            assert is_allowed == (is_valid(value) and is_in_order), (schema, value)
+    assert served > 0.4 * len(seeds)

@@ -3,12 +3,12 @@
 """The nodes of a language's tree. They compare by identity, and may be shared.
 
 A *regex* is made of `Chars`, `Text`, `Seq`, `Alt`, `Repeat` and `Both`. A *part of a
-rule* is made of `Seq`, `Alt` and `Repeat` over `Lexeme`, `Ref`, `Guarded`, `Native` and
-`Opaque`. Make nodes with the functions here, which simplify as they go.
+rule* is made of `Seq`, `Alt` and `Repeat` over `Lexeme`, `Ref`, `Guarded`, `Provided`,
+`Native` and `Opaque`. Make nodes with the functions here, which simplify as they go.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .characters import ALL, Ranges
 
@@ -82,6 +82,17 @@ class Guarded(Node):
 
     item: Node
     condition: str
+
+
+@dataclass(eq=False, slots=True)
+class Provided(Node):
+    """The item, which is a dead end if `needed` is one. Only the item is written.
+
+    The search for dead ends cannot read conditions, so this says what they demand.
+    """
+
+    item: Node
+    needed: Node
 
 
 @dataclass(eq=False, slots=True)
@@ -176,12 +187,26 @@ def lexeme(regex: Node) -> Node:
     return regex if regex is EMPTY or regex is NOTHING else Lexeme(regex)
 
 
+def guarded(item: Node, condition: str) -> Node:
+    """The item as an alternative with this condition."""
+    return NOTHING if item is NOTHING else Guarded(item, condition)
+
+
+def provided(item: Node, needed: Node) -> Node:
+    """The item, unless `needed` is a dead end."""
+    if item is NOTHING or needed is NOTHING:
+        return NOTHING
+    return item if needed is EMPTY else Provided(item, needed)
+
+
 def children(node: Node) -> tuple[Node, ...]:
     """The nodes directly inside this one."""
     if type(node) is Seq or type(node) is Alt:
         return node.items
     if type(node) is Lexeme or type(node) is Repeat or type(node) is Guarded:
         return (node.item,)
+    if type(node) is Provided:
+        return node.item, node.needed
     return node.items + node.without if type(node) is Both else ()
 
 
@@ -228,7 +253,9 @@ def with_children(node: Node, new: tuple[Node, ...]) -> Node:
     if isinstance(node, Both):
         return both(new[: len(node.items)], new[len(node.items) :])
     if isinstance(node, Guarded):
-        return NOTHING if new[0] is NOTHING else replace(node, item=new[0])
+        return guarded(new[0], node.condition)
+    if isinstance(node, Provided):
+        return provided(*new)
     return lexeme(new[0])
 
 

@@ -15,6 +15,7 @@ from .nodes import (
     Lexeme,
     Native,
     Node,
+    Provided,
     Ref,
     Repeat,
     Rules,
@@ -103,6 +104,8 @@ class _Writer:
                 return f"({' & '.join(parts)})"
             case Guarded(item, condition):
                 return f"{self._spell(item, False)} %if {condition}"
+            case Provided(item):
+                return self._spell(item, False)
             case Native(source):
                 return source
         raise AssertionError(f"{node} has no spelling")

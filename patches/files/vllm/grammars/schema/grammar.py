@@ -124,13 +124,15 @@ class Writer:
         """The part of a rule for a value of any of the shapes."""
         regexes: list[Node] = []
         others: list[Node] = []
+        required = [set(shape.required) for shape in shapes if shape.kind == "object"]
+        always_required = set.intersection(*required) if required else set()
         for shape in shapes:
             if shape.most is not None and shape.most < shape.least:
                 continue
             if shape.kind == "array":
                 others.append(write_array(shape, self))
             elif shape.kind == "object":
-                others.append(write_object(shape, self))
+                others.append(write_object(shape, always_required, self))
             elif shape.values is not None:
                 regexes += map(_literal, shape.values)
             elif shape.kind == "string":

@@ -52,6 +52,10 @@ class Lists:
         self._rules[name] = body
         return Ref(name)
 
+    def define(self, rule: Ref, body: Node) -> None:
+        """Gives a rule from `new_rule` its body, which may refer to the rule."""
+        self._rules[rule.name] = body
+
     def bracketed(self, pair: str, members: Node, may_be_empty: bool) -> Node:
         """The list within the pair of brackets, or if `may_be_empty` the pair alone."""
         opening, closing, empty = self._brackets[pair]

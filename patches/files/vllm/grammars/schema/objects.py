@@ -2,10 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Writes the shape of an object as a part of a rule.
 
-Named keys come in the schema's order, then any others, and last the keys by which the
-object fails a negated schema (see `Witness`), in a fixed order. Where unnamed keys have
-to be different keys, as for `minProperties`, they differ in their first character, or
-else in their last.
+Required keys come in the schema's order, and other named keys at any point. Unnamed
+keys come after the required ones. Where keys are counted, they come after all named
+ones, and last come the keys by which the object fails a negated schema (see `Witness`),
+in a fixed order. Where unnamed keys have to be different keys, as for `minProperties`,
+they differ in their first character, or else in their last.
+
+All named keys keep the schema's order where `AnyOrder` has too few bits for them, and
+where `maxProperties` could leave no room for a dependency or a witness.
 """
 
 import string
@@ -25,6 +29,7 @@ from ..language.nodes import (
     both,
     lexeme,
     optional,
+    provided,
     repeat,
     seq,
     text,
@@ -32,6 +37,7 @@ from ..language.nodes import (
 from ..memos import memo
 from ..regex_reader import containing_a_match
 from . import strings
+from .key_order import AnyOrder, most_free_keys
 from .lists import MOST_IN_ANY_ORDER, TooManyStates, ValueWriter
 from .shapes import Goal, Shape, Witness, joined, with_pattern
 
@@ -60,13 +66,13 @@ dependencies now demand and forbid.
 """
 
 
-def write_object(shape: Shape, writer: ValueWriter) -> Node:
+def write_object(shape: Shape, always_required: set[str], writer: ValueWriter) -> Node:
     """The part of a rule for the shape's objects.
 
-    Raises `TooManyStates` if counts, patterns or dependencies combine into too many
-    cases.
+    `always_required` has the keys that the value's other shapes require too. Raises
+    `TooManyStates` if counts, patterns or dependencies combine into too many cases.
     """
-    return _Object(shape, writer).write()
+    return _Object(shape, writer).write(always_required)
 
 
 class _Object:
@@ -75,20 +81,86 @@ class _Object:
         self._keys = list(shape.named_keys())
         self._required = set(shape.required)
         self._declared = _declared_keys(shape) if writer.declared_keys_only else None
-        self._members = [self._named_member(key) for key in self._keys]
-        self._other_lists: dict[tuple[int, int | None], Node] = {}
+        self._members = {key: self._named_member(key) for key in self._keys}
+        self._endings: dict[int, Node] = {}
 
-    def write(self) -> Node:
+    def write(self, always_required: set[str]) -> Node:
         shape = self._shape
-        if shape.least or shape.most is not None or shape.needs or shape.witnesses:
-            first: _State = (0, 0, frozenset(), frozenset())
-            members = self._lists.walk(first, self._moves)
-        else:
-            required = [key in self._required for key in self._keys]
-            every = [*self._members, self._others(0, None)]
-            members = self._lists.in_a_row(every, [*required, False])
+        members = self._in_any_order(always_required) or self._in_order()
         is_needed = shape.required or shape.least or shape.witnesses
         return self._lists.bracketed("{}", members, not is_needed)
+
+    def _in_order(self) -> Node:
+        """The list of members, with all named keys in the schema's order."""
+        if self._is_counted() or self._shape.needs:
+            first: _State = (0, 0, frozenset(), frozenset())
+            return self._lists.walk(first, self._moves)
+        required = [key in self._required for key in self._keys]
+        every = [*self._members.values(), self._others(0, None)]
+        return self._lists.in_a_row(every, [*required, False])
+
+    def _in_any_order(self, always_required: set[str]) -> Node | None:
+        """The list of members, or None where all keys keep the schema's order."""
+        shape, members = self._shape, self._members
+        in_order = _ordered_keys(shape, always_required)
+        ordered = {key: members[key] for key in members if key in in_order}
+        needed = {key: members[key] for key in shape.required if key not in in_order}
+        free = {
+            key: member
+            for key, member in members.items()
+            if member is not NOTHING and key not in self._required
+        }
+        if not self._is_counted() and _are_listed(self._unnamed):
+            free |= self._listed_members(self._unnamed)
+        if not 0 < len(free) + len(needed) <= most_free_keys(len(ordered)):
+            return None
+        most_keys = len(self._required) + len(free) + len(shape.witnesses)
+        is_tight = shape.most is not None and shape.most < most_keys
+        if is_tight and (shape.needs or shape.witnesses):
+            return None
+        free = {key: provided(free[key], self._needed_by(key)) for key in free}
+        order = AnyOrder(self._lists, ordered, needed, free, shape.needs)
+        if self._is_counted():
+            fewest = len(self._required)
+            top = max(shape.least, fewest, 1) if shape.most is None else shape.most
+            counts = range(fewest, min(top, fewest + len(free)) + 1)
+            whole = order.before([*map(self._ending, counts)], shape.most is not None)
+            return provided(whole, self._in_order())
+        others = self._any_member([] if _are_listed(self._unnamed) else self._unnamed)
+        fewest_members = [members[key] for key in shape.required]
+        fewest_members = fewest_members or [alt([*free.values(), others])]
+        shortest = seq(*fewest_members, self._needed_by(*shape.required))
+        return provided(order.among(NOTHING, others), shortest)
+
+    @cached_property
+    def _unnamed(self) -> _Kinds:
+        """The keys that the object may have besides the named ones."""
+        return [] if self._shape.most == 0 else self._kinds_of_keys((), ())
+
+    def _is_counted(self) -> bool:
+        """Whether the end of the list depends on the number of named keys in it."""
+        shape = self._shape
+        is_too_short = shape.least > max(len(shape.required), 1)
+        return is_too_short or shape.most is not None or bool(shape.witnesses)
+
+    def _needed_by(self, *keys: str) -> Node:
+        """The members that these keys depend on, directly or not, in any order."""
+        found = list(keys)
+        for key in found:
+            wanted = dict.fromkeys(b for a, b in self._shape.needs if a == key)
+            found += [other for other in wanted if other not in found]
+        return seq(*(self._members[key] for key in found[len(keys) :]))
+
+    def _ending(self, count: int) -> Node:
+        """What follows the last named key, if there are that many."""
+        if count not in self._endings:
+            shape = self._shape
+            least = max(shape.least - count, 0)
+            most = None if shape.most is None else shape.most - count
+            others = self._lists.after(count, self._others(least, most))
+            may_end = count and not least and not shape.witnesses
+            self._endings[count] = optional(others) if may_end else others
+        return self._endings[count]
 
     def _named_member(self, key: str) -> Node:
         shape = self._shape
@@ -116,13 +188,7 @@ class _Object:
         shape = self._shape
         index, count, needed, banned = state
         if index == len(self._keys):
-            least = max(shape.least - count, 0)
-            most = None if shape.most is None else shape.most - count
-            if (least, most) not in self._other_lists:
-                self._other_lists[least, most] = self._others(least, most)
-            yield self._lists.after(count, self._other_lists[least, most]), None
-            if count and not least and not shape.witnesses:
-                yield EMPTY, None
+            yield self._ending(count), None
             return
         key = self._keys[index]
         wants, wanted_by = self._links.get(key, (frozenset(), frozenset()))
@@ -131,7 +197,7 @@ class _Object:
         if key not in banned and count != shape.most:
             top = shape.most or max(shape.least, 1)
             then = (index + 1, min(count + 1, top), needed - {key} | wants, banned)
-            yield self._lists.after(count, self._members[index]), then
+            yield self._lists.after(count, self._members[key]), then
 
     @cached_property
     def _links(self) -> dict[str, tuple[frozenset[str], frozenset[str]]]:
@@ -153,7 +219,7 @@ class _Object:
         if most == 0:
             return NOTHING
         if not self._shape.witnesses:
-            return self._list_of(self._kinds_of_keys((), ()), least, most)
+            return self._list_of(self._unnamed, least, most)
         return alt(
             self._ending_with(witnesses, least, most)
             for witnesses in _ways_to_share_keys(self._shape.witnesses)
@@ -166,7 +232,7 @@ class _Object:
 
         They come last because a parser keeps the last value of a key that comes twice.
         """
-        any_key, comma = self._kinds_of_keys((), ()), self._lists.style.comma
+        any_key, comma = self._unnamed, self._lists.style.comma
 
         def after_others(count: int, last: list[_Kinds], must_differ: bool) -> Node:
             if most is not None and most < count + len(last):
@@ -198,9 +264,7 @@ class _Object:
         """A list of that many members whose keys are of these kinds."""
         lists = self._lists
         if _are_listed(kinds):
-            goals = {name: goal for key, goal in kinds for name in key.values or ()}
-            members = [self._member(text(name), goal) for name, goal in goals.items()]
-            return lists.distinct([m for m in members if m is not NOTHING], least, most)
+            return lists.distinct([*self._listed_members(kinds).values()], least, most)
         member = lists.new_rule(self._any_member(kinds))
         if least <= 1:
             return lists.repeated(member, least, most)
@@ -221,6 +285,11 @@ class _Object:
             if (found := self._lists.one_from_each(slots)) is not NOTHING:
                 return found
         return NOTHING
+
+    def _listed_members(self, kinds: _Kinds) -> dict[str, Node]:
+        goals = {name: goal for key, goal in kinds for name in key.values or ()}
+        members = {name: self._member(text(name), goal) for name, goal in goals.items()}
+        return {name: each for name, each in members.items() if each is not NOTHING}
 
     def _any_member(self, kinds: _Kinds) -> Node:
         return alt(self._member(strings.contents(key), goal) for key, goal in kinds)
@@ -296,6 +365,22 @@ def _divided(
             is not NOTHING
         ):
             yield part, tests | {(pattern, is_wanted)}
+
+
+def _ordered_keys(shape: Shape, always_required: set[str]) -> set[str]:
+    """The required keys that keep the schema's order.
+
+    A key does not if it is declared as optional, and only one case of a choice or a
+    condition requires it.
+    """
+    if shape.constant or always_required.issuperset(shape.required):
+        return set(shape.required)
+    return always_required | {
+        key
+        for schema in shape.included
+        for key in schema.keywords.get("required", ())
+        if key in schema.keywords.get("properties", ())
+    }
 
 
 def _declared_keys(shape: Shape) -> set[str] | None:
