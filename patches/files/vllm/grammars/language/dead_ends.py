@@ -32,7 +32,7 @@ from .nodes import (
 from .writer import write_grammar
 
 if TYPE_CHECKING:
-    from llguidance import LLTokenizer
+    from llguidance import LLMatcher, LLTokenizer
 
 _MOST_CHARS_TO_LIST = 200_000
 """A tokenizer that can write more has byte tokens, and lacks only rare characters."""
@@ -155,3 +155,12 @@ def _byte_tokenizer() -> "LLTokenizer":
     tokens = [*(bytes([byte]) for byte in range(256)), b"<eos>"]
     table = Bytes(tokens=tokens, eos_token_id=256, bos_token_id=None)
     return LLTokenizer(TokenizerWrapper(table), slices=[])
+
+
+def byte_matcher(grammar: str) -> "LLMatcher":
+    """A new matcher for the grammar, whose ids are the 256 bytes and then EOS."""
+    from llguidance import LLMatcher, LLParserLimits
+
+    grammar += '\n%llguidance {"no_forcing": true}'
+    limits = LLParserLimits(precompute_large_lexemes=False, verbose_errors=False)
+    return LLMatcher(_byte_tokenizer(), grammar, log_level=0, limits=limits)
