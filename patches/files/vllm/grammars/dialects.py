@@ -14,6 +14,7 @@ from .language.nodes import NOTHING, Rules, alt, lexeme, text
 from .language.writer import write_grammar
 from .lark_extensions import JsonCheck, PlainLark, as_plain_lark
 from .lark_reader import read_lark
+from .places import Places
 from .regex_reader import whole_match
 from .schema.grammar import is_for_llguidance, read_schema
 from .schema.style import ONE_LINE
@@ -36,23 +37,23 @@ def to_llguidance(
     named_ids: dict[str, int],
     alphabet: Alphabet,
     check_json: JsonCheck,
-) -> str:
-    """The constraint as a grammar in llguidance's dialect of Lark.
+) -> tuple[str, Places | None]:
+    """The constraint in llguidance's dialect of Lark, and where to ban repeats.
 
     `named_ids` has the tokens that a grammar may name, and `check_json` gets each of
     its `%json` schemas. Raises `ValueError` with the place and the remedy.
     """
     try:
-        found = _read(constraint, named_ids, check_json)
+        found, places = _read(constraint, named_ids, check_json)
         if isinstance(found, str):
-            return found + _ANY_TOKENIZATION
+            return found + _ANY_TOKENIZATION, None
         # JSON escapes control characters, so it needs no token for them.
         first = " " if constraint.kind == "json_schema" else "\0"
         rules = found
         if not alphabet.has_all_from(first):
             rules = without_dead_ends(alphabet.restrict(found))
         if rules["start"] is not NOTHING:
-            return write_grammar(rules) + _ANY_TOKENIZATION
+            return write_grammar(rules) + _ANY_TOKENIZATION, places
         if found["start"] is NOTHING:
             raise ValueError("no text matches it")
     except RecursionError:
@@ -62,6 +63,19 @@ def to_llguidance(
 
 def _read(
     constraint: Constraint, named_ids: dict[str, int], check_json: JsonCheck
+) -> tuple[Rules | str, Places | None]:
+    """The constraint's rules or text, and for a schema where to ban repeats."""
+    if constraint.kind != "json_schema":
+        return _read_language(constraint, named_ids, check_json), None
+    if is_for_llguidance(schema := json.loads(constraint.text)):
+        return _unread_schema(constraint), None
+    return read_schema(
+        schema, constraint.declared_keys_only, constraint.whitespace_pattern
+    )
+
+
+def _read_language(
+    constraint: Constraint, named_ids: dict[str, int], check_json: JsonCheck
 ) -> Rules | str:
     """The constraint's rules, with no dead ends, or text for llguidance to read."""
     source = constraint.text
@@ -69,13 +83,6 @@ def _read(
         return {"start": lexeme(whole_match(source))}
     if constraint.kind == "choice":
         return {"start": lexeme(alt(map(text, json.loads(source))))}
-    if constraint.kind == "json_schema":
-        schema = json.loads(source)
-        if not is_for_llguidance(schema):
-            return read_schema(
-                schema, constraint.declared_keys_only, constraint.whitespace_pattern
-            )
-        return _unread_schema(constraint)
     if gbnf_reader.is_gbnf(source):
         return without_dead_ends(gbnf_reader.read_gbnf(source, named_ids))
     source = replace_names_with_ids(source, named_ids)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..language.dead_ends import without_dead_ends
 from ..language.nodes import NOTHING, Node, Opaque, Ref, Rules, Text, alt, lexeme, text
+from ..places import Places
 from ..regex_reader import whole_match
 from . import numbers, strings
 from .algebra import Algebra, simplified
@@ -36,13 +37,13 @@ def is_for_llguidance(schema: Any) -> bool:
 
 def read_schema(
     schema: dict[str, Any], declared_keys_only: bool, whitespace: str | None
-) -> Rules:
+) -> tuple[Rules, Places | None]:
     """The rules for the schema's JSON texts. Raises `ValueError` with the JSON path."""
     style = Style.from_options(ONE_LINE | schema.get("x-guidance", {}), whitespace)
     rules: Rules = {}
     writer = Writer(Document(schema), rules, "json", style, declared_keys_only)
     rules["start"] = writer.write_document()
-    return rules
+    return rules, None
 
 
 def embedded_schema(schema: Any, name: str, rules: Rules) -> Opaque:

@@ -47,7 +47,7 @@ class LLGuidance(Library):
 
     def build(self, constraint: Constraint) -> SharedGrammar:
         with memos.bounded():
-            text = dialects.to_llguidance(
+            text, _ = dialects.to_llguidance(
                 constraint, self.table.named_ids, self._alphabet, to_json
             )
         start, first = time.thread_time(), self._new_matcher(text)
