@@ -113,7 +113,7 @@ def test_fields_without_a_constraint_change_nothing(server):
     [
         ({"guided_regex": "a", "guided_grammar": 'start: "a"'}, "only one of"),
         ({"guided_regex": "a("}, "position 1"),
-        ({"guided_json": {"type": "array", "uniqueItems": True}}, "$.uniqueItems"),
+        ({"guided_json": {"uniqueItems": True, "contains": {}}}, "$.uniqueItems"),
         ({"guided_json": {"type": "text"}}, "$.type"),
         ({"guided_json": "null"}, "must be an object"),
         ({"structural_tag": "{}"}, "structural_tag is not supported"),

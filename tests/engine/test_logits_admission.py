@@ -248,7 +248,7 @@ REFUSALS = {
         r"at \$.properties.a.type",
     ),
     "schema keyword": (
-        [spec("json_schema", schema={"uniqueItems": True})],
+        [spec("json_schema", schema={"uniqueItems": True, "contains": {}})],
         r"at \$.uniqueItems",
     ),
     "costly schema": (

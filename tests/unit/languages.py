@@ -3,6 +3,7 @@
 import random
 
 from vllm.constraints.compile.compiler import Compiler
+from vllm.constraints.masks.unique_matcher import UniqueMatcher
 from vllm.grammars.constraint import Constraint
 from vllm.vocab.token_table import TokenTable
 
@@ -15,10 +16,16 @@ _PUNCTUATION = list(b'"]},:')
 class Language:
     def __init__(self, kind, text, **options):
         constraint = Constraint("llguidance", kind, text, **options)
-        self._compiled = _COMPILER.compile_anew(constraint).lexer.start
+        self._grammar = _COMPILER.compile_anew(constraint)
+        self._compiled = self._grammar.lexer.start
+
+    def _begin(self):
+        if self._grammar.repeats:
+            return UniqueMatcher(self._grammar)
+        return self._compiled.deep_copy()
 
     def __contains__(self, text):
-        matcher = self._compiled.deep_copy()
+        matcher = self._begin()
         ids = list(text.encode()) if isinstance(text, str) else text
         is_allowed = all(matcher.try_consume_tokens([i]) for i in ids)
         assert not matcher.is_error(), matcher.get_error()
@@ -26,7 +33,7 @@ class Language:
 
     def draw(self, rng, liked="", longest=400):
         """A text, by the masks alone. None if it grows too long. It must not stick."""
-        matcher, output = self._compiled.deep_copy(), bytearray()
+        matcher, output = self._begin(), bytearray()
         while len(output) < longest:
             allowed = _allowed(matcher, output)
             if EOS in allowed and (len(allowed) == 1 or rng.random() < 0.3):
@@ -34,7 +41,7 @@ class Language:
             wanted = rng.choice([_PUNCTUATION, liked.encode(), liked.encode(), ()])
             choices = [i for i in wanted if i in allowed] or sorted(allowed - {EOS})
             output.append(rng.choice(choices))
-            assert matcher.consume_token(output[-1]), matcher.get_error()
+            assert matcher.try_consume_tokens([output[-1]]), matcher.get_error()
         return None
 
     def can_end_after(self, text, alphabet):

@@ -1,5 +1,6 @@
 """What an engine core asks of a constraint: checking drafts, and taking them back."""
 
+import json
 import math
 import random
 
@@ -11,11 +12,14 @@ from vllm.constraints.masks.matcher import Matcher
 from vllm.grammars.constraint import Constraint
 from vllm.logits_specs.constrained import compiler_for
 
+WORD = {"type": "string", "pattern": "^(ba|da){1,2}$"}
 CONSTRAINTS = [
     ("regex", "(ba|da|é){1,6}"),
     ("regex", "(?s).*"),
     ("choice", '["bada", "ba", "<think>"]'),
     ("json_schema", '{"type": "array", "items": {"type": "boolean"}}'),
+    ("json_schema", '{"type": "object", "additionalProperties": {"type": "null"}}'),
+    ("json_schema", json.dumps({"type": "array", "uniqueItems": True, "items": WORD})),
     ("grammar", 'start: <think> /[a-z]*/ <|user|> "12" </s>'),
     # llguidance cannot roll these back.
     ("grammar", 'start: word "12"\nword[max_tokens=3]: /[a-d]+/'),

@@ -21,6 +21,7 @@ from vllm.logits_specs import LogitsSpec, LogitsSpecError
 
 INTEGER = {"type": "integer"}
 ONLY_INTEGERS = {"additionalProperties": INTEGER}
+CLOSED = {"properties": {"a": INTEGER}, "additionalProperties": False}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 
 
@@ -69,7 +70,7 @@ CASES = {
     ),
     "a large set": (
         {"items": {**INTEGER, "minimum": 0, "maximum": 99}, "uniqueItems": True},
-        [[], [3, 70, 99]],
+        [[], [3, 70, 99], [99, 3, 70]],
         [[3, 3], [100]],
     ),
     "unevaluated keys": (
@@ -233,7 +234,7 @@ CASES = {
     ),
     "thousands of optional keys": (
         {"properties": {f"k{n}": INTEGER for n in range(2500)}},
-        [{"k1": 1, "k2499": 2, "other": None}],
+        [{"k1": 1, "k2499": 2, "other": None}, {"other": 1, "k2499": 2, "k1": 1}],
         [{"k7": "a"}],
     ),
 }
@@ -255,6 +256,33 @@ def test_no_second_spelling_or_repeated_key_gets_round_a_keyword():
     assert "1.00000000000000000001" not in language({"exclusiveMinimum": 1})
 
 
+def test_an_optional_key_comes_at_any_point_and_once():
+    schema = {"properties": {"limit": INTEGER, "path": {}, "mode": {}}}
+    schema |= {"required": ["path", "mode"]}
+    in_a_grammar = Language("grammar", f"start: %json {json.dumps(schema)}")
+    for found in (language(schema), in_a_grammar):
+        assert '{"path": 1, "limit": 2, "mode": 3}' in found
+        assert '{"path": 1, "mode": 3, "other": 4, "limit": 2}' in found
+        assert '{"limit": 2, "path": 1, "mode": 3, "limit": 2}' not in found
+        assert '{"mode": 3, "path": 1}' not in found
+        assert '{"path": 1, "limit": 2}' not in found
+
+
+@pytest.mark.parametrize("count", [61, 62, 63, 64, 65])
+@pytest.mark.parametrize("required", [[], ["k3", "k4", "k5"]])
+def test_about_as_many_optional_keys_as_a_parameter_has_bits(count, required):
+    keys = [f"k{n}" for n in range(count + len(required))]
+    found = language(
+        {"properties": dict.fromkeys(keys, INTEGER), "additionalProperties": False}
+        | {"required": required, "dependentRequired": {keys[-1]: [keys[-2]]}}
+    )
+    backwards = [key for key in keys[::-1] if key not in required]
+    text = json.dumps(dict.fromkeys(backwards + required, 1))
+    assert text in found
+    assert not any(f'{text[:-1]}, "{key}": 1}}' in found for key in keys)
+    assert json.dumps(dict.fromkeys([keys[-1], *required], 1)) not in found
+
+
 def test_a_repeated_key_neither_counts_twice_nor_hides_a_failing_value():
     assert '{"a": 1, "a": 2}' not in language(CASES["the failing key counts"][0])
     only_nulls = {"additionalProperties": {"type": "null"}}
@@ -264,6 +292,12 @@ def test_a_repeated_key_neither_counts_twice_nor_hides_a_failing_value():
     )
     assert '{"a": null, "b": 1}' in found
     assert '{"a": null, "a": 1}' not in found and '{"a": 1, "a": null}' not in found
+
+
+def test_keys_are_counted_right_where_another_case_may_need_a_repeat():
+    by_a_key = {"required": ["n"], "not": {"patternProperties": {"^a$": INTEGER}}}
+    found = language({"anyOf": [by_a_key, {"minProperties": 2}]})
+    assert '{"b": 1, "c": 2}' in found and '{"b": 1, "b": 2}' not in found
 
 
 def test_bounds():
@@ -309,8 +343,26 @@ def test_leap_years():
     ("schema", "message"),
     [
         (
-            {"properties": {"a b": {"items": {"type": "string"}, "uniqueItems": True}}},
-            r'\$.properties\["a b"\].uniqueItems: .*Give them an enum',
+            {"properties": {"a b": {"items": CLOSED, "uniqueItems": True}}},
+            r'\$.properties\["a b"\].uniqueItems: .*cannot always grow',
+        ),
+        (
+            {"items": {"type": "string", "pattern": "^[ab]$"}}
+            | {"uniqueItems": True, "minItems": 3},
+            r"\$.uniqueItems: .*fewer values than minItems",
+        ),
+        ({"uniqueItems": True, "contains": INTEGER}, r"\$.uniqueItems: .*contains"),
+        (
+            {"uniqueItems": True, "items": {"multipleOf": 0.07}},
+            r"\$.uniqueItems: .*fraction",
+        ),
+        (
+            {"anyOf": [{"uniqueItems": True}, {"const": [1, 1]}]},
+            r"\$.anyOf\[0\].uniqueItems: another case",
+        ),
+        (
+            {"uniqueItems": True, "x-guidance": {"item_separator": ";"}},
+            r"\$.uniqueItems: .*Give them an enum",
         ),
         ({"items": {"pattern": r"(a)\1"}}, r"\$.items.pattern: .*back-reference"),
         ({"anyOf": [{"$ref": "other.json"}]}, r"\$.anyOf\[0\].\$ref: .*under \$defs"),

@@ -108,6 +108,19 @@ def test_forced_text_is_whole_after_the_lexer_was_filled(small_lexers):
     assert matcher.forced_bytes() == b"forced"
 
 
+def test_a_set_remembers_its_items_after_the_lexer_was_filled(small_lexers):
+    items = {"type": "string", "pattern": "^(b{1,2}|a[ab]*a[ab]{20})$"}
+    schema = {"type": "array", "items": items, "uniqueItems": True}
+    grammar = compiled("json_schema", json.dumps(schema))
+    ids = [TABLE.texts.index(bytes([byte])) for byte in b'["b", "bb", "']
+    matcher = new_matcher(grammar)
+    assert all(map(matcher.try_accept, ids))
+    other = grammar.lexer.start.deep_copy()
+    other.validate_tokens([*ids[:2], A, *random.Random(0).choices([A, B], k=2000)])
+    assert grammar.lexer.failure()
+    assert allowed_ids(matcher) == [A] and not matcher.try_accept(B)
+
+
 def test_looking_ahead_too_far_fails_nobody(small_lexers):
     grammar = compiled("regex", "a{1000}")
     greedy, other = new_matcher(grammar), new_matcher(grammar)

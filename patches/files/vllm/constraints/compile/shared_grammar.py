@@ -11,6 +11,10 @@ import threading
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
+from vllm.grammars.places import Places
+
+from .json_tokens import JsonTokens
+
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
@@ -60,6 +64,8 @@ class SharedGrammar:
     `build` compiles the grammar to a matcher, and may take long.
     """
 
+    repeats: tuple[Places, JsonTokens] | None = None
+    """What it takes to ban repeated keys and items, if the grammar allows any."""
     _interval: int
     """How many masks pass between two measurements of the lexer."""
     _masks_to_skip: int

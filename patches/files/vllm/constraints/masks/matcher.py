@@ -8,6 +8,7 @@ from ..compile.shared_grammar import SharedGrammar
 from ..errors import LogitsSpecError
 from .mask_budget import MaskBudget
 from .moving_matcher import MovingMatcher
+from .unique_matcher import UniqueMatcher
 from .word_ends import without_unfinished_words
 
 MAX_FORCED_BYTES = 32 << 10
@@ -26,7 +27,7 @@ class Matcher:
     ) -> None:
         self._table = table
         self._budget = budget
-        self._matcher = MovingMatcher(compiled)
+        self._matcher = (UniqueMatcher if compiled.repeats else MovingMatcher)(compiled)
         self._accepted: list[int] = []
         # A forced `stop=` makes llguidance panic. Such a grammar cannot roll back.
         self._can_look_ahead = self._matcher.can_roll_back()

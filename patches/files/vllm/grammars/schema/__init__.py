@@ -4,7 +4,8 @@
 
 `document` reads the schema, in any draft. `algebra` resolves `oneOf`, `not` and the
 like into `shapes`. `grammar` writes those as rules, with the help of `objects`,
-`arrays`, `strings` and `numbers`.
+`arrays`, `scalars`, `strings` and `numbers`. `repeats` finds where a matcher must keep
+a key or an item from coming twice.
 
 These words are used throughout:
 

@@ -2,18 +2,21 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Writes a JSON Schema as rules, one for each goal that some value in it has."""
 
+import re
+from functools import partial
 from typing import Any
 
 from ..language.dead_ends import without_dead_ends
-from ..language.nodes import NOTHING, Node, Opaque, Ref, Rules, Text, alt, lexeme, text
+from ..language.nodes import NOTHING, Node, Opaque, Ref, Rules, alt
 from ..places import Places
 from ..regex_reader import whole_match
-from . import numbers, strings
+from . import scalars
 from .algebra import Algebra, simplified
 from .arrays import write_array
 from .document import Document, Refusal
 from .lists import Lists, TooManyStates
 from .objects import write_object
+from .repeats import Note, find_places, may_miscount_keys
 from .shapes import Goal, Shape
 from .style import ONE_LINE, OPTIONS, Style
 
@@ -27,6 +30,11 @@ _OUTLINES = {
     "array": r"\[",
     "object": r"\{",
 }
+_JSON_SEPARATORS = re.compile(r",(?:[ \t\n][?*+]?)*:(?:[ \t\n][?*+]?)*")
+"""Matches the patterns of a comma and a colon with which a matcher can ban repeats.
+
+A space before a comma would demand one, even where no new element is left.
+"""
 
 
 def is_for_llguidance(schema: Any) -> bool:
@@ -38,12 +46,32 @@ def is_for_llguidance(schema: Any) -> bool:
 def read_schema(
     schema: dict[str, Any], declared_keys_only: bool, whitespace: str | None
 ) -> tuple[Rules, Places | None]:
-    """The rules for the schema's JSON texts. Raises `ValueError` with the JSON path."""
-    style = Style.from_options(ONE_LINE | schema.get("x-guidance", {}), whitespace)
+    """The rules for the schema's JSON texts, and where a matcher must ban repeats.
+
+    Raises `ValueError` with the JSON path.
+    """
+    options = ONE_LINE | schema.get("x-guidance", {})
+    style = Style.from_options(options, whitespace)
+    separators = f"{options['item_separator']}{options['key_separator']}"
+    is_json = whitespace is not None or bool(_JSON_SEPARATORS.fullmatch(separators))
+    new_writer = partial(
+        Writer,
+        Document(schema),
+        prefix="json",
+        style=style,
+        declared_keys_only=declared_keys_only,
+        bans_repeats=is_json,
+    )
     rules: Rules = {}
-    writer = Writer(Document(schema), rules, "json", style, declared_keys_only)
-    rules["start"] = writer.write_document()
-    return rules, None
+    writer = new_writer(rules, counts_loose_keys=is_json)
+    whole = writer.write_document()
+    if may_miscount_keys(writer.notes):
+        writer = new_writer(rules := {})
+        whole = writer.write_document()
+    rules["start"] = whole
+    if not is_json:
+        return rules, None
+    return rules, find_places(whole, writer.notes, rules, writer.algebra)
 
 
 def embedded_schema(schema: Any, name: str, rules: Rules) -> Opaque:
@@ -73,21 +101,29 @@ class Writer:
         prefix: str,
         style: Style,
         declared_keys_only: bool,
+        bans_repeats: bool = False,
+        counts_loose_keys: bool = False,
     ) -> None:
         self.algebra = Algebra()
         self.lists = Lists(rules, prefix, style)
         self.declared_keys_only = declared_keys_only
+        self.bans_repeats, self.counts_loose_keys = bans_repeats, counts_loose_keys
+        self.notes: dict[Node, list[Note]] = {}
+        """How the objects and arrays were written, by the part of a value."""
         self._root, self._rules = document.root, rules
-        self._values: dict[Goal, Node] = {}
-        self._waiting: list[tuple[Ref, Goal]] = []
+        self._values: dict[tuple[Goal, bool], Node] = {}
+        self._waiting: list[tuple[Ref, Goal, bool]] = []
 
     def write_document(self) -> Node:
         """The part of a rule for the whole schema. Refuses one with no value."""
         goal: Goal = (self._root,)
         try:
-            whole = self.lists.new_rule(self.value(goal))
-            for rule, goal in self._waiting:
-                self._rules[rule.name] = self.write(self.algebra.shapes_of(goal))
+            whole = self.lists.new_rule(value := self.value(goal))
+            for rule, goal, is_compared in self._waiting:
+                part = self.write(self.algebra.shapes_of(goal), is_compared)
+                self._rules[rule.name] = part
+                self.notes[rule] = self.notes.get(part, [])
+            self.notes[whole] = self.notes.get(value, [])
         except RecursionError:
             raise (*goal, self._root)[0].refusal(
                 "",
@@ -105,44 +141,43 @@ class Writer:
             raise self._why_empty()
         return whole
 
-    def value(self, goal: Goal) -> Node:
+    def value(self, goal: Goal, is_compared: bool = False) -> Node:
         """The part of a rule for a value that satisfies the goal.
 
         Where that may be an array or an object, it is a reference to a rule that
         `write_document` fills in later. That is how a schema can be recursive.
         """
-        goal = simplified(goal)
-        if goal not in self._values:
+        key = (goal := simplified(goal), is_compared)
+        if key not in self._values:
             found = self.algebra.shapes_of(goal)
             if any(shape.kind in ("array", "object") for shape in found):
-                self._values[goal] = rule = self.lists.new_rule()
-                self._waiting.append((rule, goal))
+                self._values[key] = rule = self.lists.new_rule()
+                self._waiting.append((rule, *key))
             else:
-                self._values[goal] = self.write(found)
-        return self._values[goal]
+                self._values[key] = self.write(found, is_compared)
+        return self._values[key]
 
-    def write(self, shapes: list[Shape]) -> Node:
+    def write(self, shapes: list[Shape], is_compared: bool = False) -> Node:
         """The part of a rule for a value of any of the shapes."""
-        regexes: list[Node] = []
-        others: list[Node] = []
+        others: list[Shape] = []
+        notes: list[Note] = []
         required = [set(shape.required) for shape in shapes if shape.kind == "object"]
         always_required = set.intersection(*required) if required else set()
         for shape in shapes:
             if shape.most is not None and shape.most < shape.least:
                 continue
             if shape.kind == "array":
-                others.append(write_array(shape, self))
+                notes.append(write_array(shape, self))
             elif shape.kind == "object":
-                others.append(write_object(shape, always_required, self))
-            elif shape.values is not None:
-                regexes += map(_literal, shape.values)
-            elif shape.kind == "string":
-                regexes.append(strings.quoted(strings.contents(shape)))
-            elif shape.multiples:
-                others.append(numbers.multiples(shape))
+                notes.append(write_object(shape, always_required, self))
             else:
-                regexes.append(numbers.regex(shape))
-        return alt([lexeme(alt(regexes)), *others])
+                others.append(shape)
+        spelling = scalars.comparable_spelling() if is_compared else None
+        notes = [note for note in notes if note.part is not NOTHING]
+        part = alt([scalars.write(others, spelling), *(note.part for note in notes)])
+        if notes:
+            self.notes[part] = notes
+        return part
 
     def _why_empty(self) -> Refusal:
         """The error that names the innermost required value which nothing satisfies."""
@@ -169,13 +204,5 @@ class Writer:
         )
 
     def _is_empty(self, goal: Goal) -> bool:
-        node = self._values.get(goal)
+        node = self._values.get((goal, False))
         return (self._rules[node.name] if isinstance(node, Ref) else node) is NOTHING
-
-
-def _literal(value: Any) -> Node:
-    if isinstance(value, str):
-        return strings.quoted(text(value))
-    if value is None or isinstance(value, bool):
-        return Text({None: "null", True: "true", False: "false"}[value])
-    return numbers.listed(value)

@@ -53,24 +53,23 @@ class AnyOrder:
         comma = Guarded(lists.style.comma, _HAS_BEGUN)
         self._comma = _passing(lists.new_rule(alt([comma, Guarded(EMPTY, "eq(_, 0)")])))
 
-    def among(self, early: Node, late: Node) -> Node:
-        """The list, with any number of other members in it.
+    def among(self, other: Node, is_early: bool) -> Node:
+        """The list, with the member `other` in it any number of times.
 
-        Those are `early` while a required key is missing, and `late` from then on.
+        Unless `is_early`, that comes only after all required keys.
         """
         lists, rest = self._lists, self._lists.new_rule()
         ways = [
             *self._next_keys(rest, None),
             guarded(EMPTY, _all([*self._is_whole, _HAS_BEGUN])),
         ]
-        if late is not NOTHING:
+        if other is not NOTHING:
             # A run of them is a loop, as recursion would slow a long object down.
-            ways = [Guarded(_passing(named := lists.new_rule(alt(ways))), "true")]
-            has_required = _all(self._has_required)
-            for member, when in ((early, f"not({has_required})"), (late, has_required)):
-                run = lists.repeated(member, 1, None)
-                then = Ref(named.name, f"set_bit({_OTHER_BIT})")
-                ways.append(guarded(seq(self._comma, run, then), when))
+            named = lists.new_rule(alt(ways))
+            then = Ref(named.name, f"set_bit({_OTHER_BIT})")
+            run = seq(self._comma, lists.repeated(other, 1, None), then)
+            when = _all([] if is_early else self._has_required)
+            ways = [Guarded(_passing(named), "true"), Guarded(run, when)]
         return self._begun(rest, ways)
 
     def before(self, endings: list[Node], is_limited: bool) -> Node:

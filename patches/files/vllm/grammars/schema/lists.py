@@ -236,9 +236,16 @@ class ValueWriter(Protocol):
     algebra: Algebra
     lists: Lists
     declared_keys_only: bool
+    bans_repeats: bool
+    """Whether a matcher will keep keys and unique items from coming twice."""
+    counts_loose_keys: bool
+    """Whether it will do so in every object, so that `minProperties` can rely on it."""
 
-    def value(self, goal: Goal) -> Node:
-        """The part of a rule for a value that satisfies the goal."""
+    def value(self, goal: Goal, is_compared: bool = False) -> Node:
+        """The part of a rule for a value that satisfies the goal.
+
+        `is_compared` says that the matcher will compare it with other items.
+        """
 
     def write(self, shapes: list[Shape]) -> Node:
         """The part of a rule for a value of any of the shapes."""

@@ -6,10 +6,12 @@ Required keys come in the schema's order, and other named keys at any point. Unn
 keys come after the required ones. Where keys are counted, they come after all named
 ones, and last come the keys by which the object fails a negated schema (see `Witness`),
 in a fixed order. Where unnamed keys have to be different keys, as for `minProperties`,
-they differ in their first character, or else in their last.
+and no matcher can see to that, they differ in their first or else last character.
 
-All named keys keep the schema's order where `AnyOrder` has too few bits for them, and
-where `maxProperties` could leave no room for a dependency or a witness.
+All named keys keep the schema's order where `maxProperties` could leave no room for a
+dependency or a witness. So they do where `AnyOrder` has too few bits for them, unless
+keys are not counted and a matcher keeps them from coming twice. Then unnamed keys too
+come at any point.
 """
 
 import string
@@ -39,6 +41,7 @@ from ..regex_reader import containing_a_match
 from . import strings
 from .key_order import AnyOrder, most_free_keys
 from .lists import MOST_IN_ANY_ORDER, TooManyStates, ValueWriter
+from .repeats import Note, is_open
 from .shapes import Goal, Shape, Witness, joined, with_pattern
 
 _MOST_KINDS_OF_KEYS = 256
@@ -66,8 +69,8 @@ dependencies now demand and forbid.
 """
 
 
-def write_object(shape: Shape, always_required: set[str], writer: ValueWriter) -> Node:
-    """The part of a rule for the shape's objects.
+def write_object(shape: Shape, always_required: set[str], writer: ValueWriter) -> Note:
+    """The note that has the part of a rule for the shape's objects.
 
     `always_required` has the keys that the value's other shapes require too. Raises
     `TooManyStates` if counts, patterns or dependencies combine into too many cases.
@@ -81,14 +84,22 @@ class _Object:
         self._keys = list(shape.named_keys())
         self._required = set(shape.required)
         self._declared = _declared_keys(shape) if writer.declared_keys_only else None
+        self._note = Note(shape, values={key: [] for key in self._keys})
+        self._note.single_keys = set(self._keys)
         self._members = {key: self._named_member(key) for key in self._keys}
         self._endings: dict[int, Node] = {}
 
-    def write(self, always_required: set[str]) -> Node:
-        shape = self._shape
+    def write(self, always_required: set[str]) -> Note:
+        shape, note = self._shape, self._note
         members = self._in_any_order(always_required) or self._in_order()
         is_needed = shape.required or shape.least or shape.witnesses
-        return self._lists.bracketed("{}", members, not is_needed)
+        note.part = self._lists.bracketed("{}", members, not is_needed)
+        has_room = shape.most is None or shape.most > len(shape.required) + 1
+        if has_room and (shape.witnesses or not _are_listed(self._unnamed)):
+            note.loose_keys += [
+                (key, self._any_member([(key, goal)])) for key, goal in self._unnamed
+            ]
+        return note
 
     def _in_order(self) -> Node:
         """The list of members, with all named keys in the schema's order."""
@@ -112,25 +123,49 @@ class _Object:
         }
         if not self._is_counted() and _are_listed(self._unnamed):
             free |= self._listed_members(self._unnamed)
-        if not 0 < len(free) + len(needed) <= most_free_keys(len(ordered)):
-            return None
         most_keys = len(self._required) + len(free) + len(shape.witnesses)
         is_tight = shape.most is not None and shape.most < most_keys
-        if is_tight and (shape.needs or shape.witnesses):
+        if not (free or needed) or (is_tight and (shape.needs or shape.witnesses)):
+            return None
+        num_bits, loose = most_free_keys(len(ordered)) - len(needed), {}
+        if (
+            len(free) > num_bits
+            and self._writer.bans_repeats
+            and not self._is_counted()
+        ):
+            linked = {key for pair in shape.needs for key in pair}
+            loose = {key: free.pop(key) for key in list(free) if key not in linked}
+        if len(free) > num_bits:
             return None
         free = {key: provided(free[key], self._needed_by(key)) for key in free}
         order = AnyOrder(self._lists, ordered, needed, free, shape.needs)
         if self._is_counted():
-            fewest = len(self._required)
-            top = max(shape.least, fewest, 1) if shape.most is None else shape.most
-            counts = range(fewest, min(top, fewest + len(free)) + 1)
-            whole = order.before([*map(self._ending, counts)], shape.most is not None)
-            return provided(whole, self._in_order())
-        others = self._any_member([] if _are_listed(self._unnamed) else self._unnamed)
-        fewest_members = [members[key] for key in shape.required]
-        fewest_members = fewest_members or [alt([*free.values(), others])]
-        shortest = seq(*fewest_members, self._needed_by(*shape.required))
-        return provided(order.among(NOTHING, others), shortest)
+            return self._counted(order, len(free))
+        self._note.single_keys = {*ordered, *needed, *free}
+        return self._uncounted(order, alt(free.values()), loose)
+
+    def _counted(self, order: AnyOrder, num_optional: int) -> Node:
+        """The named keys in this order, and then as many others as the counts allow."""
+        shape, fewest = self._shape, len(self._required)
+        top = max(shape.least, fewest, 1) if shape.most is None else shape.most
+        counts = range(fewest, min(top, fewest + num_optional) + 1)
+        whole = order.before([*map(self._ending, counts)], shape.most is not None)
+        return provided(whole, self._in_order())
+
+    def _uncounted(self, order: AnyOrder, single: Node, loose: dict[str, Node]) -> Node:
+        """The keys in this order, of which `single` is any optional one, and others.
+
+        Only the matcher keeps the `loose` members from coming twice.
+        """
+        required, note = self._shape.required, self._note
+        note.loose_keys += [(Shape("string", (key,)), loose[key]) for key in loose]
+        note.offers_loose_keys = bool(loose)
+        other = self._any_member([] if _are_listed(self._unnamed) else self._unnamed)
+        if loose:
+            other = self._lists.new_rule(alt([*loose.values(), other]))
+        fewest = [self._members[key] for key in required] or [alt([single, other])]
+        shortest = seq(*fewest, self._needed_by(*required))
+        return provided(order.among(other, bool(loose)), shortest)
 
     @cached_property
     def _unnamed(self) -> _Kinds:
@@ -168,7 +203,7 @@ class _Object:
             return NOTHING
         if shape.key_names and not self._writer.algebra.accepts(shape.key_names, key):
             return NOTHING
-        return self._member(text(key), shape.value_goal(key))
+        return self._member(text(key), shape.value_goal(key), key)
 
     def _is_offered(self, key: str) -> bool:
         """Whether `declared_keys_only` lets this named key be generated."""
@@ -176,12 +211,15 @@ class _Object:
             return True
         return any(rule.covers(key) for rule in self._shape.rules)
 
-    def _member(self, key: Node, goal: Goal) -> Node:
-        """The part of a rule for a key of this regex, its colon and its value."""
+    def _member(self, key: Node, goal: Goal, name: str | None = None) -> Node:
+        """The part of a rule for a key of this regex, its colon and its value.
+
+        `name` is the key, if a keyword names it.
+        """
         if key is NOTHING:
             return NOTHING
-        name = strings.quoted(key, self._lists.style.colon)
-        return seq(lexeme(name), self._writer.value(goal))
+        value = self._note.add(name, self._writer.value(goal))
+        return seq(lexeme(strings.quoted(key, self._lists.style.colon)), value)
 
     def _moves(self, state: _State) -> Iterator[tuple[Node, _State | None]]:
         """What may be written in this state, with the next state, for `Lists.walk`."""
@@ -214,7 +252,7 @@ class _Object:
     def _others(self, least: int, most: int | None) -> Node:
         """A list of that many keys that no keyword names, with their values.
 
-        A key may come twice where the object is valid all the same.
+        The rules let a key come twice where the object is valid all the same.
         """
         if most == 0:
             return NOTHING
@@ -249,6 +287,8 @@ class _Object:
 
         witnesses = sorted(witnesses, key=lambda witness: bool(witness.value))
         last = [self._kinds_of_keys(*witness) for witness in witnesses]
+        if not all(is_open(key) for kinds in last for key, _ in kinds):
+            self._note.needs_repeats = True  # Earlier keys could use up its keys.
         has_value_to_lose = any(witness.value for witness in witnesses[:-1])
         if least <= len(last):
             return after_others(0, last, least > 1 or has_value_to_lose)
@@ -266,6 +306,10 @@ class _Object:
         if _are_listed(kinds):
             return lists.distinct([*self._listed_members(kinds).values()], least, most)
         member = lists.new_rule(self._any_member(kinds))
+        are_open = bool(kinds) and all(is_open(key) for key, _ in kinds)
+        if least > 1 and are_open and self._writer.counts_loose_keys:
+            self._note.counts_loose_keys = True
+            return lists.repeated(member, least, most)
         if least <= 1:
             return lists.repeated(member, least, most)
         # A key that comes twice counts once, so these must differ in a visible way.

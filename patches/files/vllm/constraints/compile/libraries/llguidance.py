@@ -20,6 +20,7 @@ from vllm.grammars.language.dead_ends import Alphabet
 from vllm.vocab.token_table import TokenTable
 
 from ...plain_data import to_json
+from ..json_tokens import JsonTokens
 from ..shared_grammar import SharedGrammar, error_of
 from . import Library
 
@@ -42,12 +43,12 @@ class _Grammar(SharedGrammar):
 
 class LLGuidance(Library):
     def prepare(self) -> None:
-        _ = self._tokenizer, self._alphabet
+        _ = self._tokenizer, self._alphabet, self._json_tokens
         dialects.prepare()
 
     def build(self, constraint: Constraint) -> SharedGrammar:
         with memos.bounded():
-            text, _ = dialects.to_llguidance(
+            text, places = dialects.to_llguidance(
                 constraint, self.table.named_ids, self._alphabet, to_json
             )
         start, first = time.thread_time(), self._new_matcher(text)
@@ -58,6 +59,7 @@ class LLGuidance(Library):
             raise ValueError(
                 dialects.explain_llguidance_error(error_of(first), is_grammar)
             )
+        grammar.repeats = places and (places, self._json_tokens)
         grammar.size = int(
             _BYTES_PER_CHARACTER * len(text) + _BYTES_PER_SECOND * seconds
         )
@@ -79,6 +81,10 @@ class LLGuidance(Library):
     def _tokenizer(self) -> LLTokenizer:
         wrapper = TokenizerWrapper(_GuidanceTokens(self.table))
         return LLTokenizer(wrapper, eos_token=self.table.eos_ids)
+
+    @cached_property
+    def _json_tokens(self) -> JsonTokens:
+        return JsonTokens(self.table.texts)
 
     @cached_property
     def _alphabet(self) -> Alphabet:
