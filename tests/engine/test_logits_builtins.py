@@ -94,6 +94,29 @@ def test_json_schema(llm, name):
     assert any(not value["city"].isascii() for value in found)
 
 
+def test_an_optional_key_may_follow_a_later_required_one(llm):
+    schema = {"properties": {"limit": {}, "path": {}}, "required": ["path"]}
+    text = '{"path": 1, "limit": 2}'
+    found = texts(
+        llm, spec("json_schema", schema=schema), spec("choice", choices=[text])
+    )
+    assert set(found) == {text}
+
+
+def test_no_key_comes_twice(llm):
+    schema = {"type": "object", "additionalProperties": {"type": "integer"}}
+    either = spec("regex", pattern=r'\{"ba": 1, "ba(da)?": 2\}')
+    found = texts(llm, spec("json_schema", schema=schema), either)
+    assert set(found) == {'{"ba": 1, "bada": 2}'}
+
+
+def test_unique_items_that_use_up_their_values(llm):
+    words = {"type": "string", "pattern": "^(ba|bada|é)$"}
+    schema = {"type": "array", "items": words, "uniqueItems": True, "minItems": 3}
+    for text in texts(llm, spec("json_schema", schema=schema)):
+        assert sorted(json.loads(text)) == ["ba", "bada", "é"]
+
+
 def test_a_schema_as_text_and_with_references(llm):
     node = {
         "anyOf": [

@@ -170,6 +170,43 @@ def draw_object(rng):
     } | {name: limit for name, limit in limits.items() if rng.random() < 0.4}
 
 
+def draw_set(rng):
+    """A schema for an array with `uniqueItems`, whose items may have few values."""
+    items = [
+        {},
+        {"type": "string"},
+        {"type": "string", "maxLength": 1},
+        {"type": "string", "pattern": "^[ab]{1,2}$"},
+        {"type": "integer"},
+        {"type": "number", "minimum": 0, "maximum": 1},
+        {"type": "integer", "minimum": 0, "maximum": 10, "multipleOf": 5},
+        {"type": ["boolean", "null"]},
+        {"type": "object", "additionalProperties": {"type": "number"}},
+        {"type": "array"},
+    ]
+    limits = {
+        "minItems": rng.randint(1, 3),
+        "maxItems": rng.randint(2, 4),
+        "prefixItems": rng.sample(items, rng.randint(1, 2)),
+    }
+    return {
+        "type": "array",
+        "uniqueItems": True,
+        "items": {"anyOf": rng.sample(items, rng.randint(1, 2))},
+    } | {name: limit for name, limit in limits.items() if rng.random() < 0.3}
+
+
+def with_sets(rng, part):
+    """The schema, with `uniqueItems` in some of its subschemas for arrays."""
+    if isinstance(part, list):
+        return [with_sets(rng, each) for each in part]
+    if not isinstance(part, dict):
+        return part
+    is_set = part.keys() & {"items", "prefixItems", "minItems"} and rng.random() < 0.6
+    inner = {name: with_sets(rng, each) for name, each in part.items()}
+    return inner | {"uniqueItems": True} if is_set else inner
+
+
 def draw_schema(rng):
     return _draw_part(rng, 2) | {"$defs": {"d": _draw_part(rng, 1, is_shared=True)}}
 

@@ -22,8 +22,10 @@ from drawn import (
     draw_object,
     draw_pattern,
     draw_schema,
+    draw_set,
     draw_value,
     key_orders,
+    with_sets,
 )
 from languages import Language
 from vllm.logits_specs import LogitsSpecError
@@ -128,10 +130,23 @@ def check_schema(schema, values, rng):
         spellings = (json.dumps(each) for each in key_orders(value))
         is_allowed = any(text in language for text in spellings)
         assert is_allowed == is_valid(value), (schema, value)
-    for _ in range(8):
-        text = language.draw(rng, "".join(KEYS) + "0123-.ntf")
-        assert text is None or is_valid(json.loads(text)), (schema, text)
+    check_generated(schema, language, rng)
     return True
+
+
+def check_generated(schema, language, rng):
+    # Where an object must fail a subschema, a key may have to come twice.
+    may_repeat = re.search('"(not|oneOf|if)"', json.dumps(schema))
+
+    def as_object(members):
+        assert may_repeat or len(dict(members)) == len(members), (schema, text)
+        return dict(members)
+
+    is_valid = jsonschema.Draft202012Validator(schema).is_valid
+    for _ in range(8):
+        if text := language.draw(rng, "".join(KEYS) + "0123-.ntf"):
+            value = json.loads(text, object_pairs_hook=as_object)
+            assert is_valid(value), (schema, text)
 
 
 def test_json_schema(seeds):
@@ -166,4 +181,26 @@ def test_only_required_keys_keep_their_order(seeds):
             is_in_order = [key for key in value if key in required] == in_order
             is_allowed = json.dumps(value) in language
             assert is_allowed == (is_valid(value) and is_in_order), (schema, value)
+    assert served > 0.4 * len(seeds)
+
+
+def test_unique_items(seeds):
+    items = [None, True, 0, 1, 5, 0.5, "", "a", "ab", [], [1], {}, {"a": 1, "b": 0.5}]
+    served = 0
+    for rng in map(random.Random, seeds):
+        pools = [rng.sample(items, 3) for _ in range(150)]
+        arrays = [rng.choices(pool, k=rng.randint(0, 4)) for pool in pools]
+        served += check_schema(draw_set(rng), arrays, rng)
+    assert served > 0.8 * len(seeds)
+
+
+def test_unique_items_among_choices_are_valid_and_never_stuck(seeds):
+    served = 0
+    for rng in map(random.Random, range(4 * len(seeds))):
+        plain = draw_schema(rng)
+        if (schema := with_sets(rng, plain)) != plain:
+            language = admitted("json_schema", json.dumps(schema), r"at \$")
+            if not isinstance(language, str):
+                served += 1
+                check_generated(schema, language, rng)
     assert served > 0.4 * len(seeds)

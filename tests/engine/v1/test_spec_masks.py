@@ -335,6 +335,24 @@ class TestSpeculation:
         assert len({output.text for output in outputs}) > 1
         assert metric(llm, "spec_decode_num_accepted_tokens") > before
 
+    def test_drafts_neither_repeat_an_element_nor_lose_an_optional_key(self, llm):
+        """The drafts come from the first key or item, so they propose it again."""
+        words = {"type": "string", "pattern": "^z{6,7}$"}
+        named = {"properties": {"a": {}, "zzzzzz": {}}, "required": ["zzzzzz"]}
+        cases = [
+            ({"items": words, "uniqueItems": True}, r'\["z{6}", "z{6,7}"\]'),
+            ({"type": "object"}, r'\{"z{6}": 1, "z{6,7}": 1\}'),
+            (named, r'\{"z{6}": 1, "a": 1\}'),
+        ]
+        right = [["z" * 6, "z" * 7], ["z" * 6, "z" * 7], ["z" * 6, "a"]]
+        before = metric(llm, "spec_decode_num_accepted_tokens")
+        options = {"n": 3, "seed": 0, "max_tokens": 40, "ignore_eos": False}
+        for (schema, pattern), elements in zip(cases, right, strict=True):
+            both = [spec("json_schema", schema=schema), spec("regex", pattern=pattern)]
+            outputs = generate(llm, logits_processors=both, **options)
+            assert [list(json.loads(o.text)) for o in outputs] == [elements] * 3
+        assert metric(llm, "spec_decode_num_accepted_tokens") > before
+
     def test_only_eos_follows_the_end(self, llm):
         seven = spec("choice", choices=["7"])
         assert greedy(llm, count=12, logits_processors=[seven])[1:] == [EOS] * 11
