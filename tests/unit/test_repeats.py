@@ -227,6 +227,16 @@ def test_a_long_set_is_used_up_and_taken_back():
     assert not all(map(matcher.try_accept, f"{numbers[0]},".encode()))
 
 
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [(set_of(strings("[aé]")), b'["a"'), (dict_of("[aé]"), b'{"a": null')],
+)
+def test_a_value_that_no_token_spells_is_not_waited_for(schema, text):
+    matcher = compile_for([t if t < b"\x80" else b"" for t in BYTES], schema)[1]()
+    assert all(map(matcher.try_accept, text))
+    assert bytes(allowed_ids(matcher.next_token_bitmask())) in (b"]", b"}")
+
+
 def test_a_jump_ends_where_a_repeat_could_begin():
     schema = set_of(strings("left (one|two)"), minItems=2)
     _, new_matcher = compile_for(BYTES, schema)

@@ -44,7 +44,7 @@ def to_llguidance(
     its `%json` schemas. Raises `ValueError` with the place and the remedy.
     """
     try:
-        found, places = _read(constraint, named_ids, check_json)
+        found, places = _read(constraint, named_ids, alphabet, check_json)
         if isinstance(found, str):
             return found + _ANY_TOKENIZATION, None
         # JSON escapes control characters, so it needs no token for them.
@@ -62,7 +62,10 @@ def to_llguidance(
 
 
 def _read(
-    constraint: Constraint, named_ids: dict[str, int], check_json: JsonCheck
+    constraint: Constraint,
+    named_ids: dict[str, int],
+    alphabet: Alphabet,
+    check_json: JsonCheck,
 ) -> tuple[Rules | str, Places | None]:
     """The constraint's rules or text, and for a schema where to ban repeats."""
     if constraint.kind != "json_schema":
@@ -70,7 +73,7 @@ def _read(
     if is_for_llguidance(schema := json.loads(constraint.text)):
         return _unread_schema(constraint), None
     return read_schema(
-        schema, constraint.declared_keys_only, constraint.whitespace_pattern
+        schema, constraint.declared_keys_only, constraint.whitespace_pattern, alphabet
     )
 
 

@@ -6,7 +6,7 @@ import re
 from functools import partial
 from typing import Any
 
-from ..language.dead_ends import without_dead_ends
+from ..language.dead_ends import Alphabet, without_dead_ends
 from ..language.nodes import NOTHING, Node, Opaque, Ref, Rules, alt
 from ..places import Places
 from ..regex_reader import whole_match
@@ -44,7 +44,10 @@ def is_for_llguidance(schema: Any) -> bool:
 
 
 def read_schema(
-    schema: dict[str, Any], declared_keys_only: bool, whitespace: str | None
+    schema: dict[str, Any],
+    declared_keys_only: bool,
+    whitespace: str | None,
+    alphabet: Alphabet,
 ) -> tuple[Rules, Places | None]:
     """The rules for the schema's JSON texts, and where a matcher must ban repeats.
 
@@ -71,7 +74,8 @@ def read_schema(
     rules["start"] = whole
     if not is_json:
         return rules, None
-    return rules, find_places(whole, writer.notes, rules, writer.algebra)
+    spells_all = alphabet.has_all_from(" ")
+    return rules, find_places(whole, writer.notes, rules, writer.algebra, spells_all)
 
 
 def embedded_schema(schema: Any, name: str, rules: Rules) -> Opaque:

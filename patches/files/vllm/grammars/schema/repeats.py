@@ -65,20 +65,30 @@ def may_miscount_keys(notes: Mapping[Node, list[Note]]) -> bool:
 
 
 def find_places(
-    whole: Node, notes: Mapping[Node, list[Note]], rules: Rules, algebra: Algebra
+    whole: Node,
+    notes: Mapping[Node, list[Note]],
+    rules: Rules,
+    algebra: Algebra,
+    spells_all: bool,
 ) -> Places | None:
     """The places within the part `whole`, or None if nothing can come twice.
 
-    `notes` has the notes of each value's part. The rules must have no dead ends. Raises
-    `Refusal` for a `uniqueItems` that could lead into one.
+    `notes` has the notes of each value's part. `spells_all` says that the tokenizer can
+    write any JSON. The rules must have no dead ends. Raises `Refusal` for a
+    `uniqueItems` that could lead into one.
     """
-    return _Finder(notes, rules, algebra).find(whole)
+    return _Finder(notes, rules, algebra, spells_all).find(whole)
 
 
 class _Finder:
     def __init__(
-        self, notes: Mapping[Node, list[Note]], rules: Rules, algebra: Algebra
+        self,
+        notes: Mapping[Node, list[Note]],
+        rules: Rules,
+        algebra: Algebra,
+        spells_all: bool,
     ) -> None:
+        self._spells_all = spells_all
         self._notes_of, self._rules, self._algebra = notes, rules, algebra
         self._without_dead_ends = rewriter(self._cut)
 
@@ -109,10 +119,16 @@ class _Finder:
             case.compared = frozenset(item.kind for item in items)
         if keys := self._loose_keys(note):
             case.compared = frozenset(["string"])
-            case.supply = _supply_of_keys(note, keys)
+            case.supply = self._spellable(_supply_of_keys(note, keys))
             if case.supply.listed is None:  # Or it has to see which are left.
                 case.single_keys = frozenset(map(_quoted, note.single_keys))
         return case
+
+    def _spellable(self, supply: Supply) -> Supply:
+        """The supply, with no promise of elements that tokens might not spell."""
+        if self._spells_all or supply.is_open:
+            return supply
+        return supply._replace(size=0, offered=())
 
     def _loose_keys(self, note: Note) -> list[Shape]:
         return [key for key, member in note.loose_keys if self._can_end(member)]
@@ -130,7 +146,7 @@ class _Finder:
                 supplies = [self._supply(note, place) for note in arrays]
                 if None in supplies:
                     raise _no_new_item(arrays, arrays[supplies.index(None)])
-                place.supply = least_of(filter(None, supplies))
+                place.supply = self._spellable(least_of(filter(None, supplies)))
             inner = (place.inside(at, k) for at in place.labels for k in _CONTAINERS)
             found += (new := [p for p in dict.fromkeys(inner) if p not in seen])
             seen.update(new)
