@@ -135,11 +135,7 @@ def _first_error(regex: Node) -> str:
 
 @memo
 def _first_error_of(grammar: str) -> str:
-    from llguidance import LLMatcher, LLParserLimits
-
-    grammar += '\n%llguidance {"no_forcing": true}'
-    limits = LLParserLimits(precompute_large_lexemes=False, verbose_errors=False)
-    matcher = LLMatcher(_byte_tokenizer(), grammar, log_level=0, limits=limits)
+    matcher = byte_matcher(grammar)
     matcher.compute_bitmask()
     return matcher.get_error()
 
