@@ -123,7 +123,7 @@ def test_a_conflict_ends_only_its_request(llm):
         (regex(r"(a)\1"), "back-reference"),
         (grammar("start: missing"), "missing"),
         (schema({"items": {"$ref": "other.json"}}), r"\$\.items"),
-        (schema({"type": "array", "uniqueItems": True}), r"\$\.uniqueItems"),
+        (schema({"uniqueItems": True, "contains": {}}), r"\$\.uniqueItems"),
     ],
 )
 def test_what_cannot_be_enforced_is_refused(llm, spec, place):
