@@ -1,5 +1,6 @@
 """No key comes twice, nor a unique item, with tokens that span several elements."""
 
+import itertools
 import json
 import math
 import random
@@ -9,6 +10,8 @@ import jsonschema
 import pytest
 
 from vllm.constraints.compile.compiler import Compiler
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.masks import mask_budget
 from vllm.constraints.masks.forced import ForcedTokens
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.matcher import Matcher
@@ -235,6 +238,18 @@ def test_a_value_that_no_token_spells_is_not_waited_for(schema, text):
     matcher = compile_for([t if t < b"\x80" else b"" for t in BYTES], schema)[1]()
     assert all(map(matcher.try_accept, text))
     assert bytes(allowed_ids(matcher.next_token_bitmask())) in (b"]", b"}")
+
+
+def test_a_search_stops_once_the_budget_is_spent(monkeypatch):
+    grammar, _ = compile_for(BYTES, set_of(strings("a{2000}|b")))
+    matcher = Matcher(grammar, TokenTable(BYTES, [EOS], {}), MaskBudget(100))
+    assert all(map(matcher.try_accept, b'["%s", "' % (b"a" * 2000)))
+    seconds, masks = itertools.count(), []
+    monkeypatch.setattr(mask_budget, "charged_seconds", lambda: next(seconds) + 1e9)
+    monkeypatch.setattr(grammar, "note_mask", lambda *_: masks.append(1))
+    with pytest.raises(LogitsSpecError, match="masks took over 100 s"):
+        matcher.next_token_bitmask()
+    assert len(masks) < 200
 
 
 def test_a_jump_ends_where_a_repeat_could_begin():

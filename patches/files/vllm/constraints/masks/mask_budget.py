@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The processor time that one request's masks may take of a step."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -23,28 +24,40 @@ with many sequences fit.
 """
 
 
-class _Refunds(threading.local):
-    seconds = 0.0
+class _Clock(threading.local):
+    refunded = 0.0
+    deadline = math.inf
+    """When the budget of the running work is spent, in `charged_seconds`."""
 
 
-_refunds = _Refunds()
+class _Overrun(Exception):
+    """Leaves work whose budget is spent."""
+
+
+_clock = _Clock()
 
 
 def charged_seconds() -> float:
     """The clock of all budgets: this thread's processor time, less refunds."""
-    return time.thread_time() - _refunds.seconds
+    return time.thread_time() - _clock.refunded
 
 
 def refund_since(start: float) -> None:
     """Set `charged_seconds` back to `start`: other sequences caused the work since."""
-    _refunds.seconds += charged_seconds() - start
+    _clock.refunded += charged_seconds() - start
+
+
+def stop_if_overrun() -> None:
+    """Make the `MaskBudget.run` around this call fail now, if its budget is spent."""
+    if charged_seconds() > _clock.deadline:
+        raise _Overrun
 
 
 class MaskBudget:
     """The time for masks that a request's sequences and constraints share.
 
-    The whole batch waits for masks. A call cannot be interrupted, so after the one that
-    overruns, all others fail at once.
+    The whole batch waits for masks. A call into a library cannot be interrupted, so
+    after the one that overruns, all others fail at once.
     """
 
     def __init__(self, seconds: float | None = None) -> None:
@@ -68,11 +81,17 @@ class MaskBudget:
     ) -> _Result:
         """What `work` returns. Raises `LogitsSpecError` if the budget is spent."""
         if not self._is_spent:
-            start = charged_seconds()
-            result = work(*args, **kwargs)
-            self._left -= charged_seconds() - start
-            if self._left >= 0:
-                return result
+            start, outer_deadline = charged_seconds(), _clock.deadline
+            _clock.deadline = start + self._left
+            try:
+                result = work(*args, **kwargs)
+                self._left -= charged_seconds() - start
+                if self._left >= 0:
+                    return result
+            except _Overrun:
+                pass
+            finally:
+                _clock.deadline = outer_deadline
             self._is_spent = True
         raise LogitsSpecError(
             f"the request's masks took over {self._seconds:g} s of one step. Make the "

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from ..compile.shared_grammar import SharedGrammar
 from .json_position import Container, Position, beginning_with
+from .mask_budget import stop_if_overrun
 from .moving_matcher import MovingMatcher
 
 _MOST_POSITIONS = 256
@@ -134,6 +135,7 @@ class UniqueMatcher(MovingMatcher):
             return True
         path = [(text, first)]
         while path:
+            stop_if_overrun()
             text, steps = path[-1]
             if (step := next(steps, None)) is None:
                 dead_ends.add(path.pop()[0])
