@@ -95,6 +95,11 @@ FINITE = {
         prefixItems=[{"enum": [0, 100]}],
         maxItems=4,
     ),
+    "a range": set_of(
+        {"type": "integer", "minimum": -1, "maximum": 11, "not": {"const": 10}},
+        prefixItems=[{"type": "integer", "minimum": 0, "maximum": 1}],
+        maxItems=3,
+    ),
     "spellings of a number": set_of(
         {"anyOf": [{"enum": [1.0, 10, 1.5, -0.0, 0.05]}, strings("1|1[.]0")]},
         maxItems=3,
@@ -187,6 +192,7 @@ CUT = [
     (set_of({"type": "number"}), "[10, 1|e1]"),
     (set_of({"type": "number"}), "[1, 1.0000000000000|0]"),
     (set_of({"type": "integer"}), "[0, 7, |0]"),
+    (set_of({"type": "integer", "minimum": -1, "maximum": 99}), "[-1, -0, |0]"),
     (set_of({"type": "integer", "minimum": 0, "maximum": 99}), "[70, 7, 3, 7|0]"),
     (set_of({"format": "date", **STRING}), '["2024-02-29", "2024-02-2|9"]'),
     (set_of({}), '[1, "1", [1], true, {"a": 1, "b": [0]}, {"b": [-0.0], "a": 1e0|}]'),
@@ -230,6 +236,22 @@ def test_a_long_set_is_used_up_and_taken_back():
     assert not all(map(matcher.try_accept, f"{numbers[0]},".encode()))
 
 
+def count_masks(monkeypatch, grammar):
+    """A list that grows with each mask that llguidance computes for the grammar."""
+    masks = []
+    monkeypatch.setattr(grammar, "note_mask", lambda *_: masks.append(1))
+    return masks
+
+
+def test_a_range_of_integers_is_used_up_without_a_search(monkeypatch):
+    schema = set_of({"type": "integer", "minimum": -20, "maximum": 199})
+    grammar, new_matcher = compile_for(BYTES, schema, r"\s*")
+    matcher, masks = new_matcher(), count_masks(monkeypatch, grammar)
+    assert all(map(matcher.try_accept, json.dumps([*range(-20, 200)]).encode()[:-1]))
+    assert bytes(allowed_ids(matcher.next_token_bitmask())) == b"\t\n\r ]"
+    assert len(masks) == 1
+
+
 @pytest.mark.parametrize(
     ("schema", "text"),
     [(set_of(strings("[aé]")), b'["a"'), (dict_of("[aé]"), b'{"a": null')],
@@ -244,9 +266,8 @@ def test_a_search_stops_once_the_budget_is_spent(monkeypatch):
     grammar, _ = compile_for(BYTES, set_of(strings("a{2000}|b")))
     matcher = Matcher(grammar, TokenTable(BYTES, [EOS], {}), MaskBudget(100))
     assert all(map(matcher.try_accept, b'["%s", "' % (b"a" * 2000)))
-    seconds, masks = itertools.count(), []
+    seconds, masks = itertools.count(), count_masks(monkeypatch, grammar)
     monkeypatch.setattr(mask_budget, "charged_seconds", lambda: next(seconds) + 1e9)
-    monkeypatch.setattr(grammar, "note_mask", lambda *_: masks.append(1))
     with pytest.raises(LogitsSpecError, match="masks took over 100 s"):
         matcher.next_token_bitmask()
     assert len(masks) < 200

@@ -16,6 +16,14 @@ from typing import NamedTuple
 
 Label = bytes | int | None
 """A key as JSON spells it, or an index. None stands for all that are not named."""
+_DECIMALS = 16
+"""More than a number in a unique array can have."""
+
+
+def padded(number: bytes) -> bytes:
+    """The number, which has no exponent, with a point and trailing zeros."""
+    whole, _, fraction = number.partition(b".")
+    return b"%s.%s" % (whole, fraction.ljust(_DECIMALS, b"0"))
 
 
 class Supply(NamedTuple):
@@ -29,7 +37,10 @@ class Supply(NamedTuple):
     is_open: bool = True
     """Whether each is a string that could go on, however it begins."""
     offered: tuple[bytes, ...] = ()
-    """Some that are offered whenever one is due, sorted, and as JSON spells them."""
+    """Some that are offered whenever one is due, sorted, and as JSON spells them.
+
+    Numbers are `padded`.
+    """
     listed: tuple[bytes, ...] | None = None
     """All that are ever offered, in the same form, if they are known."""
 

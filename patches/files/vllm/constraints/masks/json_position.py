@@ -10,7 +10,7 @@ so going back is just taking an earlier position.
 from bisect import bisect_left
 from typing import NamedTuple, Optional
 
-from vllm.grammars.places import Label, Place
+from vllm.grammars.places import Label, Place, padded
 
 _OUTSIDE, _IN_STRING, _IN_ESCAPE = range(3)
 _QUOTE, _BACKSLASH, _COMMA = b'"\\,'
@@ -29,9 +29,7 @@ _KINDS = {
     for byte in first_bytes
 }
 """A value's kind, by its first byte."""
-_DECIMALS = 16
-"""More than a number in a unique array can have."""
-_ZERO = b"0." + b"0" * _DECIMALS
+_ZERO = padded(b"0")
 
 
 class Container(NamedTuple):
@@ -199,9 +197,8 @@ def _spellings(element: bytes) -> tuple[bytes, ...]:
     """
     if _KINDS[element[0]] != "number" or b"e" in element.lower():
         return (element,)
-    whole, _, fraction = element.partition(b".")
-    padded = b"%s.%s" % (whole, fraction.ljust(_DECIMALS, b"0"))
-    return (_ZERO, b"-" + _ZERO) if padded.lstrip(b"-") == _ZERO else (padded,)
+    number = padded(element)
+    return (_ZERO, b"-" + _ZERO) if number.lstrip(b"-") == _ZERO else (number,)
 
 
 def _as_parsed(value: bytes) -> bytes:

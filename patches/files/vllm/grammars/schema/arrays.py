@@ -6,17 +6,15 @@ The rules enforce `uniqueItems` over a few listed values. Otherwise a matcher do
 """
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from itertools import product
 
 from ..language.nodes import EMPTY, NOTHING, Node
 from .lists import MOST_IN_ANY_ORDER, Lists, ValueWriter
 from .repeats import Note
-from .scalars import can_be_compared
-from .shapes import Goal, Shape, canonical_json, with_values
+from .scalars import can_be_compared, integers
+from .shapes import Goal, Shape, canonical_json
 
-_MOST_INTEGERS_TO_LIST = 1024
 _State = tuple[int, tuple[int, ...]]
 """The next item's index, and how many items each `contains` has counted."""
 
@@ -122,18 +120,8 @@ def _listed(items: list[Shape]) -> list[Shape] | None:
         if item.constant is not None:
             found[item.constant] = item
             continue
-        values = item.values if item.values is not None else _integers(item)
+        values = item.values if item.values is not None else integers(item)
         if values is None:
             return None
         found |= {(item.kind, value): Shape(item.kind, (value,)) for value in values}
     return list(found.values())
-
-
-def _integers(shape: Shape) -> tuple[int, ...] | None:
-    """The values of a small range of integers, or None for any other shape."""
-    if not (shape.is_integer and shape.low and shape.high):
-        return None
-    low, high = math.floor(shape.low[0]), math.ceil(shape.high[0])
-    if high - low > _MOST_INTEGERS_TO_LIST:
-        return None
-    return with_values(shape, list(range(low, high + 1)), False).values

@@ -14,7 +14,7 @@ from json.encoder import encode_basestring
 
 from ..language.counting import count_texts
 from ..language.nodes import NOTHING, Lexeme, Node, Ref, Rules, lexeme, rewriter
-from ..places import Case, Label, Place, Places, Supply, least_of
+from ..places import Case, Label, Place, Places, Supply, least_of, padded
 from . import scalars, strings
 from .algebra import Algebra
 from .document import Refusal, Schema
@@ -192,6 +192,9 @@ class _Finder:
         if not containers and all(s.kind == "string" and s.values for s in items):
             listed = _sorted(_values(items))
             return Supply(total, False, listed, listed)
+        if not containers and (offered := _listed_integers(items)):
+            signed_zero = [padded(b"-0")] if padded(b"0") in offered else []
+            return Supply(total, False, offered, (*signed_zero, *offered))
         are_open = all(is_open(item) for item in items if item.kind in place.compared)
         return Supply(counts.get("string", total), are_open and not compared)
 
@@ -250,6 +253,17 @@ def _values(listed: list[Shape]) -> set[str]:
 
 def _sorted(texts: Iterable[str]) -> tuple[bytes, ...]:
     return tuple(sorted(map(_quoted, texts)))
+
+
+def _listed_integers(items: list[Shape]) -> tuple[bytes, ...]:
+    """The sorted and padded values, if all shapes are small ranges of integers."""
+    found: set[int] = set()
+    for item in items:
+        is_range = item.values is None and not item.multiples
+        if not is_range or (values := scalars.integers(item)) is None:
+            return ()
+        found.update(values)
+    return tuple(sorted(padded(b"%d" % value) for value in found))
 
 
 def _count_items(items: list[Shape], wanted: int) -> float:

@@ -3,6 +3,7 @@
 """Writes the shapes of strings, numbers, booleans and null as a part of a rule."""
 
 import functools
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,8 +11,9 @@ from ..language.dead_ends import unless_empty
 from ..language.nodes import NOTHING, Alt, Lexeme, Node, Text, alt, both, lexeme, text
 from ..regex_reader import whole_match
 from . import numbers, strings
-from .shapes import Shape, exact
+from .shapes import Shape, exact, with_values
 
+_MOST_INTEGERS_TO_LIST = 1024
 _MOST_EXACT_DIGITS = 15
 """Two numbers with no more digits than that are never parsed as the same float."""
 
@@ -40,6 +42,16 @@ def write(shapes: Iterable[Shape], spelling: Node | None = None) -> Node:
             regex = unless_empty(both([regex, spelling]))
         regexes.append(regex)
     return alt([lexeme(alt(regexes)), *others])
+
+
+def integers(shape: Shape) -> tuple[int, ...] | None:
+    """The values of a small range of integers, or None for any other shape."""
+    if not (shape.is_integer and shape.low and shape.high):
+        return None
+    low, high = math.floor(shape.low[0]), math.ceil(shape.high[0])
+    if high - low > _MOST_INTEGERS_TO_LIST:
+        return None
+    return with_values(shape, list(range(low, high + 1)), False).values
 
 
 def can_be_compared(shape: Shape) -> bool:
