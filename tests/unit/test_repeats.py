@@ -252,6 +252,36 @@ def test_a_range_of_integers_is_used_up_without_a_search(monkeypatch):
     assert len(masks) == 1
 
 
+@pytest.mark.parametrize("pattern", ["[a-z]+", "[a-z][a-z0-9_]*", "a.*|b.+"])
+def test_strings_that_can_always_grow_need_no_search(monkeypatch, pattern):
+    for schema, text in (
+        (set_of(strings(pattern)), b'["ab", "abc", "ab'),
+        (dict_of(pattern), b'{"ab": null, "abc": null, "ab'),
+    ):
+        grammar, new_matcher = compile_for(BYTES, schema)
+        matcher, masks = new_matcher(), count_masks(monkeypatch, grammar)
+        assert all(map(matcher.try_accept, text))
+        allowed = allowed_ids(matcher.next_token_bitmask())
+        assert ord("c") in allowed and ord('"') not in allowed and len(masks) == 1
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        *map(strings, ["a[b-c]+|d", "[a-c]*d", "[a-d]{0,1}", "(?!d.)[a-d]+"]),
+        strings("[a-d]+") | {"maxLength": 1},
+        strings("[a-d]+") | {"not": {"pattern": "^d."}},
+    ],
+    ids=str,
+)
+def test_a_string_that_cannot_grow_is_not_begun_twice(items):
+    keys = {"type": "object", "propertyNames": items}
+    for schema, text in ((set_of(items), b'["d", "'), (keys, b'{"d": 1, "')):
+        matcher = compile_for(BYTES, schema)[1]()
+        assert all(map(matcher.try_accept, text))
+        assert ord("d") not in allowed_ids(matcher.next_token_bitmask())
+
+
 @pytest.mark.parametrize(
     ("schema", "text"),
     [(set_of(strings("[aé]")), b'["a"'), (dict_of("[aé]"), b'{"a": null')],

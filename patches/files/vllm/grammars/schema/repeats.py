@@ -119,10 +119,17 @@ class _Finder:
             case.compared = frozenset(item.kind for item in items)
         if keys := self._loose_keys(note):
             case.compared = frozenset(["string"])
-            case.supply = self._spellable(_supply_of_keys(note, keys))
+            # Keys that must differ or fail a schema have less than the whole pattern.
+            is_whole = note.shape.least <= 1 and not note.shape.witnesses
+            if not (is_whole and all(map(self._is_endless, keys))):
+                case.supply = self._spellable(_supply_of_keys(note, keys))
             if case.supply.listed is None:  # Or it has to see which are left.
                 case.single_keys = frozenset(map(_quoted, note.single_keys))
         return case
+
+    def _is_endless(self, shape: Shape) -> bool:
+        """Whether tokens could go on without end, however the shape's string begins."""
+        return is_open(shape) or (self._spells_all and strings.is_endless(shape))
 
     def _spellable(self, supply: Supply) -> Supply:
         """The supply, with no promise of elements that tokens might not spell."""
@@ -195,7 +202,7 @@ class _Finder:
         if not containers and (offered := _listed_integers(items)):
             signed_zero = [padded(b"-0")] if padded(b"0") in offered else []
             return Supply(total, False, offered, (*signed_zero, *offered))
-        are_open = all(is_open(item) for item in items if item.kind in place.compared)
+        are_open = all(self._is_endless(s) for s in items if s.kind in place.compared)
         return Supply(counts.get("string", total), are_open and not compared)
 
     def _inner_notes(self, note: Note, label: int | None) -> Iterator[Note]:

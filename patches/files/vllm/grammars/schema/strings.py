@@ -14,9 +14,12 @@ from ..language.nodes import (
     ANY_TEXT,
     EMPTY,
     NOTHING,
+    Alt,
     Both,
     Chars,
     Node,
+    Repeat,
+    Seq,
     Text,
     alt,
     both,
@@ -90,6 +93,30 @@ def _contents(
         return found
     is_alone = is_plain and least <= 1 and not patterns and not not_values
     return bounded if is_alone or surely_matches(quoted(bounded)) else found
+
+
+def is_endless(shape: Shape) -> bool:
+    """Whether the shape's only pattern shows that each string could go on without end.
+
+    That is so for `^[a-z]+$` and for `^x-`.
+    """
+    is_limited = shape.values is not None or shape.formats or shape.most is not None
+    if is_limited or len(shape.patterns) != 1:
+        return False
+    pattern, is_wanted = shape.patterns[0]
+    return is_wanted and _ends_in_a_loop(containing_a_match(pattern, False))
+
+
+def _ends_in_a_loop(regex: Node) -> bool:
+    if isinstance(regex, Seq):
+        return bool(regex.items) and _ends_in_a_loop(regex.items[-1])
+    if isinstance(regex, Alt):
+        return bool(regex.items) and all(map(_ends_in_a_loop, regex.items))
+    return (
+        isinstance(regex, Repeat)
+        and regex.most is None
+        and isinstance(regex.item, Chars)
+    )
 
 
 @functools.cache
