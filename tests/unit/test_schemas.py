@@ -268,6 +268,18 @@ def test_an_optional_key_comes_at_any_point_and_once():
         assert '{"path": 1, "limit": 2}' not in found
 
 
+@pytest.mark.parametrize("limits", [{}, {"minProperties": 2}], ids=str)
+def test_many_dependencies_between_optional_keys(limits):
+    keys = [f"k{n}" for n in range(48)]
+    needs = {key: [other] for key, other in zip(keys[::2], keys[1::2], strict=True)}
+    found = language(
+        {"properties": dict.fromkeys(keys, INTEGER), "dependentRequired": needs}
+        | limits
+    )
+    assert json.dumps(dict.fromkeys(keys[::-1], 1)) in found
+    assert json.dumps(dict.fromkeys(keys[:-1], 1)) not in found
+
+
 @pytest.mark.parametrize("count", [61, 62, 63, 64, 65])
 @pytest.mark.parametrize("required", [[], ["k3", "k4", "k5"]])
 def test_about_as_many_optional_keys_as_a_parameter_has_bits(count, required):

@@ -5,6 +5,9 @@
 The rules pass on a parameter. From its lowest bit, it has a bit for each optional key
 and each needed key, then the number of ordered keys so far, and last a bit that says
 that some other member has been written.
+
+The rules end with the closing brace. For a rule that can be empty, llguidance would
+multiply out the conditions, which fails from about 16 dependencies on.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -22,7 +25,7 @@ def most_free_keys(num_ordered: int) -> int:
 
 
 class AnyOrder:
-    """Writes one list of members. Each mapping has the members by their keys.
+    """Writes one closed list. Each mapping has the members by their keys.
 
     All of `ordered` come, in their order. All of `needed` come, and any of `optional`,
     at any point. `needs` has pairs of keys: a list with the first has the second.
@@ -61,7 +64,7 @@ class AnyOrder:
         lists, rest = self._lists, self._lists.new_rule()
         ways = [
             *self._next_keys(rest, None),
-            guarded(EMPTY, _all([*self._is_whole, _HAS_BEGUN])),
+            guarded(lists.closed("{}", EMPTY), _all([*self._is_whole, _HAS_BEGUN])),
         ]
         if other is not NOTHING:
             # A run of them is a loop, as recursion would slow a long object down.
@@ -82,7 +85,8 @@ class AnyOrder:
         ways = self._next_keys(rest, last if is_limited else None)
         for count, ending in enumerate(endings):
             tests = self._count("ge" if count == last else "eq", count)
-            ways.append(guarded(ending, _all([*self._is_whole, *tests])))
+            closed = self._lists.closed("{}", ending)
+            ways.append(guarded(closed, _all([*self._is_whole, *tests])))
         return self._begun(rest, ways)
 
     def _next_keys(self, rest: Ref, most_optional: int | None) -> list[Node]:

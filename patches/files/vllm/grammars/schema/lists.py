@@ -58,8 +58,16 @@ class Lists:
 
     def bracketed(self, pair: str, members: Node, may_be_empty: bool) -> Node:
         """The list within the pair of brackets, or if `may_be_empty` the pair alone."""
-        opening, closing, empty = self._brackets[pair]
-        return alt([seq(opening, members, closing), empty if may_be_empty else NOTHING])
+        return self.opened(pair, self.closed(pair, members), may_be_empty)
+
+    def opened(self, pair: str, closed: Node, may_be_empty: bool) -> Node:
+        """`bracketed`'s result, for a list that has its closing bracket."""
+        opening, _, empty = self._brackets[pair]
+        return alt([seq(opening, closed), empty if may_be_empty else NOTHING])
+
+    def closed(self, pair: str, members: Node) -> Node:
+        """The list, or the end of one, and then the pair's closing bracket."""
+        return seq(members, self._brackets[pair][1])
 
     def repeated(self, member: Node, least: int, most: int | None) -> Node:
         """A list that has the member from `least` to `most` times."""

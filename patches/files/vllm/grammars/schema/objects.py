@@ -91,9 +91,10 @@ class _Object:
 
     def write(self, always_required: set[str]) -> Note:
         shape, note = self._shape, self._note
-        members = self._in_any_order(always_required) or self._in_order()
+        closed = self._in_any_order(always_required)
+        closed = closed or self._lists.closed("{}", self._in_order())
         is_needed = shape.required or shape.least or shape.witnesses
-        note.part = self._lists.bracketed("{}", members, not is_needed)
+        note.part = self._lists.opened("{}", closed, not is_needed)
         has_room = shape.most is None or shape.most > len(shape.required) + 1
         if has_room and (shape.witnesses or not _are_listed(self._unnamed)):
             note.loose_keys += [
@@ -111,7 +112,7 @@ class _Object:
         return self._lists.in_a_row(every, [*required, False])
 
     def _in_any_order(self, always_required: set[str]) -> Node | None:
-        """The list of members, or None where all keys keep the schema's order."""
+        """The closed list, or None where all keys keep the schema's order."""
         shape, members = self._shape, self._members
         in_order = _ordered_keys(shape, always_required)
         ordered = {key: members[key] for key in members if key in in_order}
