@@ -118,11 +118,21 @@ def test_a_format_ends_beside_other_keywords(schema, liked, longest):
     [
         (URI, "https://example.com/" + "a/" * 1000 + "?q=" + "b" * 2000),
         (URI | {"minLength": 4500}, "data:" + "a" * 4500),
+        (URI | {"maxLength": 5000}, "data:" + "a" * 4500),
+        (URI | {"minLength": 100, "maxLength": 5000}, "data:" + "a" * 4500),
         (URI | {"pattern": "^a{100}:"}, "a" * 100 + ":b"),
         (URI | {"const": "data:" + "a" * 5000}, "data:" + "a" * 5000),
         (STRING | {"format": "time", "minLength": 50}, f"10:00:00.{1:050}Z"),
     ],
-    ids=["a long one", "minLength", "pattern", "const", "minLength of a time"],
+    ids=[
+        "a long one",
+        "minLength",
+        "maxLength",
+        "both lengths",
+        "pattern",
+        "const",
+        "minLength of a time",
+    ],
 )
 def test_the_bounds_of_a_format_leave_what_the_schema_asks_for(schema, value):
     assert allowed(schema, [value, " " + value]) == [value]

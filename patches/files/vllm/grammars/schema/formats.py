@@ -6,6 +6,7 @@ Only the common forms are generated: ASCII mail addresses, host names of up to 1
 labels, no leap seconds, and for `regex` a plain subset. Every part has a bound, so
 that the string ends. A listed value need not keep it, nor a string that other keywords
 make longer. Beside a `pattern` with a repeat, or a negation, only short parts keep it.
+Beside a `maxLength`, that bounds the long parts.
 """
 
 import re

@@ -86,8 +86,10 @@ def _contents(
         is_wanted and _FIXED_START.fullmatch(pattern) for pattern, is_wanted in patterns
     )
     if least <= SHORT_PART:
-        bounded = within(most, LONG_PART if is_plain else SHORT_PART)
-    elif is_plain and (most is None or most > least + LONG_PART):
+        # A `maxLength` says how long the long parts may be.
+        longest_bound = LONG_PART if most is None else LONG_PART - 1
+        bounded = within(most, longest_bound if is_plain else SHORT_PART)
+    elif is_plain and most is None:
         bounded = within(least + LONG_PART)
     else:
         return found
