@@ -101,6 +101,8 @@ def extraction(llm: LLM, batch: int) -> Iterator[float]:
 
 
 def main() -> None:
+    if not torch.cuda.device_count():
+        sys.exit("error: PyTorch sees no GPU. Choose another SUITE=.")
     size, mode = sys.argv[2:]
     llm = start_engine(size, mode)
     free = partial(SamplingParams, max_tokens=TOKENS, ignore_eos=True)
