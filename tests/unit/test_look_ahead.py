@@ -9,6 +9,7 @@ import lark
 import pytest
 
 from languages import Language
+from test_differential import parses
 from vllm.logits_specs import LogitsSpecError
 
 COMMENT = r"/\/\*([^*]|\*(?!\/))*\*\//"
@@ -43,14 +44,6 @@ def test_in_a_repeat(request):
             assert "no text matches" in str(e) and not valid, pattern
             continue
         assert [text for text in TEXTS if text in language] == valid, pattern
-
-
-def parses(parser, text):
-    try:
-        parser.parse(text)
-    except lark.UnexpectedInput:
-        return False
-    return True
 
 
 def test_in_a_terminal(request):
