@@ -129,7 +129,7 @@ def surely_matches(regex: Node) -> bool:
 
 
 def _first_error(regex: Node) -> str:
-    """llguidance's error in the regex's first mask, or an empty text."""
+    """The error that llguidance gives for the regex's first mask, or an empty text."""
     return _first_error_of(write_grammar({"start": Lexeme(regex)}))
 
 
