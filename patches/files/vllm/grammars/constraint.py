@@ -19,6 +19,10 @@ class Constraint:
     """The pattern or the grammar; for a schema or a choice, its JSON."""
     declared_keys_only: bool = False
     whitespace_pattern: str | None = None
+    is_standard: bool = False
+    """Whether it came in a standard field, such as `response_format`. Then the model
+    chooses the layout of its JSON, and what is open to reading is read as on stock.
+    """
 
     def __post_init__(self) -> None:
         if self.kind in ("grammar", "json_schema"):  # Read from a file, with its BOM.
@@ -27,6 +31,6 @@ class Constraint:
     @cached_property
     def key(self) -> bytes:
         """A short stand-in for the constraint, for caches."""
-        options = (self.declared_keys_only, self.whitespace_pattern)
+        options = (self.declared_keys_only, self.whitespace_pattern, self.is_standard)
         whole = f"{self.library} {self.kind} {options!r} {self.text}"
         return hashlib.sha256(whole.encode()).digest()

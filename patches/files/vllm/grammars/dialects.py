@@ -72,9 +72,7 @@ def _read(
         return _read_language(constraint, named_ids, check_json), None
     if is_for_llguidance(schema := json.loads(constraint.text)):
         return _unread_schema(constraint), None
-    return read_schema(
-        schema, constraint.declared_keys_only, constraint.whitespace_pattern, alphabet
-    )
+    return read_schema(schema, constraint, alphabet)
 
 
 def _read_language(

@@ -6,6 +6,7 @@ import re
 from functools import partial
 from typing import Any
 
+from ..constraint import Constraint
 from ..language.dead_ends import Alphabet, without_dead_ends
 from ..language.nodes import NOTHING, Node, Opaque, Ref, Rules, alt
 from ..places import Places
@@ -44,17 +45,18 @@ def is_for_llguidance(schema: Any) -> bool:
 
 
 def read_schema(
-    schema: dict[str, Any],
-    declared_keys_only: bool,
-    whitespace: str | None,
-    alphabet: Alphabet,
+    schema: dict[str, Any], constraint: Constraint, alphabet: Alphabet
 ) -> tuple[Rules, Places | None]:
     """The rules for the schema's JSON texts, and where a matcher must ban repeats.
 
     Raises `ValueError` with the JSON path.
     """
     options = ONE_LINE | schema.get("x-guidance", {})
-    style = Style.from_options(options, whitespace)
+    whitespace = constraint.whitespace_pattern
+    if constraint.is_standard and whitespace is None and "x-guidance" not in schema:
+        style = Style.of_any_layout()
+    else:
+        style = Style.from_options(options, whitespace)
     separators = f"{options['item_separator']}{options['key_separator']}"
     is_json = whitespace is not None or bool(_JSON_SEPARATORS.fullmatch(separators))
     new_writer = partial(
@@ -62,7 +64,7 @@ def read_schema(
         Document(schema),
         prefix="json",
         style=style,
-        declared_keys_only=declared_keys_only,
+        declared_keys_only=constraint.declared_keys_only,
         bans_repeats=is_json,
     )
     rules: Rules = {}

@@ -72,6 +72,12 @@ class Style:
         )
         return cls(gap, lexeme(comma), colon)
 
+    @classmethod
+    def of_any_layout(cls) -> "Style":
+        """The style that allows compact, one-line and indented JSON, also mixed."""
+        gap = whole_match(r" ?|\n[ \t]{0,128}")
+        return cls(gap, lexeme(seq(Text(","), gap)), whole_match(": ?"))
+
     def brackets(self, pair: str) -> tuple[Node, Node, Node]:
         """The parts of a rule that open and close "[]" or "{}", and the empty pair."""
         left, right = map(Text, pair)
