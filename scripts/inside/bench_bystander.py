@@ -11,9 +11,9 @@ from typing import Any
 from bench_engine import PROMPT, engine_options
 from bench_inputs import SCHEMA, spec
 from vllm import SamplingParams
+from vllm.constraints.compile.compiler import compiler_for
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.logits_specs import LogitsSpec, Registry
-from vllm.logits_specs.constrained import compiler_for
 from vllm.logits_specs.v1.frontend.requests import make_registry
 from vllm.v1.engine.async_llm import AsyncLLM
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from transformers import AutoTokenizer
 
 from bench_schemas import MODEL
+from vllm.constraints.compile.compiler import compiler_for
 from vllm.constraints.masks.forced import ForcedTokens
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.matcher import Matcher
 from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
-from vllm.logits_specs.constrained import compiler_for
 
 
 def count(

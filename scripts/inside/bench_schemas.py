@@ -23,9 +23,9 @@ Begin = Callable[[], TryToken]
 
 
 def our_compiler() -> Callable[[Any], Begin]:
+    from vllm.constraints.compile.compiler import compiler_for
     from vllm.limits.settings import SPEC_SECONDS
     from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
-    from vllm.logits_specs.constrained import compiler_for
 
     registry = Registry(Vocabulary(len(TOKENIZER), lambda: TOKENIZER))
     compiler_for(registry.vocabulary).prepare("llguidance")

@@ -7,9 +7,9 @@ import pytest
 
 from tiny import SIZE, Tokenizer, sample, spec
 from vllm.constraints.compile.cache import MAX_COMPILED
+from vllm.constraints.compile.compiler import compiler_for
 from vllm.grammars.constraint import Constraint
 from vllm.logits_specs import Vocabulary
-from vllm.logits_specs.constrained import compiler_for
 
 
 @pytest.mark.parametrize("pattern", [r"\d{3}-\d{4}", "(café|日本語|🙂) [a-z/]{2,5}"])

@@ -8,12 +8,12 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from drawn import draw_lark, draw_pattern, draw_schema
+from vllm.constraints.compile.compiler import compiler_for
 from vllm.constraints.masks.forced import ForcedTokens
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.matcher import Matcher
 from vllm.grammars.constraint import Constraint
 from vllm.logits_specs import LogitsSpecError, Vocabulary
-from vllm.logits_specs.constrained import compiler_for
 
 EOS = 0
 CORPUS = '{"name": "(none)", "internet": "international", "ok": true} '

@@ -7,10 +7,10 @@ import random
 import pytest
 
 from tiny import EOS, SIZE
+from vllm.constraints.compile.compiler import compiler_for
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.matcher import Matcher
 from vllm.grammars.constraint import Constraint
-from vllm.logits_specs.constrained import compiler_for
 
 WORD = {"type": "string", "pattern": "^(ba|da){1,2}$"}
 CONSTRAINTS = [

@@ -7,9 +7,11 @@ while it waits, and closing it tells those whom it waits for that it has gone.
 """
 
 import asyncio
+import os
 from collections.abc import Callable, Generator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import cache
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -30,15 +32,15 @@ def run_check(check: Check[_Result]) -> _Result:
 
 
 async def run_check_async(
-    check: Check[_Result], threads: Executor, busy: Callable[[str], Exception]
+    check: Check[_Result], busy: Callable[[str], Exception]
 ) -> _Result:
-    """The check's result, with its work done in `threads`, off the event loop.
+    """The check's result, with its work done off the event loop.
 
     Raises what `busy` makes if no thread can start.
     """
     while True:
         try:
-            advancing = threads.submit(_advance, check)
+            advancing = _threads().submit(_advance, check)
         except RuntimeError as e:
             raise busy(f"The server cannot check it: {e}. Try again later.") from None
         try:
@@ -50,6 +52,15 @@ async def run_check_async(
         except asyncio.CancelledError:
             advancing.add_done_callback(lambda _: check.close())
             raise
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    """Apart from the loop's own, so that slow checks hold up nobody's tokenization."""
+    return ThreadPoolExecutor(32, thread_name_prefix="checks")
+
+
+os.register_at_fork(after_in_child=_threads.cache_clear)
 
 
 def _advance(check: Check[Any]) -> Future[Any] | StopIteration:

@@ -28,9 +28,15 @@ class Constraint:
         if self.kind in ("grammar", "json_schema"):  # Read from a file, with its BOM.
             object.__setattr__(self, "text", self.text.removeprefix("\ufeff"))
 
+    @property
+    def has_any_layout(self) -> bool:
+        """Whether it is JSON whose whitespace the model chooses."""
+        is_free = self.is_standard and self.whitespace_pattern is None
+        return is_free and self.kind == "json_schema"
+
     @cached_property
     def key(self) -> bytes:
         """A short stand-in for the constraint, for caches."""
         options = (self.declared_keys_only, self.whitespace_pattern, self.is_standard)
         whole = f"{self.library} {self.kind} {options!r} {self.text}"
-        return hashlib.sha256(whole.encode()).digest()
+        return hashlib.sha256(whole.encode(errors="surrogatepass")).digest()

@@ -10,21 +10,23 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Limit:
     variable: str
-    default: float
+    default: "float | Limit"
     most: float = 1e9
 
     @property
     def value(self) -> float:
         """The limit in force. Raises `ValueError` if the variable is not valid."""
         text = os.environ.get(self.variable, "").strip()
+        default = self.default
+        default = default.value if isinstance(default, Limit) else default
         try:
-            value = float(text or self.default)
+            value = float(text or default)
         except ValueError:
             value = math.nan
         if not 0 < value <= self.most:
             raise ValueError(
                 f"{self.variable} must be a number above 0 and at most "
-                f"{self.most:,.0f}, got {text!r}. Unset it to get {self.default:g}."
+                f"{self.most:,.0f}, got {text!r}. Unset it to get {default:g}."
             )
         return value
 
@@ -42,8 +44,10 @@ COPIED_MIB = Limit("VLLM_MAX_REQUEST_COPIED_MIB", 2048)
 VALUES = Limit("VLLM_MAX_REQUEST_VALUES", 2_000_000)
 # Pickle and deepcopy run out of stack a few hundred levels down.
 NESTING = Limit("VLLM_MAX_REQUEST_NESTING", 64, most=200)
-SPEC_SECONDS = Limit("VLLM_MAX_SPEC_COMPILE_SECONDS", 3)
 GRAMMAR_SECONDS = Limit("VLLM_MAX_GRAMMAR_COMPILE_SECONDS", 30)
+SPEC_SECONDS = Limit("VLLM_MAX_SPEC_COMPILE_SECONDS", GRAMMAR_SECONDS)
+IN_STEP_SECONDS = Limit(SPEC_SECONDS.variable, 3)
+"""For specs that a worker may compile, while the whole batch waits."""
 COMPILE_MIB = Limit("VLLM_MAX_COMPILE_MIB", 2048)
 CACHE_MIB = Limit("VLLM_MAX_CONSTRAINT_CACHE_MIB", 512)
 MASK_SECONDS = Limit("VLLM_MAX_MASK_SECONDS", 0.5)

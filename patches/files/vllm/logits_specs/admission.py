@@ -15,8 +15,9 @@ from vllm.constraints.waiting import Check, Overloaded
 
 from . import metrics
 from .admitted import Admitted, CheckedSpec, checked_spec
+from .builtins import Spent
 from .builtins.token_filters import NO_TOKEN_LEFT
-from .registry import BUILTINS, TOKEN_LISTS, Registry
+from .registry import BUILTINS, CONSTRAINTS, TOKEN_LISTS, Registry
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor, name_of
 from .spec import (
@@ -72,11 +73,14 @@ class Admission:
         self._lock = threading.Lock()
         metrics.start_at_zero(model_name, registry.names)
 
-    def check(self, processors: object, masked: set[int]) -> Check[Admitted]:
+    def check(
+        self, processors: object, masked: set[int], has_core: bool = False
+    ) -> Check[Admitted]:
         """A checked copy of the list, which the caller's later changes do not reach.
 
-        `masked` are the ids that the request can never sample. Raises
-        `LogitsSpecError`, naming the first processor that is wrong, or `Overloaded`.
+        `masked` are the ids that the request can never sample. `has_core` says that an
+        engine core is free to take its constraint. Raises `LogitsSpecError`, naming the
+        first processor that is wrong, or `Overloaded`.
         """
         if not isinstance(processors, list | tuple):
             raise LogitsSpecError(
@@ -93,7 +97,7 @@ class Admission:
         else:
             for label in set(map(self._metric_label, processors)):
                 metrics.REQUESTS.labels(self._model_name, label).inc()
-            admitted = yield from self._check_each(processors)
+            admitted = yield from self._check_each(processors, has_core)
         for position, entry in enumerate(admitted):
             if _leaves_no_token(entry, self.registry.vocabulary.size, masked):
                 raise self._refusal(position, entry, LogitsSpecError(NO_TOKEN_LEFT))
@@ -109,9 +113,12 @@ class Admission:
         kind = Overloaded if is_busy else LogitsSpecError
         return kind(f"{ProcessorLabel(position, name)}: {cause}")
 
-    def _check_each(self, processors: Sequence[object]) -> Check[Admitted]:
+    def _check_each(
+        self, processors: Sequence[object], has_core: bool
+    ) -> Check[Admitted]:
         admitted = Admitted(model_name=self._model_name)
-        bytes_left, seconds = MAX_BYTES, 0.0
+        num_constraints = sum(spec_name(each) in CONSTRAINTS for each in processors)
+        bytes_left, spent = MAX_BYTES, Spent(has_core and num_constraints < 2)
         for position, entry in enumerate(processors):
             try:
                 if callable(entry):
@@ -127,7 +134,8 @@ class Admission:
                     continue
                 built = self.registry.build_for(spec)
                 if new := BUILTINS[name].new_checker:
-                    seconds = yield from self._checkers[new].check(built, seconds)
+                    prepared = yield from self._checkers[new].check(built, spent)
+                    admitted[-1] = spec.with_prepared(prepared)
             except (LogitsSpecError, Overloaded) as e:
                 raise self._refusal(position, entry, e) from e.__cause__
         return admitted

@@ -20,10 +20,16 @@ class CheckedSpec(dict[str, Any]):
     """
 
     def __init__(self, text: bytes) -> None:
-        super().__init__(json.loads(text))
         self.text = text
+        """Its JSON on one line, and then what its checker has prepared."""
+        self.json, _, self.prepared = text.partition(b"\n")
+        super().__init__(json.loads(self.json))
         self.built: WeakKeyDictionary[object, Processor] = WeakKeyDictionary()
         """By registry, an unused built-in processor, which sequences get copies of."""
+
+    def with_prepared(self, data: bytes) -> "CheckedSpec":
+        """The same spec, which takes this data to the processes that build it."""
+        return checked_spec(b"%b\n%b" % (self.json, data)) if data else self
 
     def __reduce__(self) -> tuple[Callable[[bytes], "CheckedSpec"], tuple[bytes]]:
         return checked_spec, (self.text,)
@@ -35,7 +41,7 @@ _recent: deque[CheckedSpec] = deque(maxlen=8)
 
 
 def checked_spec(text: bytes) -> CheckedSpec:
-    """The spec with this JSON, which is parsed only if the process lacks it."""
+    """The spec with this text, which is parsed only if the process lacks it."""
     if (spec := _in_use.get(text)) is None:
         _in_use[text] = spec = CheckedSpec(text)
         _recent.append(spec)

@@ -6,30 +6,23 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Generic, TypeVar, cast
-from weakref import WeakKeyDictionary
 
-from vllm.constraints.compile.compiler import Compiler
+from vllm.constraints.admission import admission_for
+from vllm.constraints.compile.compiler import Source, compiler_for
+from vllm.constraints.compile.translation import Translation
 from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.plain_data import to_json
-from vllm.constraints.trials.lanes import Trials
+from vllm.constraints.trials.lanes import too_slow
 from vllm.constraints.vocabulary import Vocabulary
 from vllm.constraints.waiting import Check
 from vllm.grammars.constraint import Constraint, Kind
-from vllm.limits.settings import SPEC_SECONDS
+from vllm.limits.settings import IN_STEP_SECONDS, SPEC_SECONDS
 
+from .builtins import Spent
 from .runtime.callables import Processor
 
 Compiled = TypeVar("Compiled")
 """What `Compiler.compile` gives for the processor's library."""
-
-_compilers: WeakKeyDictionary[Vocabulary, Compiler] = WeakKeyDictionary()
-
-
-def compiler_for(vocabulary: Vocabulary) -> Compiler:
-    """The compiler for this tokenizer, with the engine's cache of constraints."""
-    if vocabulary not in _compilers:
-        _compilers[vocabulary] = Compiler(vocabulary.table)
-    return _compilers[vocabulary]
 
 
 class Constrained(ABC, Generic[Compiled]):
@@ -37,6 +30,9 @@ class Constrained(ABC, Generic[Compiled]):
 
     Construction only checks the arguments; the first call compiles.
     """
+
+    prepared = b""
+    """What its `ConstraintChecker` has given, which spares most of the compiling."""
 
     def __init__(
         self,
@@ -56,10 +52,15 @@ class Constrained(ABC, Generic[Compiled]):
         self.constraint = Constraint(library, kind, _constraint_text(kind, value))
         self._num_accepted: int | None = None
 
+    @property
+    def source(self) -> Source:
+        """The form of the constraint that compiles fastest."""
+        return Translation(self.prepared) if self.prepared else self.constraint
+
     def accept_new_tokens(self, output_ids: Sequence[int]) -> None:
         """Bring the library's state up to the end of the sequence's whole output."""
         if self._num_accepted is None:
-            compiled = compiler_for(self.vocabulary).compile(self.constraint)
+            compiled = compiler_for(self.vocabulary).compile(self.source)
             self.start(cast(Compiled, compiled))
         for token_id in output_ids[self._num_accepted or 0 :]:
             # Under ignore_eos, generation goes on after an EOS.
@@ -77,24 +78,23 @@ class Constrained(ABC, Generic[Compiled]):
 
 
 class ConstraintChecker:
-    """Admits a constraint once it has compiled in a trial process."""
+    """Takes specs' constraints to the front end's admission, under one time limit."""
 
     def __init__(self, vocabulary: Vocabulary, model_name: str) -> None:
-        self._trials = Trials(
-            lambda: Compiler(vocabulary.table), model_name, "logits_processors"
-        )
+        self._admission = admission_for(vocabulary, model_name)
 
-    def check(self, processor: Processor, seconds_spent: float) -> Check[float]:
-        """A check that gives `seconds_spent` plus the constraint's compile time."""
+    def check(self, processor: Processor, spent: Spent) -> Check[bytes]:
+        """A check that gives the constraint's translation, if its library has one."""
         assert isinstance(processor, Constrained)
         job = processor.constraint
-        answer = yield from self._trials.answer_to(job, SPEC_SECONDS)
-        if answer.error is not None:
-            raise LogitsSpecError(answer.error)
+        is_in_core = spent.suits_the_core and job.library == "llguidance"
+        limit = SPEC_SECONDS if is_in_core else IN_STEP_SECONDS
+        answer = yield from self._admission.admit(job, limit, "logits_processors")
         # A known one is charged too, as the engine may compile it again.
-        if (seconds_spent := seconds_spent + answer.seconds) > SPEC_SECONDS.value:
-            raise self._trials.too_slow(job, SPEC_SECONDS)
-        return seconds_spent
+        spent.seconds += answer.seconds
+        if spent.seconds > limit.value:
+            raise too_slow(job, limit)
+        return answer.result
 
 
 def _constraint_text(kind: Kind, value: object) -> str:

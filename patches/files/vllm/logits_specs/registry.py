@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from typing import Any
 
 from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.vocabulary import Vocabulary
@@ -88,9 +89,12 @@ class Registry:
             return self.build(copy.deepcopy(spec))
         if spec.name not in CONSTRAINTS | TOKEN_LISTS:
             # A factory may keep its arguments, and change them.
-            return self.build(LogitsSpec.from_value(json.loads(entry.text)))
+            return self.build(LogitsSpec.from_value(json.loads(entry.json)))
         if self not in entry.built:
-            entry.built[self] = self.build(spec)
+            made: Any = self.build(spec)
+            if entry.prepared:
+                made.prepared = entry.prepared
+            entry.built[self] = made
         return copy.copy(entry.built[self])
 
     def new_random_state(self, entry: object) -> RandomState | None:

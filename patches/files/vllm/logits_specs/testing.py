@@ -123,7 +123,8 @@ class ProcessorTester:
         return True
 
     def _start(self, processors: Sequence[object], prompt: Tokens) -> Job:
-        admitted = run_check(self._admission.check(processors, set(self._padding)))
+        check = self._admission.check(processors, set(self._padding), has_core=True)
+        admitted = run_check(check)
         return Job(0, Chain(self._registry, admitted), self._encoded(prompt), [])
 
     def _step(self, job: Job, scores: torch.Tensor) -> torch.Tensor:

@@ -4,6 +4,7 @@
 
 from functools import partial
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from vllm.constraints.vocabulary import Vocabulary
 from vllm.tokenizers import cached_tokenizer_from_config
@@ -12,19 +13,24 @@ from vllm.vocab.limit import merge_eos_ids
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
 
+_vocabularies: WeakValueDictionary[int, Vocabulary] = WeakValueDictionary()
+"""By the `id` of their `ModelConfig`, which each keeps alive."""
+
 
 def make_vocabulary(vllm_config: "VllmConfig") -> Vocabulary:
     """The model's vocabulary. Its tokenizer is loaded when something needs it.
 
-    It has no masked ids: those depend on the request's adapter, and on updates.
+    It has no masked ids: those depend on the request's adapter, and on updates. Callers
+    with the same model's configuration share it, and so its tables.
     """
     config = vllm_config.model_config
-    return Vocabulary(
+    made = Vocabulary(
         config.get_vocab_size(),
         partial(cached_tokenizer_from_config, config),
         # Only those that the engine stops at: config.json's may be stale.
         lambda: merge_eos_ids(config.try_get_generation_config().get("eos_token_id")),
     )
+    return _vocabularies.setdefault(id(config), made)
 
 
 def unsupported_feature(vllm_config: "VllmConfig") -> str | None:

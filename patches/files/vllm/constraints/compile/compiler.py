@@ -2,16 +2,30 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Compiles constraints with the library that will enforce them."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
 from vllm.grammars.constraint import Constraint
 from vllm.vocab.token_table import TokenTable
 
 from ..errors import LogitsSpecError, shorten
+from ..vocabulary import Vocabulary
 from .cache import CompiledCache
 from .libraries import Library, load_library
+from .translation import Translation
+
+Source = Constraint | Translation
 
 
 class Compiler:
-    """Holds one tokenizer's tables, and the most recently used constraints."""
+    """Holds one tokenizer's tables, and the most recently used constraints.
+
+    It is thread-safe. Its methods raise `LogitsSpecError` with the cause, and its
+    position where that is known.
+    """
 
     def __init__(self, table: TokenTable) -> None:
         self.table = table
@@ -23,38 +37,51 @@ class Compiler:
         return Compiler, (self.table,)
 
     def prepare(self, library: str) -> None:
-        """Import `library` and build what its constraints share."""
+        """Import `library` and build what its trials share."""
         self._library(library).prepare()
 
-    def compile(self, constraint: Constraint) -> object:
-        """`compile_anew`'s result, from the cache if it is there."""
-        if (compiled := self.cache.get(constraint.key)) is None:
-            compiled = self.compile_anew(constraint)
-            size = self._library(constraint.library).size_of(compiled, constraint)
-            self.cache.add(constraint.key, compiled, size)
-        return compiled
-
-    def compile_anew(self, constraint: Constraint) -> object:
-        """The constraint as its library compiles it, without using the cache.
+    def compile(self, source: Source) -> object:
+        """The constraint as its library compiles it, from the cache if it is there.
 
         Sequences share the result, and must not change it.
-
-        Raises `LogitsSpecError` with the cause, and its position where that is known.
-        After `prepare`, several threads may call it, and `compile`.
         """
-        library = self._library(constraint.library)
+        if (compiled := self.cache.get(source.key)) is None:
+            with self._using_library(source) as library:
+                compiled, size = library.build(source)
+            self.cache.add(source.key, compiled, size)
+        return compiled
+
+    def try_out(self, job: Any) -> bytes:
+        """What the job's library reports from a trial of it."""
+        with self._using_library(job) as library:
+            return library.try_out(job)
+
+    @contextmanager
+    def _using_library(self, job: Any) -> Iterator[Library]:
+        library = self._library(job.library)
         try:
-            return library.build(constraint)
+            yield library
         except MemoryError:
             raise
         except Exception as e:
-            cause = library.locate_syntax_error(constraint) or str(e)
+            cause = library.locate_syntax_error(job) or str(e) or type(e).__name__
             raise LogitsSpecError(
-                f"cannot compile the {constraint.kind}: "
-                + shorten(cause or type(e).__name__)
+                f"cannot compile the {job.kind}: {shorten(cause)}"
             ) from None
 
     def _library(self, name: str) -> Library:
         if name not in self._libraries:
-            self._libraries[name] = load_library(name, self.table)
+            self._libraries.setdefault(name, load_library(name, self.table))
         return self._libraries[name]
+
+
+_compilers: WeakKeyDictionary[Vocabulary, Compiler] = WeakKeyDictionary()
+_reading_a_table = threading.Lock()
+
+
+def compiler_for(vocabulary: Vocabulary) -> Compiler:
+    """The compiler for this tokenizer, with the engine's cache of constraints."""
+    with _reading_a_table:
+        if vocabulary not in _compilers:
+            _compilers[vocabulary] = Compiler(vocabulary.table)
+        return _compilers[vocabulary]

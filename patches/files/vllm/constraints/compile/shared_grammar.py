@@ -66,6 +66,8 @@ class SharedGrammar:
 
     repeats: tuple[Places, JsonTokens] | None = None
     """What it takes to ban repeated keys and items, if the grammar allows any."""
+    has_any_layout = False
+    """Whether it is JSON whose whitespace the model chooses."""
     _interval: int
     """How many masks pass between two measurements of the lexer."""
     _masks_to_skip: int

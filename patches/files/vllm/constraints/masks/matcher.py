@@ -5,7 +5,7 @@
 from vllm.vocab.token_table import TokenTable
 
 from ..compile.shared_grammar import SharedGrammar
-from ..errors import LogitsSpecError
+from ..errors import LogitsSpecError, shorten
 from .mask_budget import MaskBudget
 from .moving_matcher import MovingMatcher
 from .unique_matcher import UniqueMatcher
@@ -17,9 +17,9 @@ MAX_FORCED_BYTES = 32 << 10
 class Matcher:
     """Follows one sequence through a constraint, and gives the allowed tokens.
 
-    Its methods raise `RuntimeError` once the sequence alone has met a limit of
-    llguidance, and `LogitsSpecError` once the budget is spent. An EOS does not move the
-    matcher, since under `ignore_eos` generation goes on.
+    Its methods raise `LogitsSpecError` once the budget is spent, or the sequence alone
+    has met a limit of llguidance. An EOS does not move the matcher, since under
+    `ignore_eos` generation goes on.
     """
 
     def __init__(
@@ -93,7 +93,8 @@ class Matcher:
                 "constraint there, such as its spaces"
             )
         if self._matcher.is_error():
-            raise RuntimeError(self._matcher.get_error())
+            cause = shorten(self._matcher.get_error())
+            raise LogitsSpecError(f"{cause}. Simplify the constraint")
 
 
 def forced_token_error(token_id: int) -> LogitsSpecError:

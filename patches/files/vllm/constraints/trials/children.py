@@ -41,8 +41,8 @@ class JobCompiler(Protocol):
     def prepare(self, library: Any) -> None:
         """Build what the library's jobs share. No job is charged for the time."""
 
-    def compile_anew(self, job: Any, /) -> object:
-        """Compile the job. Raises `ValueError` if the job is wrong."""
+    def try_out(self, job: Any, /) -> bytes:
+        """What the engine needs of the result. Raises `ValueError` if it is wrong."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Answer:
     """Processor time, of all threads together."""
     error: str | None = None
     ran_out_of: Literal["time", "memory", "stack"] | None = None
+    result: bytes = b""
 
 
 def take_orders(fileno: int, engine: int, compiler: JobCompiler, memory: int) -> None:
@@ -113,18 +114,20 @@ def _serve(connection: Connection, compiler: JobCompiler, memory: int) -> None:
     connection.send(os.getpid())
     while True:
         job, seconds = connection.recv()
-        start, error, has_memory = time.process_time(), None, True
+        start, error, has_memory, result = time.process_time(), None, True, b""
         # SIGPROF's default action ends the process even inside native code.
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
-            compiler.compile_anew(job)
+            result = compiler.try_out(job)
         except MemoryError:
             has_memory = False
         except BaseException as e:  # A panic in Rust is no `Exception`.
             error = str(e)[:_MAX_ERROR_LENGTH]  # It is remembered.
         signal.setitimer(signal.ITIMER_PROF, 0)
         seconds = time.process_time() - start
-        connection.send(Answer(seconds, error, None if has_memory else "memory"))
+        connection.send(
+            Answer(seconds, error, None if has_memory else "memory", result)
+        )
 
 
 def _limit_resources(memory: int) -> None:

@@ -12,7 +12,7 @@ once. So costly constraints wait for each other, and cheap ones for nobody.
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -28,11 +28,15 @@ from .process import Child, TrialProcess
 
 QUICK_SECONDS = 0.1
 MAX_SLOW_WAITING = 64
+MAX_REMEMBERED_BYTES = 64 << 20
 _QUICK_PLACES = 8
 _SLOW_PLACES = min(16, max(4, (os.cpu_count() or 1) // 4))
 _MAX_UNDER_WAY = 4096
 _MAX_WAIT_SECONDS = 60.0
 """The longest wall-clock time that a trial may wait to run in the slow lane."""
+
+_Key = tuple[bytes, float]
+"""A job's key, and the seconds that it may take."""
 
 
 class TooCostly(LogitsSpecError):
@@ -43,6 +47,7 @@ class TooCostly(LogitsSpecError):
 class _Trial:
     job: Job
     limit: Limit
+    source: str | None
     answer: Future[Answer] = field(default_factory=Future)
     num_waiting: int = 0
     since: float = field(default_factory=time.monotonic)
@@ -55,32 +60,37 @@ class Trials:
     """
 
     def __init__(
-        self, make_compiler: Callable[[], JobCompiler], model_name: str, source: str
+        self, make_compiler: Callable[[], JobCompiler], model_name: str
     ) -> None:
         self._process = TrialProcess(make_compiler)
-        self._source = source
-        self._labels = (model_name, source)
-        self._passed: LRUCache[bytes, Answer] = LRUCache(4096)
+        self.model_name = model_name
+        self._passed: LRUCache[_Key, Answer] = LRUCache(
+            MAX_REMEMBERED_BYTES, getsizeof=lambda answer: size_in_cache(answer.result)
+        )
         # Not for ever, as processor time varies a little from run to run.
-        self._failed: TTLCache[bytes, Answer] = TTLCache(4096, ttl=3600)
-        self._under_way: dict[bytes, _Trial] = {}
+        self._failed: TTLCache[_Key, Answer] = TTLCache(4096, ttl=3600)
+        self._under_way: dict[_Key, _Trial] = {}
         self._num_slow = 0
         self._lock = threading.Lock()
         self._quick = ThreadPoolExecutor(_QUICK_PLACES, "quick_trial")
         self._slow = ThreadPoolExecutor(_SLOW_PLACES, "slow_trial")
 
-    def answer_to(self, job: Job, limit: Limit) -> Check[Answer]:
+    def answer_to(self, job: Job, limit: Limit, source: str | None) -> Check[Answer]:
         """A check that gives the job's compile time, or what is wrong with the job.
 
-        Raises `TooCostly` or `Overloaded`. The trial is stopped once every check that
-        waits for it has been closed.
+        `source` is the field that has brought it, if it counts in the metrics. Raises
+        `TooCostly` or `Overloaded`. The trial is stopped once every check that waits
+        for it has been closed.
         """
-        key, trial = job.key, None
+        key, trial = (job.key, limit.value), None
         with self._lock:
             answer = self._passed.get(key) or self._failed.get(key)
-            self.count_query(is_hit=answer is not None or key in self._under_way)
+            self.count_query(source, answer is not None or key in self._under_way)
             if answer is None:
-                trial = self._under_way.get(key) or self._begin(job, limit)
+                trial = self._under_way.get(key) or self._begin(
+                    _Trial(job, limit, source)
+                )
+                self._under_way[key] = trial
                 trial.num_waiting += 1
         if trial:
             try:
@@ -93,7 +103,7 @@ class Trials:
                         del self._under_way[key]
         assert answer is not None
         if answer.ran_out_of == "time":
-            raise self.too_slow(job, limit)
+            raise too_slow(job, limit)
         if answer.ran_out_of:
             raise _too_large(job, answer)
         return answer
@@ -105,28 +115,19 @@ class Trials:
         """
         return self._quick.submit(self._process.warm_up, library)
 
-    def count_query(self, is_hit: bool) -> None:
+    def count_query(self, source: str | None, is_hit: bool) -> None:
         """Note in the metrics that a request brought a constraint."""
-        metrics.CACHE_QUERIES.labels(*self._labels).inc()
-        metrics.CACHE_HITS.labels(*self._labels).inc(is_hit)
+        if source:
+            metrics.CACHE_QUERIES.labels(self.model_name, source).inc()
+            metrics.CACHE_HITS.labels(self.model_name, source).inc(is_hit)
 
-    def too_slow(self, job: Job, limit: Limit) -> TooCostly:
-        """The error for a job that takes its request past the time limit."""
-        return TooCostly(
-            f"the {job.kind} is too costly to compile: a request's {self._source} "
-            f"get {limit} s of processor time. Simplify it, lower its "
-            f"repetition counts, {limit.remedy}"
-        )
-
-    def _begin(self, job: Job, limit: Limit) -> _Trial:
+    def _begin(self, trial: _Trial) -> _Trial:
         if len(self._under_way) >= _MAX_UNDER_WAY:
             raise _busy()
-        trial = _Trial(job, limit)
         try:
             self._quick.submit(self._run_quickly, trial)
         except RuntimeError as e:
             raise Overloaded(f"no thread is left: {e}. Try again later") from None
-        self._under_way[job.key] = trial
         return trial
 
     def _run_quickly(self, trial: _Trial) -> None:
@@ -178,10 +179,13 @@ class Trials:
             if until is not None and child.seconds_used() > until:
                 return False
         seconds = min(answer.seconds, trial.limit.value)
-        metrics.COMPILE_SECONDS.labels(*self._labels).observe(seconds)
+        if trial.source:
+            labels = self.model_name, trial.source
+            metrics.COMPILE_SECONDS.labels(*labels).observe(seconds)
         has_passed = answer.error is None and not answer.ran_out_of
         with self._lock:
-            (self._passed if has_passed else self._failed)[trial.job.key] = answer
+            known = self._passed if has_passed else self._failed
+            known[trial.job.key, trial.limit.value] = answer
         trial.answer.set_result(answer)
         return True
 
@@ -194,6 +198,20 @@ class Trials:
                 e = Overloaded(f"the server cannot try it ({cause}). Try again later")
         if not trial.answer.done():
             trial.answer.set_exception(e)
+
+
+def too_slow(job: Job, limit: Limit) -> TooCostly:
+    """The error for a job that takes its request past the time limit."""
+    return TooCostly(
+        f"the {job.kind} is too costly to compile: a request's constraints get {limit} "
+        f"s of processor time. Simplify it, lower its repetition counts, {limit.remedy}"
+    )
+
+
+def size_in_cache(*parts: Sized) -> int:
+    """An entry's rough bytes; at least 16 KiB, to bound the number of entries."""
+    size = sum(len(part) + 56 for part in parts)
+    return min(max(size, 16 << 10), MAX_REMEMBERED_BYTES)
 
 
 def _busy() -> Overloaded:

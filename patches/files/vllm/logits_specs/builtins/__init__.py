@@ -17,11 +17,20 @@ from vllm.constraints.waiting import Check
 from ..runtime.callables import Processor
 
 
+@dataclass
+class Spent:
+    """What one request's checks have cost so far."""
+
+    suits_the_core: bool
+    """Whether it has one constraint at most, which an engine core could compile."""
+    seconds: float = 0.0
+
+
 class Checker(Protocol):
     """Checks in the front end what would take a factory too long. For any thread."""
 
-    def check(self, processor: Processor, seconds_spent: float) -> Check[float]:
-        """Gives the processor time that the request has spent, with this check.
+    def check(self, processor: Processor, spent: Spent) -> Check[bytes]:
+        """Gives any data for the processor's `prepared`, and adds its time to `spent`.
 
         Raises `LogitsSpecError` or `Overloaded`.
         """

@@ -1,114 +1,100 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Compiles the backends' grammars so that a slow one holds up only its request."""
+"""Gives a request with `structured_outputs` the grammar of its backend."""
 
 import copy
 import dataclasses
-import threading
-import weakref
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from vllm.constraints.compile.shared_grammar import SharedGrammar
-from vllm.constraints.masks.mask_budget import budget_for
+from vllm.constraints.compile.translation import Translation
+from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.moving_matcher import MovingMatcher
 from vllm.constraints.v1.core.budgeted_grammar import BudgetedGrammar
+from vllm.constraints.v1.core.grammar_queue import FutureGrammar
+from vllm.constraints.v1.standard_fields import constraint_of
 from vllm.containment.v1.frontend.error_causes import describe
+from vllm.limits.v1.core.rejected_tokens import explain_rejected_token
+from vllm.logger import init_logger
+from vllm.outputs import RequestError
+from vllm.sampling_params import SamplingParams
 from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
-from vllm.v1.structured_output.backend_types import (
-    StructuredOutputBackend,
-    StructuredOutputGrammar,
-)
 
 if TYPE_CHECKING:
-    from llguidance import LLMatcher
-
     from vllm.v1.engine.core import EngineCore
 
-_Waiting = deque[tuple[Request, Future[StructuredOutputGrammar]]]
+logger = init_logger(__name__)
+
+_DEAD_END = RequestError(
+    "validation_error",
+    "structured_outputs: the grammar left no token to sample. Check that each of its "
+    "rules can end, and that vocab_limit leaves it a way on.",
+)
 
 
-class CoreGrammars:
-    """Compiles requests' `structured_outputs` in threads of the engine core.
-
-    All sequences with the same grammar take one thread, however many there are. In the
-    manager's small pool, each would take a place to wait for one compile.
-    """
-
-    def __init__(self, core: "EngineCore") -> None:
-        self._core: EngineCore = weakref.proxy(core)
-        self._manager = core.structured_output_manager
-        self._threads = ThreadPoolExecutor(32, thread_name_prefix="grammars")
-        self._waiting: dict[object, _Waiting] = {}
-        self._lock = threading.Lock()
-
-    def start(self, request: Request) -> None:
-        """Begin to make the request's grammar, for which the scheduler waits."""
-        manager, own = self._manager, request.structured_output_request
-        assert own is not None and own.params._backend is not None
-        if own.reasoning_parser_kwargs:  # They may be wrong, and the step is unguarded.
-            manager._get_reasoner(request)
-        if not manager._use_async_grammar_compilation:
-            return manager.grammar_init(request)
-        # A copy, since the guidance backend keeps the grammar that it is working on.
-        backend = copy.copy(manager._get_backend(own.params._backend))
-        grammar: Future[StructuredOutputGrammar] = Future()
-        own.grammar = grammar
-        key = (own.params._backend, own.structured_output_key)
-        with self._lock:
-            if key not in self._waiting:
-                self._threads.submit(self._serve, key, backend)
-            self._waiting.setdefault(key, deque()).append((request, grammar))
-
-    def _serve(self, key: object, backend: StructuredOutputBackend) -> None:
-        """Make a grammar for each request under `key`. Only the first is slow."""
-        first: StructuredOutputGrammar | Exception | None = None
-        shared: SharedGrammar | None = None
-        while True:
-            with self._lock:
-                if not self._waiting[key]:
-                    del self._waiting[key]
-                    return
-                request, grammar = self._waiting[key].popleft()
-            if request.is_finished():
-                continue
-            try:
-                if isinstance(first, Exception):
-                    grammar.set_exception(first)
-                    continue
-                if shared is None:  # The other backends have a cache.
-                    first = self._manager._create_grammar(request, backend)
-                assert first is not None
-                made = first
-                if isinstance(first, GuidanceGrammar):
-                    shared = shared or _to_share(first, request, backend)
-                    matcher: Any = MovingMatcher(shared)
-                    made = dataclasses.replace(first, ll_matcher=matcher)
-                grammar.set_result(self._for_request(made, request))
-            except BaseException as e:  # A panic in Rust is no `Exception`.
-                first = e if isinstance(e, Exception) else RuntimeError(describe(e))
-                grammar.set_exception(first)
-
-    def _for_request(
-        self, made: StructuredOutputGrammar, request: Request
-    ) -> StructuredOutputGrammar:
-        assert request.sampling_params is not None
-        given = request.sampling_params._budget
-        budget = budget_for(given.key) if given else None
-        return BudgetedGrammar(made, request, budget, self._core)
+def start_grammar(core: "EngineCore", request: Request) -> None:
+    """Begin to make the request's grammar, for which the scheduler waits."""
+    own, params = request.structured_output_request, request.sampling_params
+    assert own is not None and params is not None
+    if own.reasoning_parser_kwargs:  # They may be wrong, and the step is unguarded.
+        core.structured_output_manager._get_reasoner(request)
+    # There is none under `LLM`, whose caller has the engine to itself.
+    limits, queue = params._budget, core.grammar_queue
+    budget = queue.budget(limits.key if limits else None, is_timed=bool(limits))
+    if own.params._backend == "exact":
+        data = getattr(own.params, "_translation", None)
+        options = core.vllm_config.structured_outputs_config
+        source = Translation(data) if data else constraint_of(own.params, options)
+        grammar = queue.submit_exact({0: source}, budget, params.all_stop_token_ids)
+    else:
+        grammar = _submit_to_upstream(core, request, budget)
+    own.grammar = grammar
+    request.explain_rejection = partial(_explain_rejection, grammar, params)
 
 
-def _to_share(
-    first: GuidanceGrammar, request: Request, backend: StructuredOutputBackend
-) -> SharedGrammar:
-    assert request.structured_output_request is not None
-    option, text = request.structured_output_request.structured_output_key
+def _submit_to_upstream(
+    core: "EngineCore", request: Request, budget: MaskBudget
+) -> FutureGrammar:
+    own, manager = request.structured_output_request, core.structured_output_manager
+    assert own is not None and own.params._backend is not None
+    # A copy, since the guidance backend keeps the grammar that it is working on.
+    backend = copy.copy(manager._get_backend(own.params._backend))
+    option, text = own.structured_output_key
+    count_steps, made_for_it = core.grammar_queue.exact.count_steps, []
 
-    def build() -> "LLMatcher":
+    def compile_once() -> tuple[Any, SharedGrammar | None]:
+        first = manager._create_grammar(request, backend)
+        if not isinstance(first, GuidanceGrammar):  # The other backends have a cache.
+            made_for_it.append(first)
+            return first, None
+        eos_ids = [first.ll_tokenizer.eos_token]
+        return first, SharedGrammar(new_matcher, eos_ids, first.ll_matcher)
+
+    def new_matcher() -> Any:
         again = backend.compile_grammar(option, text)
         assert isinstance(again, GuidanceGrammar)
         return again.ll_matcher
 
-    return SharedGrammar(build, [first.ll_tokenizer.eos_token], first.ll_matcher)
+    def make(compiled: tuple[Any, SharedGrammar | None]) -> BudgetedGrammar:
+        grammar, shared = compiled
+        if shared:
+            grammar = dataclasses.replace(grammar, ll_matcher=MovingMatcher(shared))
+        elif not made_for_it:
+            grammar = manager._create_grammar(request, backend)
+        return BudgetedGrammar(grammar, budget, count_steps)
+
+    key = own.params._backend, option, text
+    return core.grammar_queue.submit(key, compile_once, make)
+
+
+def _explain_rejection(grammar: FutureGrammar, params: SamplingParams) -> RequestError:
+    failure = getattr(grammar.result(), "failure", None)
+    if failure is None:
+        return explain_rejected_token(params) or _DEAD_END
+    if isinstance(failure, LogitsSpecError):
+        return RequestError("validation_error", f"structured_outputs: {failure}.")
+    logger.error("A grammar has failed.", exc_info=failure)
+    return RequestError("grammar_error", f"structured_outputs: {describe(failure)}")

@@ -9,7 +9,7 @@ from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.masks.forced import ForcedTokens
 from vllm.constraints.v1.config import make_vocabulary
 from vllm.constraints.v1.core.budgeted_grammar import BudgetedGrammar
-from vllm.constraints.v1.core.matcher_grammar import MatcherGrammar
+from vllm.constraints.v1.core.exact_grammar import ExactGrammar
 from vllm.constraints.v1.options import can_ban, wants_logprobs
 from vllm.logger import init_logger
 from vllm.v1.request import Request
@@ -44,7 +44,9 @@ class ForcedByGrammars:
         if (may_jump := self._may_jump.get(request)) is None:
             may_jump = self._may_jump[request] = _options_allow_jumps(request)
         grammar = own.grammar
-        if not may_jump or not isinstance(grammar, MatcherGrammar | BudgetedGrammar):
+        if not may_jump or not isinstance(grammar, ExactGrammar | BudgetedGrammar):
+            return []
+        if grammar.failure or grammar.is_terminated():
             return []
         try:
             grammar.budget.optional.add_token(self._core.num_executed_steps)
@@ -58,9 +60,9 @@ class ForcedByGrammars:
             return []
 
     def _ask(
-        self, grammar: MatcherGrammar | BudgetedGrammar, request: Request, room: int
+        self, grammar: ExactGrammar | BudgetedGrammar, request: Request, room: int
     ) -> list[int]:
-        if isinstance(grammar, MatcherGrammar):
+        if isinstance(grammar, ExactGrammar):
             assert request.sampling_params is not None
             eos_id = request.sampling_params.eos_token_id
             last_id = request.all_token_ids[-1]

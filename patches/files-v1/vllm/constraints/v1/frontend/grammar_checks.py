@@ -9,22 +9,24 @@ import copy
 import json
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 from cachetools import LRUCache
 
 from vllm import envs
 from vllm.config import VllmConfig
+from vllm.constraints.admission import ConstraintAdmission, admission_for
 from vllm.constraints.errors import shorten
 from vllm.constraints.fingerprints import fingerprint
-from vllm.constraints.trials.children import Answer
-from vllm.constraints.trials.lanes import QUICK_SECONDS, TooCostly, Trials
-from vllm.constraints.trials.upstream_grammars import GrammarCompiler
-from vllm.constraints.v1.frontend.grammar_jobs import Backend, backends_to_try, job_for
+from vllm.constraints.trials import lanes
+from vllm.constraints.v1.config import make_vocabulary
+from vllm.constraints.v1.frontend.grammar_jobs import backends_to_try, job_for
 from vllm.constraints.waiting import Check, Overloaded, run_check, run_check_async
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.limits.settings import GRAMMAR_SECONDS, Limit
+from vllm.limits.v1.config.request_budget import RequestBudget
+from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import (
     SamplingParams,
     StructuredOutputsParams,
@@ -32,7 +34,8 @@ from vllm.sampling_params import (
 )
 from vllm.tokenizers import TokenizerLike
 
-_MAX_REMEMBERED_BYTES = 64 << 20
+SOURCE = "structured_outputs"
+Params = TypeVar("Params", bound=SamplingParams | PoolingParams)
 
 
 class _Checked(StructuredOutputsParams):
@@ -41,28 +44,23 @@ class _Checked(StructuredOutputsParams):
 
 def is_checked(params: SamplingParams) -> bool:
     """Whether the request's `structured_outputs` needs no further validation."""
-    return _is_checked(params.structured_outputs)
-
-
-def _is_checked(given: object) -> bool:
+    given = params.structured_outputs
     # A copy that `replace` has made keeps the class, but loses the backend.
     return isinstance(given, _Checked) and given._backend is not None
 
 
-class GrammarChecks:
+class RequestChecks:
     """Tries and validates `structured_outputs`, and remembers the results.
 
     Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy.
     """
 
     def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
-        self._config = config
-        self._tokenizer = tokenizer
-        model_name = str(config.model_config.served_model_name)
-        self._trials = Trials(self._make_compiler, model_name, "structured_outputs")
-        self._threads = ThreadPoolExecutor(16, thread_name_prefix="grammar_checks")
-        self._known: LRUCache[bytes, _Checked] = LRUCache(
-            _MAX_REMEMBERED_BYTES, getsizeof=_size_in_cache
+        self._config, self._tokenizer = config, tokenizer
+        self._options = config.structured_outputs_config
+        self._trials = make_admission(config)
+        self._known: LRUCache[bytes, StructuredOutputsParams] = LRUCache(
+            lanes.MAX_REMEMBERED_BYTES, getsizeof=_size_in_cache
         )
         self._lock = threading.Lock()
 
@@ -71,71 +69,67 @@ class GrammarChecks:
 
         Call it after the engine core has started, as a fork would copy its pipes.
         """
-        if (
-            self._tokenizer is None
-            or self._config.model_config.runner_type != "generate"
-        ):
-            return
-        configured = self._config.structured_outputs_config.backend
-        any_object = StructuredOutputsParams(json_object=True)
-        if backends := backends_to_try(any_object, configured, self._tokenizer):
-            self._trials.warm_up(backends[0])
+        generates = self._config.model_config.runner_type == "generate"
+        for library in self._libraries() if generates and self._tokenizer else ():
+            self._trials.warm_up(library)
 
-    def check(self, given: StructuredOutputsParams) -> StructuredOutputsParams:
-        """A validated copy of `given` that names its backend.
+    def admit(self, params: Params) -> Params:
+        """`params`, or a shallow copy whose `structured_outputs` names its backend."""
+        if not isinstance(params, SamplingParams):
+            return params
+        if not (given := self._unchecked(params)):
+            return params
+        return self._with(params, self._look_up(given) or run_check(self._check(given)))
 
-        Returns `given` itself where `verify` will refuse it whatever it says.
-        """
-        return self._look_up(given) or run_check(self._check(given))
+    async def admit_async(self, params: Params) -> Params:
+        """`admit` without blocking the event loop. Cancelling it stops the trial."""
+        if not isinstance(params, SamplingParams):
+            return params
+        admitted = params
+        if given := self._unchecked(params):
+            checked = self._look_up(given) or await run_check_async(
+                self._check(given), RetryableRequestError
+            )
+            admitted = self._with(params, checked)
+        if params._budget:
+            await params._budget.take_turn()
+        elif params.structured_outputs:
+            admitted = copy.copy(admitted)
+            admitted._budget = RequestBudget()
+        return admitted
 
-    async def check_async(
-        self, given: StructuredOutputsParams
-    ) -> StructuredOutputsParams:
-        """`check` without blocking the event loop. Cancelling it stops the trial."""
-        return self._look_up(given) or await run_check_async(
-            self._check(given), self._threads, RetryableRequestError
-        )
+    def _libraries(self) -> list[str]:
+        """Those that most requests' trials need."""
+        return ["outlines" if self._options.backend == "outlines" else "upstream"]
+
+    def _unchecked(self, params: SamplingParams) -> StructuredOutputsParams | None:
+        """What is to be checked. None too where `verify` refuses whatever it says."""
+        is_unserved = self._tokenizer is None or self._config.model_config.is_diffusion
+        return None if is_unserved or is_checked(params) else params.structured_outputs
+
+    def _with(self, params: Params, checked: StructuredOutputsParams) -> Params:
+        """A shallow copy of `params` that has `checked`."""
+        admitted = copy.copy(params)
+        assert isinstance(admitted, SamplingParams)
+        admitted.structured_outputs = checked
+        return admitted
 
     def _look_up(
         self, given: StructuredOutputsParams
     ) -> StructuredOutputsParams | None:
-        is_unserved = self._tokenizer is None or self._config.model_config.is_diffusion
-        if is_unserved or _is_checked(given):
-            return given
         key = fingerprint(vars(given))
         with self._lock:
             known = self._known.get(key) if key else None
         if known:
-            self._trials.count_query(is_hit=True)
+            self._trials.count_query(SOURCE, is_hit=True)
         return known
 
     def _check(self, given: StructuredOutputsParams) -> Check[StructuredOutputsParams]:
-        assert self._tokenizer is not None
         check_schema_nesting(given)
         key, checked = fingerprint(vars(given)), _Checked.__new__(_Checked)
         vars(checked).update(copy.deepcopy(vars(given)))
-        configured = self._config.structured_outputs_config.backend
-        seconds, answer = 0.0, None
-        for backend in backends_to_try(given, configured, self._tokenizer):
-            if answer := (yield from self._try(given, backend)):
-                seconds += answer.seconds
-                if answer.error is None:
-                    break
-
-        # Validation knows more of outlines than a trial does, and its limit is short.
-        if answer is None or seconds <= QUICK_SECONDS or backend == "outlines":
-            SamplingParams(structured_outputs=checked)._validate_structured_outputs(
-                self._config.model_config,
-                self._config.structured_outputs_config,
-                self._tokenizer,
-            )
-        elif answer.error is not None:
-            raise VLLMValidationError(
-                f"Invalid structured outputs: {shorten(answer.error)}",
-                parameter="structured_outputs",
-            )
-        else:  # Validating it here would take as long again, and could not be stopped.
-            checked._backend, checked._backend_was_auto = backend, configured == "auto"
+        with as_request_errors():
+            yield from self._choose_backend(checked)
         if isinstance(checked.json, dict):  # Text is quicker to send for each sequence.
             checked.json = json.dumps(checked.json)
         if key:
@@ -143,29 +137,42 @@ class GrammarChecks:
                 self._known[key] = checked
         return checked
 
-    def _try(
-        self, given: StructuredOutputsParams, backend: Backend
-    ) -> Check[Answer | None]:
-        """A check that gives the trial's answer; None if the backend cannot begin."""
-        if (job := job_for(given, backend)) is None:
-            return None
-        limit = GRAMMAR_SECONDS
-        # Past this the core would give up, but it could not stop its thread.
-        if envs.VLLM_REGEX_COMPILATION_TIMEOUT_S > 0 and backend == "outlines":
-            limit = Limit("VLLM_REGEX_COMPILATION_TIMEOUT_S", 5)
-        with as_request_errors():
-            return (yield from self._trials.answer_to(job, limit))
-
-    def _make_compiler(self) -> GrammarCompiler:
+    def _choose_backend(self, checked: StructuredOutputsParams) -> Check[None]:
+        """Set `_backend` to upstream's choice, after trials of those that it tries."""
         assert self._tokenizer is not None
-        vocab = self._tokenizer.get_vocab()
-        pieces: list[str] = [""] * (max(vocab.values()) + 1)
-        for piece, i in vocab.items():
-            pieces[i] = piece
-        config = self._config.structured_outputs_config
-        return GrammarCompiler(
-            pieces, not config.disable_any_whitespace, GRAMMAR_SECONDS.value / 3
+        configured, seconds, answer = self._options.backend, 0.0, None
+        for backend in backends_to_try(checked, configured, self._tokenizer):
+            limit, answer = GRAMMAR_SECONDS, None
+            # Past this the core would give up, but it could not stop its thread.
+            if envs.VLLM_REGEX_COMPILATION_TIMEOUT_S > 0 and backend == "outlines":
+                limit = Limit("VLLM_REGEX_COMPILATION_TIMEOUT_S", 5)
+            any_whitespace = not self._options.disable_any_whitespace
+            if job := job_for(checked, backend, any_whitespace):
+                answer = yield from self._trials.answer_to(job, limit, SOURCE)
+                seconds += answer.seconds
+                if answer.error is None:
+                    break
+
+        # Validation knows more of outlines than a trial does, and its limit is short.
+        if answer is None or seconds <= lanes.QUICK_SECONDS or backend == "outlines":
+            self._validate(checked)
+        elif answer.error is not None:
+            raise VLLMValidationError(
+                f"Invalid structured outputs: {shorten(answer.error)}", parameter=SOURCE
+            )
+        else:  # Validating it here would take as long again, and could not be stopped.
+            checked._backend, checked._backend_was_auto = backend, configured == "auto"
+
+    def _validate(self, checked: StructuredOutputsParams) -> None:
+        SamplingParams(structured_outputs=checked)._validate_structured_outputs(
+            self._config.model_config, self._options, self._tokenizer
         )
+
+
+def make_admission(config: VllmConfig) -> ConstraintAdmission:
+    """The admission that this engine's specs use too."""
+    model_name = str(config.model_config.served_model_name)
+    return admission_for(make_vocabulary(config), model_name)
 
 
 def check_schema_nesting(given: StructuredOutputsParams) -> None:
@@ -174,11 +181,9 @@ def check_schema_nesting(given: StructuredOutputsParams) -> None:
     check_json_nesting(given.structural_tag, structural_tag=True)
 
 
-def _size_in_cache(checked: _Checked) -> int:
-    """An entry's rough bytes; at least 16 KiB, to bound the number of entries."""
+def _size_in_cache(checked: StructuredOutputsParams) -> int:
     values = [*vars(checked).values(), *(checked.choice or ())]
-    size = sum(len(value) + 56 for value in values if isinstance(value, str))
-    return min(max(size, 16 << 10), _MAX_REMEMBERED_BYTES)
+    return lanes.size_in_cache(*(v for v in values if isinstance(v, str | bytes)))
 
 
 @contextmanager
@@ -186,9 +191,7 @@ def as_request_errors() -> Iterator[None]:
     """Turn the exceptions of a trial into a 400 or a 503."""
     try:
         yield
-    except TooCostly as e:
-        raise VLLMValidationError(
-            f"structured_outputs: {e}.", parameter="structured_outputs"
-        ) from None
+    except lanes.TooCostly as e:
+        raise VLLMValidationError(f"{SOURCE}: {e}.", parameter=SOURCE) from None
     except Overloaded as e:
-        raise RetryableRequestError(f"structured_outputs: {e}.") from None
+        raise RetryableRequestError(f"{SOURCE}: {e}.") from None

@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""What validation and the backends would compile for a request."""
+"""What validation and upstream's backends would compile for a request."""
 
-import json
-from typing import Any, Literal
+from typing import Literal
 
 import regex
 
-from vllm.constraints.trials.upstream_grammars import GrammarJob
+from vllm.constraints.compile.libraries.upstream import GrammarJob
+from vllm.constraints.v1.standard_fields import has_only_xgrammars_keywords, schema_of
 from vllm.exceptions import VLLMValidationError
+from vllm.grammars.constraint import Constraint
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tokenizers import TokenizerLike
 from vllm.utils.mistral import is_mistral_tokenizer
@@ -17,13 +18,10 @@ from vllm.v1.structured_output.backend_guidance import (
     has_guidance_unsupported_json_features,
     serialize_guidance_grammar,
 )
-from vllm.v1.structured_output.backend_xgrammar import (
-    has_xgrammar_unsupported_json_features,
-)
 from vllm.v1.structured_output.request import get_structured_output_key
 from vllm.v1.structured_output.utils import choice_as_grammar, grammar_is_likely_lark
 
-Backend = Literal["xgrammar", "guidance", "outlines"]
+Backend = Literal["xgrammar", "guidance", "outlines", "xgrammar_parser"]
 
 
 def backends_to_try(
@@ -40,7 +38,8 @@ def backends_to_try(
         return ["outlines"]
     if configured == "lm-format-enforcer":  # Only 0.34.0 has it, and it has no trial.
         return []
-    first: list[Backend] = ["xgrammar"] if has_only_xgrammars_keywords(given) else []
+    schema = schema_of(given)
+    first: list[Backend] = ["xgrammar"] if has_only_xgrammars_keywords(schema) else []
     if configured != "auto":
         return first
     if is_mistral_tokenizer(tokenizer):
@@ -48,21 +47,15 @@ def backends_to_try(
             return [*first, "outlines"]
         if given.grammar and grammar_is_likely_lark(given.grammar):
             return ["guidance"]
-    if has_guidance_unsupported_json_features(_schema_of(given)):
+    if has_guidance_unsupported_json_features(schema):
         return [*first, "outlines"]
     is_possible = GuidanceBackend.is_tokenizer_supported(tokenizer)
     return [*first, "guidance"] if is_possible else first
 
 
-def has_only_xgrammars_keywords(given: StructuredOutputsParams) -> bool:
-    """Whether validation would hand the request's schema to xgrammar's parser."""
-    try:
-        return not has_xgrammar_unsupported_json_features(_schema_of(given))
-    except Exception:  # Such as a `format` that is no string.
-        return False
-
-
-def job_for(given: StructuredOutputsParams, backend: Backend) -> GrammarJob | None:
+def job_for(
+    given: StructuredOutputsParams, backend: Backend, any_whitespace: bool = True
+) -> GrammarJob | Constraint | None:
     """The trial's job for compiling the request's constraint with this backend.
 
     None if the request fails before the backend's library is reached.
@@ -76,7 +69,7 @@ def job_for(given: StructuredOutputsParams, backend: Backend) -> GrammarJob | No
             syntax, text = "guidance", serialize_guidance_grammar(option, text)
         elif kind in ("json", "json_object"):
             syntax, text = "json_schema", text or '{"type": "object"}'
-        elif given.choice and backend == "xgrammar":
+        elif given.choice and backend != "outlines":
             syntax, text = "ebnf", choice_as_grammar(given.choice)
         elif given.choice:
             syntax, text = "regex", "|".join(map(regex.escape, given.choice))
@@ -84,15 +77,8 @@ def job_for(given: StructuredOutputsParams, backend: Backend) -> GrammarJob | No
         return None
     if "\0" in (given.regex or ""):
         return None
-    if backend == "outlines" and kind not in ("json", "regex", "choice"):
+    if backend != "outlines":
+        return GrammarJob(backend, kind, syntax, text, any_whitespace)
+    if kind not in ("json", "regex", "choice"):
         return None
-    return GrammarJob(backend, kind, syntax, text)
-
-
-def _schema_of(given: StructuredOutputsParams) -> Any:
-    if not isinstance(given.json, str):
-        return given.json
-    try:
-        return json.loads(given.json)
-    except ValueError:
-        return None
+    return Constraint(backend, "json_schema" if kind == "json" else "regex", text)

@@ -2,23 +2,19 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Checks a request's own constraint before a tool parser adds to it."""
 
-import dataclasses
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
-from vllm.config import ModelConfig
 from vllm.constraints.trials.lanes import TooCostly, Trials
-from vllm.constraints.trials.upstream_grammars import GrammarCompiler
 from vllm.constraints.v1.frontend.grammar_checks import (
+    SOURCE,
     as_request_errors,
     check_schema_nesting,
+    make_admission,
 )
-from vllm.constraints.v1.frontend.grammar_jobs import (
-    has_only_xgrammars_keywords,
-    job_for,
-)
+from vllm.constraints.v1.frontend.grammar_jobs import job_for
 from vllm.constraints.v1.frontend.xgrammar_parsing import xgrammar_verdict
+from vllm.constraints.v1.standard_fields import has_only_xgrammars_keywords, schema_of
 from vllm.constraints.waiting import Check, run_check_async
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.limits.settings import GRAMMAR_SECONDS
@@ -27,7 +23,8 @@ from vllm.sampling_params import StructuredOutputsParams
 if TYPE_CHECKING:
     from vllm.renderers.online_renderer import OnlineRenderer
 
-_THREADS = ThreadPoolExecutor(16, thread_name_prefix="constraint_checks")
+_trials: WeakKeyDictionary["OnlineRenderer", Trials] = WeakKeyDictionary()
+"""Keeps them alive in a server that only renders. Any other shares its engine's."""
 
 
 async def check_constraint(request: Any, renderer: "OnlineRenderer") -> None:
@@ -52,8 +49,10 @@ async def check_constraint(request: Any, renderer: "OnlineRenderer") -> None:
         )
     if not given or (given.structural_tag is None and choice != "auto"):
         return
-    check = _parses(given, renderer.model_config)
-    xgrammar_verdict.set(await run_check_async(check, _THREADS, RetryableRequestError))
+    if renderer not in _trials:
+        _trials[renderer] = make_admission(renderer.renderer.config)
+    check = _parses(given, _trials[renderer])
+    xgrammar_verdict.set(await run_check_async(check, RetryableRequestError))
     if given.structural_tag is not None and not xgrammar_verdict.get():
         is_own = given is request.structured_outputs
         name = "structured_outputs" if is_own else "response_format"
@@ -62,25 +61,16 @@ async def check_constraint(request: Any, renderer: "OnlineRenderer") -> None:
         )
 
 
-def _parses(given: StructuredOutputsParams, config: ModelConfig) -> Check[bool]:
+def _parses(given: StructuredOutputsParams, trials: Trials) -> Check[bool]:
     check_schema_nesting(given)
-    if not has_only_xgrammars_keywords(given) or not (
-        job := job_for(given, "xgrammar")
-    ):
+    job = job_for(given, "xgrammar_parser")
+    if not (job and has_only_xgrammars_keywords(schema_of(given))):
         return False
-    job = dataclasses.replace(job, library="xgrammar_parser")
-    trials = _parser_trials(str(config.served_model_name))
     with as_request_errors():
         try:
-            answer = yield from trials.answer_to(job, GRAMMAR_SECONDS)
+            answer = yield from trials.answer_to(job, GRAMMAR_SECONDS, SOURCE)
         except TooCostly:
             if given.structural_tag is None:
                 return False  # Another backend may serve it.
             raise
     return answer.error is None
-
-
-@cache
-def _parser_trials(model_name: str) -> Trials:
-    """Apart from an engine's own, as a server may only render."""
-    return Trials(GrammarCompiler, model_name, "structured_outputs")

@@ -10,6 +10,7 @@ from vllm.logits_specs.runtime.chain import no_token_left
 from vllm.logits_specs.spec import ProcessorLabel, spec_name
 from vllm.logits_specs.v1.failures import report
 from vllm.logits_specs.v1.frontend.transport import SpecReceiver
+from vllm.outputs import RequestError
 from vllm.v1.request import Request
 
 
@@ -33,11 +34,18 @@ class SpecIntake:
 
 
 def _explain_by_token_list(request: Request, processors: Sequence[object]) -> None:
-    """Blame the request's token list if its grammar rejects a sampled token.
+    """Blame the request's token list if its sound grammar rejects a sampled token.
 
     That happens where a token list has left no token to sample.
     """
+    own, req_id = request.structured_output_request, request.request_id
+    explain_failure = request.explain_rejection
+
+    def explain(label: ProcessorLabel) -> RequestError:
+        if own and explain_failure and getattr(own.grammar, "failure", None):
+            return explain_failure()
+        return report(req_id, no_token_left(label))
+
     for position, entry in enumerate(processors):
         if (name := spec_name(entry)) in TOKEN_LISTS:
-            failure = no_token_left(ProcessorLabel(position, name))
-            request.explain_rejection = partial(report, request.request_id, failure)
+            request.explain_rejection = partial(explain, ProcessorLabel(position, name))

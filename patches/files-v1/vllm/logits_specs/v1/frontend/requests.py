@@ -3,7 +3,6 @@
 """Admits a request's `logits_processors` in the front end."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TypeVar
 
@@ -47,8 +46,6 @@ class LogitsSpecAdmission:
         self._allow_pickle = envs.VLLM_ALLOW_INSECURE_SERIALIZATION
         if isinstance(vllm_config.model_config.allowed_logits_processors, list):
             _ = self._admission  # A wrong name stops the engine from starting.
-        # Of its own, so that slow checks hold up nobody's tokenization.
-        self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
 
     @cached_property
     def _admission(self) -> Admission:
@@ -95,7 +92,7 @@ class LogitsSpecAdmission:
         config = self._vllm_config
         masked = set() if config.lora_config else masked_except(config.model_config, ())
         check = self._check(params, masked, False)
-        return await run_check_async(check, self._threads, RetryableRequestError)
+        return await run_check_async(check, RetryableRequestError)
 
     def _check(
         self, params: _Params, masked: set[int], resumable: bool
@@ -113,7 +110,8 @@ class LogitsSpecAdmission:
             )
         admitted = copy.copy(params)
         try:
-            checked = yield from self._admission.check(processors, masked)
+            has_core = not params.structured_outputs  # It takes only one grammar.
+            checked = yield from self._admission.check(processors, masked, has_core)
         except LogitsSpecError as e:
             raise LogitsSpecValidationError(str(e)) from e.__cause__
         except Overloaded as e:

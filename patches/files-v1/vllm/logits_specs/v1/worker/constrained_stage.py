@@ -11,11 +11,11 @@ import torch
 from vllm.config import VllmConfig
 from vllm.constraints.masks.bitmask import TokenMask, apply_masks
 from vllm.constraints.v1.options import can_ban
+from vllm.constraints.v1.reasoners import Reasoners, SequenceReasoning
 from vllm.containment.v1.worker.request_errors import RequestErrors
 from vllm.logits_specs.placement import Placement
 from vllm.logits_specs.runtime.chain import Chain, as_failure
 from vllm.logits_specs.runtime.reasoning import for_the_answer
-from vllm.logits_specs.v1.reasoners import Reasoners, SequenceReasoning
 from vllm.logits_specs.v1.worker.chained import ChainedSequence
 from vllm.logits_specs.v1.worker.masked import MaskedSequence
 from vllm.logits_specs.v1.worker.min_tokens import MinTokens, apply_by_slot

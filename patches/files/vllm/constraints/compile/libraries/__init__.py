@@ -1,32 +1,34 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A module for each library that enforces constraints. Each names its `LIBRARY`."""
+"""A module for each library that a trial or an engine calls. Each names its `LIBRARY`."""
 
 import importlib
-from abc import ABC, abstractmethod
 from typing import Any
 
 from vllm.grammars.constraint import Constraint
 from vllm.vocab.token_table import TokenTable
 
 
-class Library(ABC):
-    """One library's way to compile, for one tokenizer."""
+class Library:
+    """One library's way to compile, for one tokenizer. Its errors pass through."""
 
     def __init__(self, table: TokenTable) -> None:
         self.table = table
 
-    @abstractmethod
     def prepare(self) -> None:
-        """Import the library, and build what its constraints share."""
+        """Import the library, and build what its trials share."""
 
-    @abstractmethod
-    def build(self, constraint: Constraint) -> object:
-        """The library's object for the constraint. Raises the library's errors."""
+    def build(self, constraint: Any) -> tuple[object, int]:
+        """The library's object, and a rough upper bound on its bytes, less any lexer.
 
-    @abstractmethod
-    def size_of(self, compiled: Any, constraint: Constraint) -> int:
-        """A rough upper bound on the bytes of `build`'s result, less any lexer."""
+        A library that runs only in trials has `try_out` instead.
+        """
+        raise NotImplementedError
+
+    def try_out(self, job: Any) -> bytes:
+        """Do the job's work, and return what the engine needs of the result."""
+        self.build(job)
+        return b""
 
     def locate_syntax_error(self, constraint: Constraint) -> str | None:
         """A syntax error with its position, where the library's message lacks that."""

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Compiles every kind of constraint to a matcher of llguidance."""
 
+import threading
 import time
 from functools import cached_property, partial
 
@@ -22,6 +23,7 @@ from vllm.vocab.token_table import TokenTable
 from ...plain_data import to_json
 from ..json_tokens import JsonTokens
 from ..shared_grammar import SharedGrammar, error_of
+from ..translation import Rewritten, Translation
 from . import Library
 
 _MAX_PARSER_ITEMS, _MAX_LEXER_FUEL = 2_000_000, 4_000_000
@@ -37,36 +39,54 @@ show its size: each item gets a rule.
 """
 
 
-class _Grammar(SharedGrammar):
-    size: int
-
-
 class LLGuidance(Library):
+    def __init__(self, table: TokenTable) -> None:
+        super().__init__(table)
+        self._lock = threading.Lock()
+        """Or each of a burst of first requests would build the tables."""
+
     def prepare(self) -> None:
-        _ = self._tokenizer, self._alphabet, self._json_tokens
+        _ = self._tokenizer, self._alphabet
         dialects.prepare()
 
-    def build(self, constraint: Constraint) -> SharedGrammar:
+    def build(self, source: Constraint | Translation) -> tuple[SharedGrammar, int]:
+        if isinstance(source, Translation):
+            rewritten = source.unpack()
+        else:
+            rewritten = self._rewrite(source)
+        with self._lock:
+            _ = self._tokenizer
+            repeats = rewritten.places and (rewritten.places, self._json_tokens)
+        start, grammar = time.thread_time(), self._compile(rewritten.text, source.kind)
+        seconds = time.thread_time() - start if "%json" in rewritten.text else 0
+        grammar.repeats, grammar.has_any_layout = repeats, rewritten.has_any_layout
+        size = _BYTES_PER_CHARACTER * len(rewritten.text) + _BYTES_PER_SECOND * seconds
+        return grammar, int(size)
+
+    def try_out(self, job: Constraint) -> bytes:
+        """The data of the constraint's `Translation`."""
+        rewritten = self._rewrite(job)
+        self._compile(rewritten.text, job.kind)
+        return rewritten.pack(job.key)
+
+    def _rewrite(self, constraint: Constraint) -> Rewritten:
         with memos.bounded():
             text, places = dialects.to_llguidance(
                 constraint, self.table.named_ids, self._alphabet, to_json
             )
-        start, first = time.thread_time(), self._new_matcher(text)
-        seconds = time.thread_time() - start if "%json" in text else 0
-        grammar = _Grammar(partial(self._new_matcher, text), self.table.eos_ids, first)
-        if first.is_error():  # An empty language shows only in the first mask.
-            is_grammar = constraint.kind == "grammar"
-            raise ValueError(
-                dialects.explain_llguidance_error(error_of(first), is_grammar)
-            )
-        grammar.repeats = places and (places, self._json_tokens)
-        grammar.size = int(
-            _BYTES_PER_CHARACTER * len(text) + _BYTES_PER_SECOND * seconds
-        )
-        return grammar
+        return Rewritten(text, places, constraint.has_any_layout)
 
-    def size_of(self, compiled: _Grammar, constraint: Constraint) -> int:
-        return compiled.size
+    def _compile(self, text: str, kind: str) -> SharedGrammar:
+        first = self._new_matcher(text)
+        grammar = SharedGrammar(
+            partial(self._new_matcher, text), self.table.eos_ids, first
+        )
+        if first.is_error():  # An empty language shows only in the first mask.
+            cause = error_of(first)
+            raise ValueError(
+                dialects.explain_llguidance_error(cause, kind == "grammar")
+            )
+        return grammar
 
     def _new_matcher(self, text: str) -> LLMatcher:
         limits = LLParserLimits(

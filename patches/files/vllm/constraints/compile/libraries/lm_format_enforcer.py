@@ -18,29 +18,25 @@ class Enforcer(ThirdPartyLibrary):
     def prepare(self) -> None:
         import lmformatenforcer  # noqa: F401
 
-    def build(self, constraint: Constraint) -> "RegexParser | dict[str, Any]":
-        """A regex's parser, or the checked schema itself.
+    def build(
+        self, constraint: Constraint
+    ) -> tuple["RegexParser | dict[str, Any]", int]:
+        """A regex's parser, or the checked schema itself; and its size.
 
         A schema's parser has state of its own, so sequences cannot share one.
         """
         from lmformatenforcer import JsonSchemaParser, RegexParser
 
-        if constraint.kind == "regex":
-            return RegexParser(constraint.text)
-        schema: dict[str, Any] = json.loads(constraint.text)
-        JsonSchemaParser(schema)
-        return schema
-
-    def size_of(
-        self, compiled: "RegexParser | dict[str, Any]", constraint: Constraint
-    ) -> int:
         size = 64 * len(constraint.text)
-        if isinstance(compiled, dict):
-            return size
+        if constraint.kind != "regex":
+            JsonSchemaParser(schema := json.loads(constraint.text))
+            return schema, size
+        parser = RegexParser(constraint.text)
         # Each state comes to hold the characters that it allows, as a string.
-        machine = compiled.context.pattern
+        machine = parser.context.pattern
         characters = self._num_characters + len(machine.alphabet)
-        return size + sum(4 * characters + 64 * len(to) for to in machine.map.values())
+        size += sum(4 * characters + 64 * len(to) for to in machine.map.values())
+        return parser, size
 
     @cached_property
     def _num_characters(self) -> int:

@@ -20,16 +20,21 @@ class OutlinesCore(ThirdPartyLibrary):
     def prepare(self) -> None:
         _ = self._vocabulary
 
-    def build(self, constraint: Constraint) -> "outlines_core.Index":
+    def build(self, constraint: Constraint) -> tuple["outlines_core.Index", int]:
+        index = self._index(constraint)
+        return index, _BYTES_PER_PICKLED_BYTE * len(pickle.dumps(index))
+
+    def try_out(self, job: Constraint) -> bytes:
+        self._index(job)
+        return b""
+
+    def _index(self, constraint: Constraint) -> "outlines_core.Index":
         from outlines_core import Index, json_schema
 
         text = constraint.text
         if constraint.kind == "json_schema":
             text = json_schema.build_regex_from_schema(text)
         return Index(text, self._vocabulary)
-
-    def size_of(self, compiled: "outlines_core.Index", constraint: Constraint) -> int:
-        return _BYTES_PER_PICKLED_BYTE * len(pickle.dumps(compiled))
 
     @cached_property
     def _vocabulary(self) -> "outlines_core.Vocabulary":

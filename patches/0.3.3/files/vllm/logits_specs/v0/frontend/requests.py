@@ -3,7 +3,6 @@
 """Admits a request's logits processors in the V0 engine."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from vllm.constraints.published_metrics import register_metrics
@@ -39,7 +38,6 @@ class LogitsSpecAdmission(Admission):
         super().__init__(
             registry, config.model, crosses_processes=False, allow_pickle=True
         )
-        self._threads = ThreadPoolExecutor(16, thread_name_prefix="logits_specs")
 
     def catalog(self) -> dict[str, Any]:
         """The names that a spec may use, with their arguments."""
@@ -59,7 +57,7 @@ class LogitsSpecAdmission(Admission):
         """`admit_params` without blocking the event loop."""
         if not _is_unchecked(params):
             return params
-        return await run_check_async(self._check(params), self._threads, BusyError)
+        return await run_check_async(self._check(params), BusyError)
 
     def _check(self, params: "SamplingParams") -> Check["SamplingParams"]:
         # An adapter may have tokens for masked ids, and it is not known here.

@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The backend `exact`: our compiler, behind upstream's interface for backends."""
+
+import json
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from vllm.constraints.compile.compiler import Compiler, Source, compiler_for
+from vllm.constraints.compile.shared_grammar import SharedGrammar
+from vllm.constraints.masks.mask_budget import MaskBudget
+from vllm.constraints.masks.matcher import Matcher
+from vllm.constraints.v1.config import make_vocabulary
+from vllm.constraints.v1.core.exact_grammar import ExactGrammar
+from vllm.constraints.v1.standard_fields import constraint_of
+from vllm.sampling_params import StructuredOutputsParams
+from vllm.v1.structured_output.backend_types import (
+    StructuredOutputBackend,
+    StructuredOutputOptions,
+)
+
+
+@dataclass
+class ExactBackend(StructuredOutputBackend):
+    """It is thread-safe, and reads the tokenizer when it first compiles."""
+
+    count_steps: Callable[[], int] = int
+
+    def __post_init__(self) -> None:
+        self.vocabulary = make_vocabulary(self.vllm_config)
+        self._compiler: Compiler | None = None
+
+    def compile_grammar(
+        self,
+        request_type: StructuredOutputOptions,
+        grammar_spec: str,
+        stop_token_ids: set[int] | None = None,
+    ) -> ExactGrammar:
+        """A grammar without a time limit. Raises `LogitsSpecError` with the cause."""
+        field = request_type.name.lower()
+        value: Any = json.loads(grammar_spec) if field == "choice" else grammar_spec
+        given = StructuredOutputsParams(**{field: field == "json_object" or value})
+        source = constraint_of(given, self.vllm_config.structured_outputs_config)
+        compiled = self.compile({0: source})
+        return self.new_grammar(compiled, MaskBudget(math.inf), stop_token_ids or ())
+
+    def compile(self, sources: Mapping[int, Source]) -> dict[int, SharedGrammar]:
+        """Each one compiled, under the same key. Raises `LogitsSpecError`."""
+        self._compiler = compiler = compiler_for(self.vocabulary)
+        compiled = {key: compiler.compile(each) for key, each in sources.items()}
+        return cast(dict[int, SharedGrammar], compiled)
+
+    def look_up(self, sources: Mapping[int, Source]) -> dict[int, SharedGrammar] | None:
+        """`compile`'s result if all are cached, and else None."""
+        if self._compiler is None:
+            return None
+        known = {k: self._compiler.cache.get(each.key) for k, each in sources.items()}
+        return cast(dict[int, SharedGrammar], known) if all(known.values()) else None
+
+    def new_grammar(
+        self,
+        compiled: Mapping[int, SharedGrammar],
+        budget: MaskBudget,
+        stop_ids: Collection[int] | None = None,
+    ) -> ExactGrammar:
+        """One sequence's grammar. With `stop_ids`, those and EOS end it, as on stock."""
+        table = self.vocabulary.table
+        matchers = {key: Matcher(each, table, budget) for key, each in compiled.items()}
+        stops = () if stop_ids is None else (*stop_ids, *table.eos_ids)
+        known = {i for i in stops if 0 <= i < len(table.texts)}
+        return ExactGrammar(matchers, budget, self.count_steps, table.eos_ids, known)
+
+    def destroy(self) -> None:
+        self._compiler = None

@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""One sequence's constraints, as a grammar of `StructuredOutputManager`."""
+
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+import torch
+
+from vllm.constraints.masks.mask_budget import MaskBudget
+from vllm.constraints.masks.matcher import Matcher
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+
+class ExactGrammar(StructuredOutputGrammar):
+    """Allows a token if all of `matchers` do. Their keys are the caller's own.
+
+    It runs in the core's step, so it never raises. After a failure it masks nothing,
+    and rejects the token that is sampled.
+
+    `stop_ids` are allowed exactly where `eos_ids` are, and then lift the mask. Without
+    any, only EOS follows an EOS. `count_steps` gives the engine's number of steps.
+    """
+
+    def __init__(
+        self,
+        matchers: Mapping[int, Matcher],
+        budget: MaskBudget,
+        count_steps: Callable[[], int],
+        eos_ids: list[int],
+        stop_ids: Collection[int] = (),
+    ) -> None:
+        self.matchers, self.budget = matchers, budget
+        self._count_steps = count_steps
+        self._eos_id, self._stop_ids = eos_ids[0], stop_ids
+        self._other_stop_ids = [i for i in stop_ids if i not in eos_ids]
+        self._num_accepted = 0
+        self._has_stopped = False
+        self.failure: BaseException | None = None
+        self.failed_key = 0
+        """The key of the matcher that has raised `failure`."""
+        self.rejected: list[int] = []
+        """The last tokens that were not accepted, up to the one that is not allowed."""
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        count = self._accept_prefix(tokens)
+        if count == len(tokens) or self._has_stopped:
+            return True
+        self.rollback(count)
+        self.rejected = tokens[: count + 1]
+        return False
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        count = self._accept_prefix(tokens)
+        self.rollback(count)
+        return tokens[:count]
+
+    def rollback(self, num_tokens: int) -> None:
+        self._num_accepted -= num_tokens
+        self._has_stopped &= not num_tokens
+        for key, matcher in self.matchers.items():
+            try:
+                matcher.rollback(num_tokens)
+            except BaseException as e:
+                self._fail(key, e)
+
+    def reset(self) -> None:
+        self.rollback(self._num_accepted)
+
+    def is_terminated(self) -> bool:
+        return self._has_stopped
+
+    def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
+        self.budget.add_token(self._count_steps())
+        row = bitmask.numpy()[batch_index]
+        row.fill(-1)
+        for key, matcher in self.matchers.items():
+            if self.failure:
+                break
+            try:
+                row &= np.frombuffer(matcher.next_token_bitmask(), np.int32, len(row))
+            except BaseException as e:
+                self._fail(key, e)
+        if self._other_stop_ids:
+            bits = row.view(np.uint8)
+            may_end = int(bits[self._eos_id >> 3]) >> (self._eos_id & 7) & 1
+            for i in self._other_stop_ids:
+                bits[i >> 3] = int(bits[i >> 3]) & ~(1 << (i & 7)) | may_end << (i & 7)
+        # An empty row is no failure yet: it may follow a draft that is not accepted.
+        if self.failure or not row.any():
+            row.fill(-1)
+
+    def first_to_reject(self, token_id: int) -> int | None:
+        """That matcher's key, or None if all have accepted the token."""
+        moved: list[Matcher] = []
+        for key, matcher in self.matchers.items():
+            try:
+                if matcher.try_accept(token_id):
+                    moved.append(matcher)
+                    continue
+                for earlier in moved:
+                    earlier.rollback(1)
+            except BaseException as e:
+                self._fail(key, e)
+            return key
+        return None
+
+    def _accept_prefix(self, tokens: list[int]) -> int:
+        """How many of the tokens were accepted, up to the first that is not allowed."""
+        for count, token_id in enumerate(tokens):
+            is_stop = token_id in self._stop_ids
+            if self.failure or self._has_stopped:
+                return count
+            if self.first_to_reject(self._eos_id if is_stop else token_id) is not None:
+                return count
+            self._num_accepted += 1
+            self._has_stopped = is_stop
+        return len(tokens)
+
+    def _fail(self, key: int, cause: BaseException) -> None:
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause
+        if self.failure is None:  # A panic in Rust is no `Exception`.
+            self.failed_key, self.failure = key, cause
