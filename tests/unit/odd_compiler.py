@@ -14,7 +14,7 @@ class OddCompiler:
     def prepare(self, library):
         pass
 
-    def compile_anew(self, job):
+    def try_out(self, job):
         done = threading.Event()
         try:
             for _ in range(8):

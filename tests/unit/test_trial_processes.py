@@ -23,8 +23,8 @@ print(try_out(sys.argv[1]).error)
 
 
 def try_out(kind):
-    trials = Trials(OddCompiler, "tiny", "structured_outputs")
-    return run_check(trials.answer_to(OddJob(kind), GRAMMAR_SECONDS))
+    trials = Trials(OddCompiler, "tiny")
+    return run_check(trials.answer_to(OddJob(kind), GRAMMAR_SECONDS, None))
 
 
 def start_engine(kind, stack_kib):
@@ -53,10 +53,10 @@ def test_a_first_job_needs_no_new_process_after_a_warm_up():
     def family():
         return set(psutil.Process().children(recursive=True))
 
-    trials, before = Trials(OddCompiler, "tiny", "structured_outputs"), family()
+    trials, before = Trials(OddCompiler, "tiny"), family()
     trials.warm_up("odd").result()
     warm = family()
-    answer = run_check(trials.answer_to(OddJob("threads"), GRAMMAR_SECONDS))
+    answer = run_check(trials.answer_to(OddJob("threads"), GRAMMAR_SECONDS, None))
     assert answer.error is None and len(warm - before) == 3 and family() <= warm
 
 

@@ -87,10 +87,9 @@ class Trials:
             answer = self._passed.get(key) or self._failed.get(key)
             self.count_query(source, answer is not None or key in self._under_way)
             if answer is None:
-                trial = self._under_way.get(key) or self._begin(
-                    _Trial(job, limit, source)
-                )
-                self._under_way[key] = trial
+                if key not in self._under_way:
+                    self._under_way[key] = self._begin(_Trial(job, limit, source))
+                trial = self._under_way[key]
                 trial.num_waiting += 1
         if trial:
             try:

@@ -65,7 +65,7 @@ class ExactBackend(StructuredOutputBackend):
         budget: MaskBudget,
         stop_ids: Collection[int] | None = None,
     ) -> ExactGrammar:
-        """One sequence's grammar. With `stop_ids`, those and EOS end it, as on stock."""
+        """One sequence's grammar. Given `stop_ids`, they and EOS end it as on stock."""
         table = self.vocabulary.table
         matchers = {key: Matcher(each, table, budget) for key, each in compiled.items()}
         stops = () if stop_ids is None else (*stop_ids, *table.eos_ids)

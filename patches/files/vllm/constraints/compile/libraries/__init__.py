@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""A module for each library that a trial or an engine calls. Each names its `LIBRARY`."""
+"""A module for each library that trials or engines call. Each names its `LIBRARY`."""
 
 import importlib
 from typing import Any
