@@ -33,7 +33,7 @@ def seconds_to_compile(registry: Registry, schema: dict[str, Any]) -> float:
     constraint = registry.build(LogitsSpec.from_value(spec(schema))).constraint
     compiler_for(registry.vocabulary).prepare("llguidance")
     start = time.perf_counter()
-    compiler_for(registry.vocabulary).compile_anew(constraint)
+    compiler_for(registry.vocabulary).compile(constraint)
     return time.perf_counter() - start
 
 

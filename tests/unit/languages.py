@@ -16,7 +16,7 @@ _PUNCTUATION = list(b'"]},:')
 class Language:
     def __init__(self, kind, text, **options):
         constraint = Constraint("llguidance", kind, text, **options)
-        self._grammar = _COMPILER.compile_anew(constraint)
+        self._grammar = _COMPILER.compile(constraint)
         self._compiled = self._grammar.lexer.start
 
     def _begin(self):

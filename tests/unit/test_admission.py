@@ -127,10 +127,10 @@ def test_memory_has_a_limit(admit, monkeypatch):
 def test_a_trial_ends_with_the_last_request_that_waits_for_it(admission, monkeypatch):
     monkeypatch.setenv("VLLM_MAX_SPEC_COMPILE_SECONDS", "600")
 
-    async def main(threads):
+    async def main():
         checks = (admission.check([endless()], set()) for _ in range(2))
         first, last = (
-            asyncio.create_task(run_check_async(c, threads, Overloaded)) for c in checks
+            asyncio.create_task(run_check_async(c, Overloaded)) for c in checks
         )
         child = await asyncio.to_thread(compiling_child)
         first.cancel()
@@ -140,8 +140,7 @@ def test_a_trial_ends_with_the_last_request_that_waits_for_it(admission, monkeyp
         assert (await asyncio.to_thread(psutil.wait_procs, [child], 30))[0]
 
     before = trials_run()
-    with ThreadPoolExecutor() as threads:
-        asyncio.run(main(threads))
+    asyncio.run(main())
     assert trials_run() == before
 
 

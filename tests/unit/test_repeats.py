@@ -44,7 +44,7 @@ def compile_for(texts, schema, whitespace=None):
     constraint = Constraint(
         "llguidance", "json_schema", json.dumps(schema), False, whitespace
     )
-    grammar = Compiler(table).compile_anew(constraint)
+    grammar = Compiler(table).compile(constraint)
     return grammar, lambda: Matcher(grammar, table, MaskBudget(math.inf))
 
 

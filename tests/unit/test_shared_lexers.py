@@ -132,7 +132,7 @@ def test_a_sequence_that_is_too_much_alone_fails_alone(small_lexers):
     grammar = compiled("regex", "a{1000}|b{9}")
     guilty, innocent = new_matcher(grammar), new_matcher(grammar)
     assert innocent.try_accept(B)
-    with pytest.raises(RuntimeError, match=r"too many states: \d+ >= 300$"):
+    with pytest.raises(LogitsSpecError, match=r"too many states: \d+ >= 300\."):
         for _ in range(1000):
             assert guilty.try_accept(A)
     assert allowed_ids(innocent) == [B]
@@ -167,7 +167,7 @@ def test_wherever_the_lexer_becomes_full(monkeypatch, kind, text):
     roomy, rng, num_moved = compiled(kind, text), random.Random(0), 0
     for states in range(16, 80, 7):
         monkeypatch.setattr(llguidance, "_MAX_LEXER_STATES", states)
-        with contextlib.suppress(LogitsSpecError, RuntimeError):  # Too few even alone.
+        with contextlib.suppress(LogitsSpecError):  # Too few even alone.
             small = compiled(kind, text)
             first = small.lexer
             pairs = [(new_matcher(small), new_matcher(roomy)) for _ in range(8)]
