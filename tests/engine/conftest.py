@@ -86,6 +86,7 @@ def pytest_configure(config):
         GLOO_SOCKET_IFNAME="lo",
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        VLLM_MAX_SPEC_COMPILE_SECONDS="3",  # So that no test waits for 30.
         # Workers import the tests' helpers.
         PYTHONPATH=os.path.dirname(__file__),
     )

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from tiny import spec
+from vllm.constraints.compile.compiler import Compiler
 from vllm.constraints.trials import compile_metrics as metrics
 from vllm.constraints.trials import lanes as trial
 from vllm.constraints.waiting import Overloaded, run_check, run_check_async
@@ -158,3 +159,35 @@ def test_past_the_queue_for_costly_ones_the_server_is_busy(
         assert admit(spec("regex", pattern="cheap"))
     finally:
         holder.close()
+
+
+@pytest.mark.parametrize(
+    ("has_core", "count", "seconds"), [(True, 1, 0.2), (True, 2, 3), (False, 1, 3)]
+)
+def test_specs_have_the_common_budget_unless_a_step_may_wait_for_them(
+    admission, monkeypatch, has_core, count, seconds
+):
+    monkeypatch.setenv("VLLM_MAX_GRAMMAR_COMPILE_SECONDS", "0.2")
+    with pytest.raises(ValueError, match=f"get {seconds} s of processor time"):
+        run_check(admission.check([endless()] * count, set(), has_core))
+
+
+def test_a_translation_stands_for_its_constraint(admit, registry, monkeypatch):
+    names = {
+        "patternProperties": {"^é": {"uniqueItems": True, "items": {"type": "string"}}}
+    }
+    (entry,) = pickle.loads(pickle.dumps(admit(spec("json_schema", schema=names))))
+    built = registry.build_for(entry)
+    assert built.source.key == built.constraint.key
+    table = registry.vocabulary.table
+    direct = Compiler(table).compile(built.constraint)
+    monkeypatch.delattr("vllm.grammars.dialects.to_llguidance")
+    translated = Compiler(table).compile(built.source)
+
+    def described(grammar):
+        root = grammar.repeats[0].root.inside(None, "object")
+        places = root, root.inside(None, "array")
+        return [(p.compared, p.supply, p.single_keys, p.labels) for p in places]
+
+    assert described(translated) == described(direct)
+    assert all(compared for compared, *_ in described(direct))

@@ -27,7 +27,7 @@ from routes import (
     with_schema,
 )
 from vllm import SamplingParams
-from vllm.constraints.v1.frontend.grammar_checks import GrammarChecks
+from vllm.constraints.v1.frontend.grammar_checks import RequestChecks
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
@@ -118,8 +118,8 @@ def test_on_every_route_and_before_a_stream_begins(full_server, route):
 @pytest.mark.once
 def test_a_new_server_has_its_helper_before_any_request(padded, tmp_path):
     with serve(padded, tmp_path / "log") as server:
-        # The trial process, and a child with its watcher.
-        wait_until(lambda: len(server.trial_processes()) == 3)
+        # The trial process, and for exact and xgrammar a child with its watcher.
+        wait_until(lambda: len(server.trial_processes()) == 5)
         helpers = set(server.trial_processes())
         assert text_for(server, regex="a") == "a"
         assert helpers <= set(server.trial_processes())
@@ -267,13 +267,16 @@ CONSTRAINTS = [
 def test_the_verdict_is_upstreams_and_its_backend_was_tried(padded, backend):
     config = engine_config(padded, structured_outputs_config={"backend": backend})
     tokenizer = cached_tokenizer_from_config(config.model_config)
-    checks = GrammarChecks(config, tokenizer)
+    checks = RequestChecks(config, tokenizer)
 
     def upstreams(given):
         SamplingParams(structured_outputs=given).verify(
             config.model_config, None, config.structured_outputs_config, tokenizer
         )
         return given
+
+    def ours_for(given):
+        return checks.admit(SamplingParams(structured_outputs=given)).structured_outputs
 
     def verdict(check, constraint):
         try:
@@ -282,11 +285,11 @@ def test_the_verdict_is_upstreams_and_its_backend_was_tried(padded, backend):
             return type(e)
 
     tried, answer_to = [], checks._trials.answer_to
-    checks._trials.answer_to = lambda job, limit: (
-        tried.append(job.library) or answer_to(job, limit)
+    checks._trials.answer_to = lambda job, *rest: (
+        tried.append(getattr(job, "backend", job.library)) or answer_to(job, *rest)
     )
     for constraint in CONSTRAINTS:
         tried.clear()
-        ours = verdict(checks.check, constraint)
+        ours = verdict(ours_for, constraint)
         assert ours == verdict(upstreams, constraint), constraint
         assert ours is VLLMValidationError or ours in tried, constraint

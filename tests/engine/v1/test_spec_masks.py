@@ -26,7 +26,7 @@ from engines import (
 from processors import spec
 from scenarios import REFERENCE, expected
 from vllm import SamplingParams
-from vllm.constraints.compile.compiler import Compiler
+from vllm.constraints.compile.libraries.llguidance import LLGuidance
 from vllm.logits_specs.v1.worker import masked
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import StructuredOutputsParams
@@ -94,14 +94,14 @@ class TestWithoutSpeculation:
         assert "left no token" in output.stop_reason and not output.token_ids
 
     def test_others_go_on_while_a_constraint_compiles(self, llm, monkeypatch):
-        may_end, compile_anew, calls = threading.Event(), Compiler.compile_anew, []
+        may_end, build, calls = threading.Event(), LLGuidance.build, []
 
-        def held_up(compiler, constraint):
-            calls.append(constraint.text)
-            assert constraint.text != "slow" or may_end.wait(60)
-            return compile_anew(compiler, constraint)
+        def held_up(library, source):
+            calls.append(name := "slow" if "slow" in source.unpack().text else "quick")
+            assert name != "slow" or may_end.wait(60)
+            return build(library, source)
 
-        monkeypatch.setattr(Compiler, "compile_anew", held_up)
+        monkeypatch.setattr(LLGuidance, "build", held_up)
         core, done = llm.llm_engine, {}
         for name, pattern, n in (("slow", "slow", 20), ("quick", "quick", 1)):
             regex = spec("regex", pattern=pattern)

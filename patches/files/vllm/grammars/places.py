@@ -70,7 +70,7 @@ class Place:
     def __init__(
         self, cases: Iterable[Case], known: dict[frozenset[Case], "Place"]
     ) -> None:
-        self.cases, self._known = tuple(cases), known
+        self.cases, self.known = tuple(cases), known
         self.labels = {label: None for case in self.cases for label in case.inner}
         self._inside: dict[tuple[Label, str], Place] = {}
         self.compared = frozenset[str]().union(*(case.compared for case in self.cases))
@@ -90,8 +90,8 @@ class Place:
                 for inner in case.inner.get(label, case.inner.get(None, ()))
                 if inner.kind == kind
             )
-            if (place := self._known.get(key := frozenset(cases))) is None:
-                place = self._known.setdefault(key, Place(cases, self._known))
+            if (place := self.known.get(key := frozenset(cases))) is None:
+                place = self.known.setdefault(key, Place(cases, self.known))
             self._inside[label, kind] = place
         return place
 

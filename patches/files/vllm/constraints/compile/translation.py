@@ -47,7 +47,8 @@ class Translation(NamedTuple):
 
 def _as_data(places: Places) -> Any:
     """The places as lists, in which a case is known by its number."""
-    cases, rows = list(places.root.cases), []
+    root = places.root
+    cases, rows = list(root.cases), []
     numbers = {cases[0]: 0}
     for case in cases:
         for other in chain.from_iterable(case.inner.values()):
@@ -56,10 +57,12 @@ def _as_data(places: Places) -> Any:
         inner = [(at, [numbers[c] for c in each]) for at, each in case.inner.items()]
         sets = [*case.compared], [*case.single_keys]
         rows.append((case.kind, inner, *sets, case.needs_repeats, *case.supply))
-    return rows, places.has_only_open_keys
+    # A place that compares items has a supply of its own.
+    known = [([numbers[c] for c in p.cases], p.supply) for p in root.known.values()]
+    return rows, known, places.has_only_open_keys
 
 
-def _from_data(rows: list[Any], has_only_open_keys: bool) -> Places:
+def _from_data(rows: list[Any], known: list[Any], has_only_open_keys: bool) -> Places:
     def as_bytes(value: Any) -> Any:
         if isinstance(value, list):
             return tuple(map(as_bytes, value))
@@ -71,4 +74,9 @@ def _from_data(rows: list[Any], has_only_open_keys: bool) -> Places:
         case.inner = {as_bytes(at): [cases[n] for n in each] for at, each in inner}
         case.compared, case.supply = frozenset(compared), Supply(*as_bytes(supply))
         case.single_keys = frozenset(as_bytes(single_keys))
-    return Places(Place(cases[:1], {}), has_only_open_keys)
+    root = Place(cases[:1], {})
+    for numbers, supply in known:
+        place = Place([cases[n] for n in numbers], root.known)
+        place.supply = Supply(*as_bytes(supply))
+        root.known[frozenset(place.cases)] = place
+    return Places(root, has_only_open_keys)

@@ -97,9 +97,7 @@ class ExactChecks(RequestChecks):
             with as_request_errors():
                 yield from super()._choose_backend(checked)
         except VLLMValidationError as e:
-            message = (
-                f"{SOURCE}: {cause}. Other backends refuse it too: {e.args[0]}"
-            )
+            message = f"{SOURCE}: {cause}. Other backends refuse it too: {e.args[0]}"
             raise VLLMValidationError(message, parameter=SOURCE) from None
         logger.warning("Falling back from exact to %s: %s.", checked._backend, cause)
 

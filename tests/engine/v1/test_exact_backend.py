@@ -1,0 +1,185 @@
+"""The standard fields in Python, on the backend that `auto` tries first."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from checkpoints import EOS, make_tokenizer
+from engines import NGRAM, PROMPT, engine, generate, metric
+from processors import spec
+from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
+
+TOKENIZER = make_tokenizer(1000)
+SECOND_EOS = TOKENIZER.convert_tokens_to_ids("ke")
+LETTERS = {
+    "type": "array",
+    "items": {"type": "string", "pattern": "^[A-C]$"},
+    "uniqueItems": True,
+    "minItems": 3,
+}
+ODD = {"type": "integer", "minimum": 1, "maximum": 4, "not": {"multipleOf": 2}}
+"""`exact` refuses it, and xgrammar ignores its `not`."""
+FLAG = {"type": "object", "properties": {"K": {"type": "null"}}, "required": ["K"]}
+
+
+def byte(character):
+    return TOKENIZER.convert_tokens_to_ids(f"<0x{ord(character):02X}>")
+
+
+def preferring(characters):
+    """A `logit_bias` for the characters, the first one most."""
+    return {byte(each): 100 - 20 * at for at, each in enumerate(characters)}
+
+
+def answers(llm, options=None, **constraint):
+    given = StructuredOutputsParams(**constraint)
+    defaults = {"ignore_eos": False, "max_tokens": 60, "seed": 0}
+    return generate(llm, structured_outputs=given, **defaults | (options or {}))
+
+
+def text(llm, prefer="", **constraint):
+    options = {"logit_bias": preferring(prefer), "temperature": 0}
+    (output,) = answers(llm, options, **constraint)
+    assert output.finish_reason == "stop", output
+    return output.text
+
+
+def test_response_format_needs_no_option_to_be_exact(padded):
+    with engine(padded) as llm:
+        outputs = answers(llm, {"n": 4}, json=LETTERS)
+    assert [sorted(json.loads(each.text)) for each in outputs] == [list("ABC")] * 4
+
+
+class TestOneEngine:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def llm(cls, padded, tmp_path_factory):
+        folder = shutil.copytree(padded, tmp_path_factory.mktemp("model") / "two ends")
+        ends = {"eos_token_id": [EOS, SECOND_EOS]}
+        Path(folder, "generation_config.json").write_text(json.dumps(ends))
+        with engine(str(folder), jump_forward=True, disable_log_stats=False) as llm:
+            yield llm
+
+    def test_a_model_that_prefers_line_ends_comes_to_an_end(self, llm):
+        assert text(llm, '\n"}n', json=FLAG) == '{\n"K":null\n}'
+
+    @pytest.mark.once
+    def test_a_model_that_prefers_zeros_comes_to_an_end(self, llm):
+        options = {"logit_bias": preferring("0."), "max_tokens": 200}
+        (output,) = answers(llm, options, json={"type": "number"})
+        assert output.finish_reason == "stop" and json.loads(output.text) == 0
+
+    @pytest.mark.parametrize("is_an_eos", [True, False])
+    def test_a_stop_token_comes_only_at_the_end(self, llm, is_an_eos):
+        stop = SECOND_EOS if is_an_eos else byte("Z")
+        options = {"logit_bias": {stop: 100}, "stop_token_ids": [stop][is_an_eos:]}
+        string = {"type": "string", "minLength": 2, "maxLength": 2}
+        (output,) = answers(llm, options, json=string)
+        assert output.stop_reason == stop and len(json.loads(output.text)) == 2
+
+    def test_text_is_free_after_an_ignored_eos_as_on_stock(self, llm):
+        options = {"ignore_eos": True, "max_tokens": 4, "logit_bias": preferring("Z")}
+        (output,) = answers(llm, options, choice=["Q"])
+        assert output.text.startswith("Q") and output.text.endswith("ZZ")
+
+    def test_the_requests_whitespace_options_hold(self, llm):
+        assert text(llm, "\n", json=FLAG, disable_any_whitespace=True) == '{"K":null}'
+        assert text(llm, json=FLAG, whitespace_pattern="\t") == '{\t"K"\t:\tnull\t}'
+
+    @pytest.mark.once
+    @pytest.mark.parametrize(
+        ("field", "source"),
+        [("json", '{"const": 7}'), ("grammar", 'start: "7"')],
+    )
+    def test_a_bom_changes_nothing(self, llm, field, source):
+        assert text(llm, **{field: f"\ufeff{source}"}) == "7"
+
+    def test_a_layout_that_the_model_has_shown_is_jumped(self, llm):
+        keys = ["K", "LMNOPQ", "RSTUVW"]
+        fields = dict.fromkeys(keys, {"enum": [0, 1]})
+        schema = {"type": "object", "properties": fields, "required": keys}
+        options = {"max_tokens": 200, "n": 3}
+        before = metric(llm, "jump_forward_tokens")
+        outputs = answers(llm, options, json=schema)
+        assert [list(json.loads(each.text)) for each in outputs] == [keys] * 3
+        sampled = sum(len(each.token_ids) for each in outputs)
+        sampled -= metric(llm, "jump_forward_tokens") - before
+        assert sampled <= 3 * 15
+
+    @pytest.mark.once
+    def test_the_core_rewrites_no_constraint_again(self, llm, monkeypatch):
+        """The trial has, in another process."""
+        monkeypatch.delattr("vllm.grammars.dialects.to_llguidance")
+        assert text(llm, regex="only once") == "only once"
+        once = spec("json_schema", schema=LETTERS | {"title": "once"})
+        (output,) = generate(
+            llm, logits_processors=[once], max_tokens=30, ignore_eos=False
+        )
+        assert sorted(json.loads(output.text)) == list("ABC")
+
+    @pytest.mark.once
+    def test_a_wide_request_leaves_the_rewriting_to_the_core(self, llm, monkeypatch):
+        checks = "vllm.constraints.v1.frontend.exact_checks"
+        monkeypatch.setattr(f"{checks}._MOST_BYTES_SENT", 0)
+        outputs = answers(llm, {"n": 2}, regex="wide")
+        assert [each.text for each in outputs] == ["wide"] * 2
+
+    def test_an_invalid_answer_of_another_backend_is_an_error(self, llm):
+        outputs = answers(llm, {"n": 8, "temperature": 2}, json=ODD)
+        reasons = {int(each.text) % 2: each.finish_reason for each in outputs}
+        assert reasons == {0: "error", 1: "stop"}
+        for each in outputs:
+            assert ("$ fails not" in str(each.stop_reason)) == (each.text in "24")
+
+    @pytest.mark.once
+    def test_a_cut_off_answer_of_another_backend_is_no_error(self, llm):
+        for end in ({"max_tokens": 1}, {"stop": ["2"]}):
+            (output,) = answers(llm, end | {"logit_bias": preferring("2")}, json=ODD)
+            assert output.finish_reason != "error"
+
+    @pytest.mark.once
+    def test_if_no_backend_takes_it_the_error_has_the_place(self, llm):
+        schema = {"type": "array", "uniqueItems": True, "contains": {"const": 1}}
+        with pytest.raises(VLLMValidationError, match=r"at \$.uniqueItems.*Other"):
+            answers(llm, json=schema)
+
+    def test_beam_search(self, llm):
+        given = StructuredOutputsParams(choice=["QRS", "XY"])
+        params = BeamSearchParams(2, max_tokens=5, structured_outputs=given)
+        (found,) = llm.beam_search([{"prompt_token_ids": PROMPT}], params)
+        ends = [each.tokens[len(PROMPT) :][:-1] for each in found.sequences]
+        assert sorted(map(TOKENIZER.decode, ends)) == ["QRS", "XY"]
+
+
+@pytest.mark.gpu_runner
+def test_drafts_are_accepted_and_cannot_make_a_repeat(padded):
+    options = {"speculative_config": NGRAM, "disable_log_stats": False}
+    with engine(padded, **options) as llm:
+        (output,) = answers(llm, {"temperature": 0}, json=LETTERS)
+        assert sorted(json.loads(output.text)) == list("ABC")
+        (output,) = answers(llm, {"temperature": 0}, regex="Z{20}")
+        assert output.text == "Z" * 20 and output.finish_reason == "stop"
+        assert metric(llm, "spec_decode_num_accepted_tokens") > 5
+
+
+def test_named_backends(padded):
+    """`exact` refuses what it cannot enforce, and xgrammar is as on stock."""
+    found = {}
+    for name in ("exact", "xgrammar"):
+        config = {"backend": name, "disable_any_whitespace": True}
+        with engine(padded, structured_outputs_config=config) as llm:
+            assert text(llm, "\n", json=FLAG) == '{"K":null}'
+            (output,) = answers(llm, {"logprobs": 2, "max_tokens": 1}, regex="[QR]")
+            found[name] = {i: each.logprob for i, each in output.logprobs[0].items()}
+            tag = {"type": "const_string", "value": "Q"}
+            tag = json.dumps({"type": "structural_tag", "format": tag})
+            assert text(llm, structural_tag=tag) == "Q"
+            if name == "xgrammar":
+                assert text(llm, "2", json=ODD) == "2"
+                continue
+            with pytest.raises(VLLMValidationError, match=r"at \$.not.multipleOf"):
+                answers(llm, json=ODD)
+    assert found["exact"] == pytest.approx(found["xgrammar"])
