@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import shutil
 from pathlib import Path
 
 import torch
@@ -144,6 +145,13 @@ def save_checkpoint(
             torch.save(part, folder / shard, _use_new_zipfile_serialization=zipped)
         else:
             save_file(part, folder / shard, {"format": "pt"})
+
+
+def with_eos_ids(model, folder, ids):
+    """The folder of a copy whose `generation_config.json` has these EOS ids."""
+    shutil.copytree(model, folder, dirs_exist_ok=True)
+    Path(folder, "generation_config.json").write_text(json.dumps({"eos_token_id": ids}))
+    return str(folder)
 
 
 def with_added_tokens(end, *tokens):

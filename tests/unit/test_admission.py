@@ -173,9 +173,8 @@ def test_specs_have_the_common_budget_unless_a_step_may_wait_for_them(
 
 
 def test_a_translation_stands_for_its_constraint(admit, registry, monkeypatch):
-    names = {
-        "patternProperties": {"^é": {"uniqueItems": True, "items": {"type": "string"}}}
-    }
+    letter = {"type": "string", "pattern": "^[A-C]$"}
+    names = {"patternProperties": {"^é": {"uniqueItems": True, "items": letter}}}
     (entry,) = pickle.loads(pickle.dumps(admit(spec("json_schema", schema=names))))
     built = registry.build_for(entry)
     assert built.source.key == built.constraint.key

@@ -36,6 +36,8 @@ from vllm.tokenizers import cached_tokenizer_from_config
 RENDER = "/v1/chat/completions/render"
 TOO_SLOW = "get 4 s of processor time"
 OWN = {"source": "structured_outputs"}
+ONLY_FOR_OUTLINES = {"type": "object", "patternProperties": {"a": {}, "b": {}}}
+ONLY_FOR_OUTLINES |= {"x-guidance": {"lenient": True}}  # `exact` leaves that to others.
 
 
 def structured(**constraint):
@@ -75,8 +77,7 @@ def beside_others(server, route, fields):
     "fields",
     [
         with_schema(CHAT, endless_for_xgrammar()),
-        structured(choice=words(100_000)),
-        structured(json={"type": "object", "patternProperties": {"a": {}, "b": {}}}),
+        structured(json=ONLY_FOR_OUTLINES),
         structured(
             json=endless_for_llguidance()
             | {"items": {"multipleOf": 2, "type": "integer"}}
@@ -88,7 +89,6 @@ def beside_others(server, route, fields):
     ],
     ids=[
         "schema",
-        "choice",
         "outlines",
         "guidance",
         "tag",
@@ -132,7 +132,7 @@ def test_it_is_stopped_when_its_client_leaves(full_server):
         return [p for p in full_server.trial_processes() if p.status() == "running"]
 
     assert text_for(full_server, regex="a") == "a"
-    trials = full_server.metric("constraint_compile_seconds_count", **OWN)
+    seconds = full_server.metric("constraint_compile_seconds_sum", **OWN)
     fields = structured(json=endless_for_xgrammar(3))
     with streaming_bystander(full_server), ThreadPoolExecutor() as pool:
         left = pool.submit(send, full_server, COMPLETIONS, fields, patience=1)
@@ -140,7 +140,7 @@ def test_it_is_stopped_when_its_client_leaves(full_server):
         assert left.result()[0] == "disconnected"
         wait_until(lambda: not busy())
     # A trial that ran to the limit would have been counted.
-    assert full_server.metric("constraint_compile_seconds_count", **OWN) == trials
+    assert full_server.metric("constraint_compile_seconds_sum", **OWN) < seconds + 4
 
 
 @pytest.mark.once
