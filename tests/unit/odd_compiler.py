@@ -23,3 +23,4 @@ class OddCompiler:
                 done.wait()
         finally:
             done.set()
+        return b""

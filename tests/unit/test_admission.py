@@ -161,15 +161,15 @@ def test_past_the_queue_for_costly_ones_the_server_is_busy(
         holder.close()
 
 
-@pytest.mark.parametrize(
-    ("has_core", "count", "seconds"), [(True, 1, 0.2), (True, 2, 3), (False, 1, 3)]
-)
 def test_specs_have_the_common_budget_unless_a_step_may_wait_for_them(
-    admission, monkeypatch, has_core, count, seconds
+    admission, monkeypatch
 ):
-    monkeypatch.setenv("VLLM_MAX_GRAMMAR_COMPILE_SECONDS", "0.2")
-    with pytest.raises(ValueError, match=f"get {seconds} s of processor time"):
-        run_check(admission.check([endless()] * count, set(), has_core))
+    monkeypatch.setenv("VLLM_MAX_GRAMMAR_COMPILE_SECONDS", "0.001")
+    slow = spec("choice", choices=list(map(str, range(5000))))
+    with pytest.raises(ValueError, match="get 0.001 s of processor time"):
+        run_check(admission.check([slow], set(), has_core=True))
+    assert run_check(admission.check([slow, slow], set(), has_core=True))
+    assert run_check(admission.check([slow], set(), has_core=False))
 
 
 def test_a_translation_stands_for_its_constraint(admit, registry, monkeypatch):

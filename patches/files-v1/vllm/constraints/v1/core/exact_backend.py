@@ -41,7 +41,8 @@ class ExactBackend(StructuredOutputBackend):
         """A grammar without a time limit. Raises `LogitsSpecError` with the cause."""
         field = request_type.name.lower()
         value: Any = json.loads(grammar_spec) if field == "choice" else grammar_spec
-        given = StructuredOutputsParams(**{field: field == "json_object" or value})
+        fields: dict[str, Any] = {field: field == "json_object" or value}
+        given = StructuredOutputsParams(**fields)
         source = constraint_of(given, self.vllm_config.structured_outputs_config)
         compiled = self.compile({0: source})
         return self.new_grammar(compiled, MaskBudget(math.inf), stop_token_ids or ())

@@ -12,6 +12,7 @@ from vllm.constraints.compile.compiler import Source
 from vllm.constraints.masks.mask_budget import MaskBudget, budget_for
 from vllm.constraints.v1.core.exact_backend import ExactBackend
 from vllm.containment.v1.frontend.error_causes import describe
+from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class GrammarQueue:
         config, proxy = core.vllm_config, weakref.proxy(core)
         self.exact = ExactBackend(
             config,
-            getattr(core.structured_output_manager, "tokenizer", None),
+            cached_tokenizer_from_config(config.model_config),
             config.model_config.get_vocab_size(),
             lambda: proxy.num_executed_steps,
         )
