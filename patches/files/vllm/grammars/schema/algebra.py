@@ -60,9 +60,10 @@ class Algebra:
             if (first := (goal[:1], is_wide)) not in self._unsettled:
                 self._unsettled[first] = self._under_all(EVERY_VALUE, *first)
             found = self._under_all(self._unsettled[first], goal[1:], is_wide)
-            self._known[goal, is_wide] = [
-                each for shape in found for each in self._settled(shape, is_wide)
-            ]
+            found = [each for shape in found for each in self._settled(shape, is_wide)]
+            if not found and (lenient := tuple(s.lenient for s in goal)) != goal:
+                found = self.shapes_of(lenient, is_wide)
+            self._known[goal, is_wide] = found
         return self._known[goal, is_wide]
 
     def accepts(self, goal: Goal, string: str, is_wide: bool = False) -> bool:
@@ -85,9 +86,13 @@ class Algebra:
         schema = schema.target
         keywords = schema.official_keywords if is_wide else schema.keywords
         names = sorted(keywords, key=_CONDITIONS.__contains__)
+        only_kind = None if is_wide else schema.strictness.kind
         result = []
         for first in found:
-            if not _has_kind(keywords, first.kind):
+            if not _has_kind(keywords, first.kind) or only_kind not in (
+                None,
+                first.kind,
+            ):
                 continue
             current = [first]
             if not schema.is_derived:

@@ -24,6 +24,9 @@ def write_array(shape: Shape, writer: ValueWriter) -> Note:
 
     Raises `Refusal` for a `uniqueItems` that cannot be enforced.
     """
+    is_tuple = any(schema.strictness.has_no_other_items for schema in shape.included)
+    if is_tuple and not shape.contains:
+        shape = shape.with_size(most=max(len(shape.prefix), shape.least))
     lists, note = writer.lists, Note(shape)
     could_repeat = (shape.most is None or shape.most > 1) and not _is_one(shape)
     listed = _items_to_list(shape, writer) if shape.unique and could_repeat else None

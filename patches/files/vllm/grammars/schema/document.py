@@ -6,13 +6,15 @@ import json
 from collections.abc import Iterator
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, DRAFT201909, DRAFT202012
 
 KINDS = ("null", "boolean", "number", "string", "array", "object")
+OPENING_KEYWORDS = {"additionalProperties", "unevaluatedProperties", "propertyNames"}
+"""The keywords by which a schema speaks of keys that it does not declare."""
 
 # The drafts, by a piece of their `$schema` address. Draft 3 is read as draft 4: its ids
 # are the same, and its own keywords clash with no later one.
@@ -62,10 +64,35 @@ _DYNAMIC_ANCHORS = {
     "$dynamicRef": "$dynamicAnchor",
     "$recursiveRef": "$recursiveAnchor",
 }
+# The keywords from which xgrammar infers a type, the first type winning.
+_KIND_FROM = {
+    "object": ("properties", "additionalProperties", "unevaluatedProperties"),
+    "array": ("items", "prefixItems", "unevaluatedItems"),
+}
+_INSIDE_A_VALUE = ("patternProperties", *_KIND_FROM["object"], *_KIND_FROM["array"])
+_IN_A_BARE_OBJECT = {
+    *("type", "title", "description", "default", "examples", "$comment", "$schema"),
+    *("deprecated", "readOnly", "writeOnly"),
+}
 
 
 class Refusal(ValueError):
     """A schema is wrong, or cannot be enforced. The message has the JSON path."""
+
+
+class Strictness(NamedTuple):
+    """What xgrammar's strict mode reads into a subschema. It only ever narrows."""
+
+    followed: tuple[str, ...] = ()
+    """The keywords whose subschemas are read strictly too."""
+    kind: str | None = None
+    """The only kind of value, for a subschema without a `type`."""
+    has_no_other_keys: bool = False
+    has_no_other_items: bool = False
+
+
+LENIENT = Strictness()
+"""JSON Schema's own reading."""
 
 
 class Schema:
@@ -77,8 +104,10 @@ class Schema:
         contents: Any,
         resolver: Any,
         keywords: dict[str, Any] | None = None,
+        strictness: Strictness = LENIENT,
     ) -> None:
         self.document, self.contents, self._resolver = document, contents, resolver
+        self.strictness = strictness
         self.is_derived = keywords is not None
         if keywords is not None:
             self.keywords = keywords
@@ -121,6 +150,13 @@ class Schema:
         """The schema of the values that fail this one."""
         return self.derive({"not": self})
 
+    @property
+    def lenient(self) -> "Schema":
+        """The same schema, with nothing read into it or into its parts."""
+        if self.strictness == LENIENT:
+            return self
+        return self.document.schema(self.contents, self._resolver)
+
     @cached_property
     def target(self) -> "Schema":
         """The schema that this one stands for: itself, unless it is only a `$ref`."""
@@ -154,30 +190,35 @@ class Schema:
         elif name.startswith("$"):
             return self._follow(name, value)
         elif form == "a schema":
-            return self._child(value)
+            return self._child(name, value)
         elif form == "a list of schemas":
-            return [self._child(each) for each in value]
+            return [self._child(name, each) for each in value]
         elif form == "an object of schemas":
-            return {key: self._child(each) for key, each in value.items()}
+            return {key: self._child(name, each) for key, each in value.items()}
         elif form == "an object":
             return {key: self._dependency(name, each) for key, each in value.items()}
         return int(value) if form == "a count" else value
 
     def _dependency(self, name: str, value: Any) -> "list[str] | Schema":
         if _has_form(value, "a schema"):
-            return self._child(value)
+            return self._child(name, value)
         if not _has_form(keys := _as_list(value), "a list of strings"):
             raise self.refusal(name, "each entry must be a schema or a list of keys")
         return keys
 
-    def _child(self, contents: Any) -> "Schema":
+    def _child(self, name: str, contents: Any) -> "Schema":
         resolver = self._resolver
         if isinstance(contents, dict) and isinstance(
             contents.get("id" if self.document.draft == 4 else "$id"), str
         ):
             resource = self.document.specification.create_resource(contents)
             resolver = resolver.in_subresource(resource)
-        return self.document.schema(contents, resolver)
+        return self.document.schema(contents, resolver, self._inner(name, contents))
+
+    def _inner(self, name: str, contents: Any) -> Strictness:
+        """The strictness of a subschema under this one's keyword `name`."""
+        is_followed = name in self.strictness.followed
+        return _strictness(contents, name) if is_followed else LENIENT
 
     def _follow(self, name: str, reference: str) -> "Schema":
         """The schema that a reference points to. Raises `Refusal` if there is none."""
@@ -199,13 +240,17 @@ class Schema:
             ]
             if len(alike) > 1:
                 raise self.refusal(name, f"it has more than one {anchor}. Use $ref")
-        return self.document.schema(found.contents, found.resolver)
+        strictness = self._inner(name, found.contents)
+        return self.document.schema(found.contents, found.resolver, strictness)
 
 
 class Document:
-    """A whole JSON Schema. Each part is read only when it is first needed."""
+    """A whole JSON Schema. Each part is read only when it is first needed.
 
-    def __init__(self, contents: dict[str, Any]) -> None:
+    With `is_strict`, parts have the `Strictness` that xgrammar gives them.
+    """
+
+    def __init__(self, contents: dict[str, Any], is_strict: bool = False) -> None:
         self._contents = contents
         named = str(contents.get("$schema"))
         self.names_a_draft = any(part in named for part in _DRAFTS)
@@ -220,20 +265,26 @@ class Document:
                 del contents[name]
         resource = self.specification.create_resource(contents)
         registry: Registry[Any] = Registry()
-        self.root = self.schema(contents, registry.resolver_with_root(resource))
+        self.root = self.schema(
+            contents,
+            registry.resolver_with_root(resource),
+            _strictness(contents, "") if is_strict else LENIENT,
+        )
         self.never = self.schema(False, None)
 
-    def schema(self, contents: Any, resolver: Any) -> Schema:
+    def schema(
+        self, contents: Any, resolver: Any, strictness: Strictness = LENIENT
+    ) -> Schema:
         """The `Schema` for a part of the document, the same object each time.
 
         Equal parts without subschemas share one, so that they are compiled once.
         """
-        key: object = id(contents)
+        key: object = (id(contents), strictness)
         if isinstance(contents, dict) and _NOT_IN_A_LEAF.isdisjoint(contents):
             given = [each for each in contents.items() if each[0] in _KEYWORDS]
-            key = (repr(given), self.is_nullable(contents))
+            key = (repr(given), self.is_nullable(contents), strictness)
         if key not in self._schemas:
-            self._schemas[key] = Schema(self, contents, resolver)
+            self._schemas[key] = Schema(self, contents, resolver, None, strictness)
         return self._schemas[key]
 
     def is_nullable(self, contents: dict[str, Any]) -> bool:
@@ -295,6 +346,34 @@ class Document:
     def path_to(self, contents: object) -> tuple[str | int, ...]:
         """The keys that lead to a part."""
         return next((path for part, path in self.parts() if part is contents), ())
+
+
+def _strictness(contents: Any, under: str) -> Strictness:
+    """How xgrammar reads a subschema that it has reached by the keyword `under`.
+
+    It reads only the first of `$ref`, `const`, `enum`, `anyOf`, `oneOf` and `allOf`
+    that is there, and the other keywords only if none is.
+    """
+    if not isinstance(contents, dict):
+        return LENIENT
+    for name in ("$ref", "const", "enum", "anyOf", "oneOf", "allOf"):
+        match name, contents.get(name):
+            case "$ref", str(address) if address[:2] in ("#", "#/"):
+                return Strictness((name,))
+            case ("anyOf" | "oneOf", list()) | ("allOf", [_]):
+                return Strictness((name,))
+            case _ if name in contents:
+                return LENIENT
+    kind, kinds = None, _as_list(contents.get("type", []))
+    if "type" not in contents:
+        fitting = (k for k, names in _KIND_FROM.items() if contents.keys() & names)
+        kinds = [kind := next(fitting, None)]
+    if "object" not in kinds and "array" not in kinds:
+        return LENIENT
+    is_bare = contents.keys() <= _IN_A_BARE_OBJECT and under not in ("$ref", "allOf")
+    is_open = is_bare or not OPENING_KEYWORDS.isdisjoint(contents)
+    is_tuple = contents.keys() & _KIND_FROM["array"] == {"prefixItems"}
+    return Strictness(_INSIDE_A_VALUE, kind, not is_open, is_tuple)
 
 
 def _in_todays_spelling(given: dict[str, Any]) -> dict[str, Any]:

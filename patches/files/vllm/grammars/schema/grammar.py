@@ -16,7 +16,7 @@ from .algebra import Algebra, simplified
 from .arrays import write_array
 from .document import Document, Refusal
 from .lists import Lists, TooManyStates
-from .objects import write_object
+from .objects import write_objects
 from .repeats import Note, find_places, may_miscount_keys
 from .shapes import Goal, Shape
 from .style import ONE_LINE, OPTIONS, Style
@@ -59,12 +59,13 @@ def read_schema(
         style = Style.from_options(options, whitespace)
     separators = f"{options['item_separator']}{options['key_separator']}"
     is_json = whitespace is not None or bool(_JSON_SEPARATORS.fullmatch(separators))
+    is_strict = constraint.is_standard and constraint.declared_keys_only
     new_writer = partial(
         Writer,
-        Document(schema),
+        Document(schema, is_strict),
         prefix="json",
         style=style,
-        declared_keys_only=constraint.declared_keys_only,
+        declared_keys_only=constraint.declared_keys_only and not is_strict,
         bans_repeats=is_json,
     )
     rules: Rules = {}
@@ -165,19 +166,10 @@ class Writer:
 
     def write(self, shapes: list[Shape], is_compared: bool = False) -> Node:
         """The part of a rule for a value of any of the shapes."""
-        others: list[Shape] = []
-        notes: list[Note] = []
-        required = [set(shape.required) for shape in shapes if shape.kind == "object"]
-        always_required = set.intersection(*required) if required else set()
-        for shape in shapes:
-            if shape.most is not None and shape.most < shape.least:
-                continue
-            if shape.kind == "array":
-                notes.append(write_array(shape, self))
-            elif shape.kind == "object":
-                notes.append(write_object(shape, always_required, self))
-            else:
-                others.append(shape)
+        shapes = [s for s in shapes if s.most is None or s.most >= s.least]
+        others = [s for s in shapes if s.kind not in ("array", "object")]
+        notes = [write_array(s, self) for s in shapes if s.kind == "array"]
+        notes += write_objects([s for s in shapes if s.kind == "object"], self)
         spelling = scalars.comparable_spelling() if is_compared else None
         notes = [note for note in notes if note.part is not NOTHING]
         part = alt([scalars.write(others, spelling), *(note.part for note in notes)])

@@ -15,7 +15,7 @@ come at any point.
 """
 
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from ..language.characters import complement, ranges_of
@@ -39,6 +39,7 @@ from ..language.nodes import (
 from ..memos import memo
 from ..regex_reader import containing_a_match
 from . import strings
+from .document import OPENING_KEYWORDS
 from .key_order import AnyOrder, most_free_keys
 from .lists import MOST_IN_ANY_ORDER, TooManyStates, ValueWriter
 from .repeats import Note, is_open
@@ -51,11 +52,6 @@ _BY_FIRST_OR_LAST = [
     [seq(char, ANY_TEXT) for char in _CHARACTERS],
     [seq(ANY_TEXT, char) for char in _CHARACTERS],
 ]
-_SPEAK_OF_OTHER_KEYS = {
-    "additionalProperties",
-    "unevaluatedProperties",
-    "propertyNames",
-}
 
 _Kinds = list[tuple[Shape, Goal]]
 """Sets of keys that no keyword names, each with the goal of its values."""
@@ -69,21 +65,33 @@ dependencies now demand and forbid.
 """
 
 
-def write_object(shape: Shape, always_required: set[str], writer: ValueWriter) -> Note:
-    """The note that has the part of a rule for the shape's objects.
+def write_objects(shapes: list[Shape], writer: ValueWriter) -> list[Note]:
+    """The notes that have the parts of a rule for one value's shapes of objects.
 
-    `always_required` has the keys that the value's other shapes require too. Raises
-    `TooManyStates` if counts, patterns or dependencies combine into too many cases.
+    A `Strictness` gives way if it would leave no object. Raises `TooManyStates` if
+    counts, patterns or dependencies combine into too many cases.
     """
-    return _Object(shape, writer).write(always_required)
+    required = [set(shape.required) for shape in shapes]
+    always_required = set.intersection(*required) if required else set()
+
+    def write(is_closed: Callable[[Shape], bool]) -> list[Note]:
+        return [_Object(s, is_closed(s), writer).write(always_required) for s in shapes]
+
+    if writer.declared_keys_only:
+        return write(_names_all_keys)
+    notes = write(_is_strict)
+    if any(map(_is_strict, shapes)) and all(note.part is NOTHING for note in notes):
+        return write(lambda _: False)
+    return notes
 
 
 class _Object:
-    def __init__(self, shape: Shape, writer: ValueWriter) -> None:
+    def __init__(self, shape: Shape, is_closed: bool, writer: ValueWriter) -> None:
         self._shape, self._writer, self._lists = shape, writer, writer.lists
         self._keys = list(shape.named_keys())
         self._required = set(shape.required)
-        self._declared = _declared_keys(shape) if writer.declared_keys_only else None
+        is_closed = is_closed and not shape.constant
+        self._declared = _declared_keys(shape) if is_closed else None
         self._note = Note(shape, values={key: [] for key in self._keys})
         self._note.single_keys = set(self._keys)
         self._members = {key: self._named_member(key) for key in self._keys}
@@ -207,7 +215,7 @@ class _Object:
         return self._member(text(key), shape.value_goal(key), key)
 
     def _is_offered(self, key: str) -> bool:
-        """Whether `declared_keys_only` lets this named key be generated."""
+        """Whether this named key is declared, or need not be."""
         if self._declared is None or key in self._declared:
             return True
         return any(rule.covers(key) for rule in self._shape.rules)
@@ -428,15 +436,20 @@ def _ordered_keys(shape: Shape, always_required: set[str]) -> set[str]:
     }
 
 
-def _declared_keys(shape: Shape) -> set[str] | None:
-    """The keys that `declared_keys_only` allows by name. None if it does not apply."""
-    keywords = [schema.keywords for schema in shape.included]
-    if not any("properties" in each for each in keywords):
-        return None
-    if shape.constant or any(each.keys() & _SPEAK_OF_OTHER_KEYS for each in keywords):
-        return None
+def _names_all_keys(shape: Shape) -> bool:
+    """Whether a spec's `declared_keys_only` applies to the shape."""
+    names = {name for schema in shape.included for name in schema.keywords}
+    return "properties" in names and OPENING_KEYWORDS.isdisjoint(names)
+
+
+def _is_strict(shape: Shape) -> bool:
+    return any(schema.strictness.has_no_other_keys for schema in shape.included)
+
+
+def _declared_keys(shape: Shape) -> set[str]:
+    """The keys that the shape's schemas declare by name."""
     declared = {key for pair in shape.needs for key in pair[1:]}
-    for each in keywords:
+    for each in (schema.keywords for schema in shape.included):
         declared.update(each.get("properties", ()), each.get("required", ()))
     return declared
 
