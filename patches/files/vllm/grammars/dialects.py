@@ -15,10 +15,10 @@ from .language.writer import write_grammar
 from .lark_extensions import JsonCheck, PlainLark, as_plain_lark
 from .lark_reader import read_lark
 from .places import Places
-from .regex_reader import whole_match
+from .regex_reader import stock_dialect, whole_match
 from .schema.grammar import is_for_llguidance, read_schema
 from .schema.style import ONE_LINE
-from .token_names import replace_names_with_ids
+from .token_names import replace_names_with_ids, spelled_name
 
 # Without it, llguidance allows only one tokenization of a fixed string, which
 # leaves nothing when another processor bans that one.
@@ -45,6 +45,11 @@ def to_llguidance(
     """
     try:
         found, places = _read(constraint, named_ids, alphabet, check_json)
+        if isinstance(found, str) and constraint.is_standard:
+            raise ValueError(
+                "it has syntax or options of llguidance's own. Remove them, or use the "
+                "guidance backend"
+            )
         if isinstance(found, str):
             return found + _ANY_TOKENIZATION, None
         # JSON escapes control characters, so it needs no token for them.
@@ -79,15 +84,20 @@ def _read_language(
     constraint: Constraint, named_ids: dict[str, int], check_json: JsonCheck
 ) -> Rules | str:
     """The constraint's rules, with no dead ends, or text for llguidance to read."""
-    source = constraint.text
+    source, is_standard = constraint.text, constraint.is_standard
     if constraint.kind == "regex":
-        return {"start": lexeme(whole_match(source))}
+        dialect = stock_dialect(source) if is_standard else "python"
+        return {"start": lexeme(whole_match(source, dialect))}
     if constraint.kind == "choice":
         return {"start": lexeme(alt(map(text, json.loads(source))))}
     if gbnf_reader.is_gbnf(source):
-        return without_dead_ends(gbnf_reader.read_gbnf(source, named_ids))
+        return without_dead_ends(gbnf_reader.read_gbnf(source, named_ids, is_standard))
+    if is_standard and (name := spelled_name(source, named_ids)):
+        raise ValueError(
+            f"{name:.100} could be text or a token. For the token, remove its quotes"
+        )
     source = replace_names_with_ids(source, named_ids)
-    plain = as_plain_lark(source, check_json)
+    plain = as_plain_lark(source, check_json, is_standard)
     if plain is None or any(map(is_for_llguidance, plain.schemas.values())):
         return source
     return without_dead_ends(read_lark(plain))

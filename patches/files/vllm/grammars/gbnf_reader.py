@@ -54,6 +54,8 @@ COUNT: /[*+?]|\{\s*\d+\s*(,\s*\d*\s*)?\}/
 """
 _IS_GBNF = re.compile(r"(?:\s|#[^\n]*+)*+[\w-]+\s*::=")
 _CHAR = re.compile(r"\\(?:x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|.)|.", re.DOTALL)
+_DOT_IN_A_NAME = re.compile(r"(?<=\w)\.\w")
+_LONG_CODE = re.compile(r"\\\\|(?P<code>\\x[\da-fA-F]{3})")
 _ESCAPES = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
 
 
@@ -68,8 +70,12 @@ def notation_parser() -> Lark:
     return Lark(_NOTATION, parser="lalr")
 
 
-def read_gbnf(grammar: str, named_ids: Mapping[str, int]) -> Rules:
-    """The grammar's rules, beginning at `root`. Raises `ValueError` with the line."""
+def read_gbnf(grammar: str, named_ids: Mapping[str, int], is_standard: bool) -> Rules:
+    """The grammar's rules, beginning at `root`.
+
+    Raises `ValueError` with the line, with `is_standard` also for a part that llama.cpp
+    and xgrammar read differently.
+    """
     try:
         tree: Any = notation_parser().parse(grammar)
     except UnexpectedInput as e:
@@ -88,6 +94,10 @@ def read_gbnf(grammar: str, named_ids: Mapping[str, int]) -> Rules:
         if isinstance(part, Token):
             if part.type == "NAME" and part not in bodies:
                 raise _error(part, "is not defined")
+            if is_standard and _is_disputed(part, grammar):
+                raise _error(
+                    part, "is ambiguous. Use \\u for codes, and no dot in names"
+                )
             return _leaf(part, named_ids)
         if part.data == "repeated":
             return repeat(read(part.children[0]), *_count(part.children[1]))
@@ -98,6 +108,13 @@ def read_gbnf(grammar: str, named_ids: Mapping[str, int]) -> Rules:
 
     rules = {f"rule {name}": read(body) for name, body in bodies.items()}
     return for_a_greedy_lexer({"start": Ref("rule root"), **rules}, {})
+
+
+def _is_disputed(token: Token, grammar: str) -> bool:
+    """Whether it is like `"\\x4e00"` or in `a.b`, which xgrammar reads as one."""
+    if token.type == "DOT":
+        return bool(_DOT_IN_A_NAME.match(grammar, token.start_pos or 0))
+    return any(part["code"] for part in _LONG_CODE.finditer(token))
 
 
 def _leaf(token: Token, named_ids: Mapping[str, int]) -> Node:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .language.nodes import MOST_REPEATS
+from .regex_classes import Dialect
+from .regex_reader import stock_dialect
 from .token_names import LARK_PART
 
 _PART = re.compile(
@@ -27,6 +29,10 @@ _PART = re.compile(
     re.VERBOSE,
 )
 _BY_CODE = re.compile(r"\\[ux]\{([0-9A-Fa-f]{1,5})\}|\\.")
+_BY_ANY_CODE = re.compile(
+    r"\\x([0-9A-Fa-f]{2})|\\u([0-9A-Fa-f]{4})|" + _BY_CODE.pattern
+)
+_ONLY_IN_JSON = {r"\/": "/", r"\b": r"\x08"}
 _HARMLESS_OPTIONS = {"no_forcing", "allow_initial_skip"}
 
 JsonCheck = Callable[[object], object]
@@ -40,15 +46,22 @@ class PlainLark:
     text: str = ""
     schemas: dict[str, Any] = field(default_factory=dict)
     tokens: dict[str, str] = field(default_factory=dict)
+    is_standard: bool = False
+    dialect: Dialect = "python"
 
 
-def as_plain_lark(grammar: str, check_json: JsonCheck) -> PlainLark | None:
+def as_plain_lark(
+    grammar: str, check_json: JsonCheck, is_standard: bool
+) -> PlainLark | None:
     """The grammar as `lark` can read it, or None if only llguidance can.
 
-    `x{2,3}` and `""` are respelled, and lines keep their numbers. Raises `ValueError`
-    for a `%json` that is broken, or that fails `check_json`.
+    `x{2,3}` and `""` are respelled, and lines keep their numbers. With `is_standard`,
+    so are escapes such as `/\\x2e/`, which Lark would read as `/./`. Raises
+    `ValueError` for a `%json` that is broken, or that fails `check_json`.
     """
-    plain, pieces, done = PlainLark(), [], 0
+    plain, pieces, done = PlainLark(is_standard=is_standard), [], 0
+    if is_standard:
+        plain.dialect = _stock_dialect(grammar)
     while part := _PART.search(grammar, done):
         new, end = part[0], part.end()
         name = f"embedded__{len(plain.schemas) + len(plain.tokens)}"
@@ -73,17 +86,25 @@ def as_plain_lark(grammar: str, check_json: JsonCheck) -> PlainLark | None:
         elif part["empty"]:
             new = "()"
         elif new.startswith("/") and not part["comment"]:
-            new = _BY_CODE.sub(_character, new)
+            new = (_BY_ANY_CODE if is_standard else _BY_CODE).sub(_character, new)
+        elif new.startswith('"') and is_standard:
+            new = re.sub(r"\\.", lambda each: _ONLY_IN_JSON.get(each[0], each[0]), new)
         pieces += [grammar[done : part.start()], new]
         done = end
     plain.text = "".join([*pieces, grammar[done:]])
     return plain
 
 
+def _stock_dialect(grammar: str) -> Dialect:
+    """The dialect of all the grammar's regexes, as one backend reads them on stock."""
+    parts = (part for part in LARK_PART.finditer(grammar) if not part["comment"])
+    return stock_dialect("".join(part[0] for part in parts if part[0][0] == "/"))
+
+
 def _character(escape: re.Match[str]) -> str:
     """An escape such as `\\x{41}` in a spelling that Lark takes: without braces."""
-    if escape[1] is None:
+    if escape.lastindex is None:
         return escape[0]
-    code = int(escape[1], 16)
+    code = int(escape[escape.lastindex], 16)
     is_plain = chr(code).isalnum() or not 0x20 <= code < 0x7F
     return rf"\U{code:08x}" if is_plain else f"\\{chr(code)}"

@@ -4,7 +4,7 @@
 
 The language is that of `Lark(grammar, lexer="dynamic_complete")`. Lark's default lexer
 differs only where a terminal could also match the text that follows it, as in `/.+/
-"</note>"`.
+"</note>"`. In a standard field, a terminal is any text that its regex matches in full.
 """
 
 import re
@@ -47,6 +47,7 @@ from .language.nodes import (
 from .lark_extensions import PlainLark
 from .lark_ignore import Ignored
 from .regex_assertions import assertions_in, repeats_look_ahead
+from .regex_classes import Dialect
 from .schema.grammar import embedded_schema
 
 _LIBRARIES = ("common", "unicode", "lark", "python")
@@ -199,7 +200,8 @@ class _Reader:
         elif name in self._grammar.schemas:
             try:
                 schema = self._grammar.schemas[name]
-                part = embedded_schema(schema, name, self._json_rules)
+                is_strict = self._grammar.dialect == "xgrammar"
+                part = embedded_schema(schema, name, self._json_rules, is_strict)
             except ValueError as e:
                 raise self._error(f"its %json: {e}") from None
         else:
@@ -232,7 +234,10 @@ class _Reader:
             name = key if isinstance(key, str) else "..".join(tree.children)
             try:
                 pattern = to_pattern.transform(nr_deepcopy_tree(tree))
-                regex, deciding = _terminal_regex(pattern, is_alone)
+                ends_early = self._rule == "%ignore" or not self._grammar.is_standard
+                regex, deciding = _terminal_regex(
+                    pattern, is_alone, self._grammar.dialect, ends_early
+                )
                 if deciding and (
                     self._rule == "%ignore" or is_nullable(regex) or regex is NOTHING
                 ):
@@ -252,10 +257,13 @@ class _Reader:
         return ValueError(f"{line}in {self._rule:.100}: {cause}")
 
 
-def _terminal_regex(pattern: Pattern, is_alone: bool) -> tuple[Node, Ranges]:
+def _terminal_regex(
+    pattern: Pattern, is_alone: bool, dialect: Dialect, ends_early: bool
+) -> tuple[Node, Ranges]:
     """A regex for the texts that Lark takes as this terminal.
 
     It comes with the characters that could decide a look-ahead if they followed.
+    `ends_early` says that the terminal ends where `re.match` would end it.
     """
     if pattern.type == "str" and not pattern.flags:
         # Joins the halves of a character that was escaped as in JSON.
@@ -264,17 +272,18 @@ def _terminal_regex(pattern: Pattern, is_alone: bool) -> tuple[Node, Ranges]:
         ), ()
     source = pattern.to_regexp()
     source = _UP_TO_A_QUOTE.sub(r"(?:[^\1\\\\\\n]|\\\\.)*\1", source)
-    regex = regex_reader.read(source)
+    regex = regex_reader.read(source, dialect)
     if not assertions_in(regex):
         # Lark refuses a terminal that can be empty, so its way of matching is no guide.
-        return regex if is_nullable(regex) else as_re_match_reads(regex), ()
+        ends_early = ends_early and not is_nullable(regex)
+        return as_re_match_reads(regex) if ends_early else regex, ()
     # Intersections keep a regex smaller than the automaton does, but need all the text.
     can_intersect = is_alone and not any(map(repeats_look_ahead, descendants(regex)))
     if looks_only_ahead(regex) and not can_intersect:
         found, deciding = as_a_terminal(regex)
         return found, () if is_alone else deciding
     if is_alone:
-        return regex_reader.whole_match(source), ()
+        return regex_reader.whole_match(source, dialect), ()
     raise ValueError(
         r"^ and \b cannot be enforced in a part of a grammar. Remove them, or match "
         "the characters themselves"

@@ -17,8 +17,8 @@ from .language.characters import (
     union,
 )
 
-Dialect = Literal["python", "json_schema"]
-"""How a pattern is read: as by Python, or for a schema also as by JavaScript."""
+Dialect = Literal["python", "json_schema", "xgrammar"]
+"""How a pattern is read: as by Python, or also as by JavaScript or by xgrammar."""
 
 _JAVASCRIPT_LINE_ENDS = ranges_of("\n\r\u2028\u2029")
 _END_OF_CASES, _END_OF_LETTERS = 0x20000, 0x40000
@@ -28,18 +28,18 @@ _END_OF_CASES, _END_OF_LETTERS = 0x20000, 0x40000
 def category(letter: str, flags: int, dialect: Dialect, is_wide: bool) -> Ranges:
     """The characters of `\\d`, `\\w`, `\\s` or their capitals, by the letter.
 
-    Where Python and JavaScript differ on a schema's pattern, they are those that both
+    Where Python and the dialect's other reader differ, they are those that both
     match, or with `is_wide` that either does. `\\d` is narrowed to ASCII in the same
     way for Python, since nobody means it to be Tamil digits.
     """
     if letter.isupper():
         return complement(category(letter.lower(), flags, dialect, not is_wide))
     source = rf"\{letter}"
-    is_disputed = letter == "d" or (letter == "w" and dialect == "json_schema")
+    is_disputed = letter == "d" or (letter == "w" and dialect != "python")
     if flags & re.ASCII or (is_disputed and not is_wide):
         return _matched(re, f"(?a:{source})", 128)
     found = _matched(re, source, _END_OF_LETTERS)
-    if letter == "s" and dialect == "json_schema":
+    if letter == "s" and dialect != "python":
         if is_wide:
             return union(found, ranges_of("\ufeff"))
         return difference(found, ranges_of("\x1c\x1d\x1e\x1f\x85"))

@@ -51,14 +51,25 @@ _UNSUPPORTED = {
     "BEHIND": ("a look-behind", r"\(\?<[=!]", "Match the characters before it"),
     "AT_NON_BOUNDARY": (r"\B", r"\\B", "Match the characters around it"),
 }
+# Flags, look-around and other groups, properties, word boundaries, and `{,n}`.
+_NOT_FOR_XGRAMMAR = re.compile(r"(?P<lacked>\(\?(?!:|<\w)|\\[pPbB]|\{,)|\\.")
 
 
-def whole_match(pattern: str) -> Node:
+def stock_dialect(pattern: str) -> Dialect:
+    """The dialect of a standard field's pattern.
+
+    Stock gives one that xgrammar cannot read to llguidance, where `\\w` is not ASCII.
+    """
+    is_lacked = any(part["lacked"] for part in _NOT_FOR_XGRAMMAR.finditer(pattern))
+    return "python" if is_lacked else "xgrammar"
+
+
+def whole_match(pattern: str, dialect: Dialect = "python") -> Node:
     """A regex for the texts that `re.fullmatch` accepts with this pattern.
 
     Raises `ValueError` with the place, for a pattern that is wrong or unsupported.
     """
-    return unless_empty(without_assertions(read(pattern), pattern))
+    return unless_empty(without_assertions(read(pattern, dialect), pattern))
 
 
 @memo
@@ -175,7 +186,7 @@ class _Reader:
                 return Start(is_per_line and name == "AT_BEGINNING")
             case "AT_END" if is_per_line:
                 return Ahead(optional(seq(Text("\n"), ANY_TEXT)), True)
-            case "AT_END" if self.dialect == "python" or self.is_wide:
+            case "AT_END" if self.dialect != "json_schema" or self.is_wide:
                 return End(optional(Text("\n")))
             case "AT_END" | "AT_END_STRING":
                 return End(EMPTY)
@@ -191,10 +202,14 @@ class _Reader:
         members = value if operator.name == "IN" else [(_parser.LITERAL, value)]
         is_negated = operator.name == "NOT_LITERAL" or members[0][0].name == "NEGATE"
         spans: list[tuple[int, int]] = []
+        letters = set()
         for kind, member in members:
             if kind.name == "CATEGORY":
                 letter = member.name.rpartition("_")[2][0]
                 letter = letter if "_NOT_" in member.name else letter.lower()
+                letters.add(letter)
+                if letter.swapcase() in letters:  # All readers agree on `[\w\W]`.
+                    spans += ALL
                 is_wide = self.is_wide != is_negated
                 spans += regex_classes.category(
                     letter, self.flags, self.dialect, is_wide

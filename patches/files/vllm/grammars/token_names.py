@@ -44,6 +44,13 @@ def replace_names_with_ids(grammar: str, named_ids: Mapping[str, int]) -> str:
     return LARK_PART.sub(replace, grammar)
 
 
+def spelled_name(grammar: str, names: Collection[str]) -> str | None:
+    """One of the tokens' names that a Lark grammar has in a literal or a regex."""
+    parts = (part for part in LARK_PART.finditer(grammar) if not part.lastgroup)
+    spelled = "\n".join(part[0][1:-1] for part in parts).replace("\\", "")
+    return next((n for n in names if len(n.strip()) > 1 and n in spelled), None)
+
+
 def mentions(constraint: Constraint, text: str, ids: Collection[int]) -> bool:
     """Whether the constraint spells out `text`, or a grammar names one of the ids.
 

@@ -12,6 +12,8 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, DRAFT201909, DRAFT202012
 
+from ..regex_reader import stock_dialect
+
 KINDS = ("null", "boolean", "number", "string", "array", "object")
 OPENING_KEYWORDS = {"additionalProperties", "unevaluatedProperties", "propertyNames"}
 """The keywords by which a schema speaks of keys that it does not declare."""
@@ -372,8 +374,18 @@ def _strictness(contents: Any, under: str) -> Strictness:
         return LENIENT
     is_bare = contents.keys() <= _IN_A_BARE_OBJECT and under not in ("$ref", "allOf")
     is_open = is_bare or not OPENING_KEYWORDS.isdisjoint(contents)
+    if "properties" not in contents and _needs_outlines(contents):
+        is_open = True
     is_tuple = contents.keys() & _KIND_FROM["array"] == {"prefixItems"}
     return Strictness(_INSIDE_A_VALUE, kind, not is_open, is_tuple)
+
+
+def _needs_outlines(contents: dict[str, Any]) -> bool:
+    """Whether the key patterns make stock use outlines, which ignores them."""
+    patterns = contents.get("patternProperties")
+    if not isinstance(patterns, dict):
+        return False
+    return len(patterns) > 1 or stock_dialect("".join(patterns)) != "xgrammar"
 
 
 def _in_todays_spelling(given: dict[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,8 @@ _OUTLINES = {
     "array": r"\[",
     "object": r"\{",
 }
+_ANY_LAYOUT = Style.of_any_layout()
+_FLEXIBLE: dict[str, Any] = {"item_separator": ",", "key_separator": ":"}
 _JSON_SEPARATORS = re.compile(r",(?:[ \t\n][?*+]?)*:(?:[ \t\n][?*+]?)*")
 """Matches the patterns of a comma and a colon with which a matcher can ban repeats.
 
@@ -51,10 +53,11 @@ def read_schema(
 
     Raises `ValueError` with the JSON path.
     """
-    options = ONE_LINE | schema.get("x-guidance", {})
+    usual = _FLEXIBLE if constraint.is_standard else ONE_LINE
+    options = usual | schema.get("x-guidance", {})
     whitespace = constraint.whitespace_pattern
     if constraint.is_standard and whitespace is None and "x-guidance" not in schema:
-        style = Style.of_any_layout()
+        style = _ANY_LAYOUT
     else:
         style = Style.from_options(options, whitespace)
     separators = f"{options['item_separator']}{options['key_separator']}"
@@ -81,17 +84,18 @@ def read_schema(
     return rules, find_places(whole, writer.notes, rules, writer.algebra, spells_all)
 
 
-def embedded_schema(schema: Any, name: str, rules: Rules) -> Opaque:
+def embedded_schema(schema: Any, name: str, rules: Rules, is_strict: bool) -> Opaque:
     """The part of a rule for a grammar's `%json`, with free whitespace.
 
     The rules that it uses are added to `rules`, with names that begin with `name`.
     Where its value and other text could both go on, the longer lexeme wins.
+    `is_strict` is as for a `Document`.
     """
     if not isinstance(schema, dict | bool):
         raise ValueError("it must be an object")
     contents: Any = schema if isinstance(schema, dict) else {"allOf": [schema]}
     style = Style.from_options(contents.get("x-guidance", {}))
-    document = Document(contents)
+    document = Document(contents, is_strict)
     writer = Writer(document, rules, name, style, False)
     part = writer.write_document()
     kinds = {shape.kind for shape in writer.algebra.shapes_of((document.root,))}
