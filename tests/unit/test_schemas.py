@@ -78,6 +78,34 @@ CASES = {
         [{"a": 1}],
         [{"a": 1, "b": 1}],
     ),
+    "a lone if evaluates keys where it holds": (
+        {"if": {"properties": {"a": INTEGER}}, "unevaluatedProperties": False},
+        [{}, {"a": 1}],
+        [{"a": None}, {"b": 1}],
+    ),
+    "a dynamic reference follows the way that led to it": (
+        {
+            "$id": "https://example.com/lists",
+            "properties": {name: {"$ref": name} for name in ("integer", "null", "any")},
+            "$defs": {
+                "any": {
+                    "$id": "any",
+                    "items": {"$dynamicRef": "#item"},
+                    "$defs": {"item": {"$dynamicAnchor": "item"}},
+                },
+                **{
+                    name: {
+                        "$id": name,
+                        "$ref": "any",
+                        "$defs": {"item": {"$dynamicAnchor": "item", "type": name}},
+                    }
+                    for name in ("integer", "null")
+                },
+            },
+        },
+        [{"integer": [1], "null": [None], "any": [1, None]}],
+        [{"integer": [None]}, {"null": [1]}],
+    ),
     "dependencies evaluates no key": (
         {"properties": {"a": {}, "c": {}}, "unevaluatedProperties": False}
         | {"dependencies": {"a": {"properties": {"b": {}}}}}

@@ -137,6 +137,9 @@ class Algebra:
                 )
                 cases = [(value, *then), (value.negation, *otherwise)]
                 return self._under_any(found, cases, schema, name, is_wide)
+            case "if" if kind in _UNEVALUATED and schema.document.has_unevaluated:
+                # It asserts nothing, but where it holds, its keys and items count.
+                return self._under_any(found, [(), (value,)], schema, name, is_wide)
             case _ if name in DEPENDENCIES and kind == "object":
                 for key in value:
                     found = self._under_dependency(found, schema, name, key, is_wide)
@@ -168,7 +171,7 @@ class Algebra:
             return [shape._replace(needs=(*shape.needs, *pairs)) for shape in found]
         absent = schema.derive({"properties": {key: schema.document.never}})
         cases = [(absent,), (then, schema.derive({"required": [key]}))]
-        if name != "dependencies" or not schema.document.has_unevaluated_properties:
+        if name != "dependencies" or not schema.document.has_unevaluated:
             return self._under_any(found, cases, schema, name, is_wide)
         # No draft has both `dependencies` and `unevaluatedProperties`, so the keys
         # that the first names must not count as evaluated: drop it from `included`.
@@ -426,7 +429,7 @@ def _closed(shape: Shape, start: int) -> Shape:
 
     The keyword is that of `shape.included[start]`. That schema and the later ones say
     which keys or items count as evaluated. So only one branch of an `anyOf` counts, and
-    `contains`, `dependencies` and an `if` without `then` or `else` do not.
+    `contains` and `dependencies` do not.
     """
     schema, *inner = schemas = shape.included[start:]
     name = _UNEVALUATED[shape.kind]

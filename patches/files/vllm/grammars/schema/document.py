@@ -3,7 +3,7 @@
 """Reads a schema's parts, and gives every draft's keywords one spelling."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -62,10 +62,6 @@ _NOT_IN_A_LEAF = frozenset(
     for name, (form, _) in _KEYWORDS.items()
     if "schema" in form or "object" in form or name.startswith("$")
 )
-_DYNAMIC_ANCHORS = {
-    "$dynamicRef": "$dynamicAnchor",
-    "$recursiveRef": "$recursiveAnchor",
-}
 # The keywords from which xgrammar infers a type, the first type winning.
 _KIND_FROM = {
     "object": ("properties", "additionalProperties", "unevaluatedProperties"),
@@ -76,6 +72,11 @@ _IN_A_BARE_OBJECT = {
     *("type", "title", "description", "default", "examples", "$comment", "$schema"),
     *("deprecated", "readOnly", "writeOnly"),
 }
+
+
+_Scope = Mapping[str, tuple[Any, Any]]
+"""By name, the outermost `$dynamicAnchor` on the way to a part, and its resolver."""
+_NO_SCOPE: _Scope = {}
 
 
 class Refusal(ValueError):
@@ -107,9 +108,10 @@ class Schema:
         resolver: Any,
         keywords: dict[str, Any] | None = None,
         strictness: Strictness = LENIENT,
+        scope: _Scope = _NO_SCOPE,
     ) -> None:
         self.document, self.contents, self._resolver = document, contents, resolver
-        self.strictness = strictness
+        self.strictness, self._scope = strictness, scope
         self.is_derived = keywords is not None
         if keywords is not None:
             self.keywords = keywords
@@ -157,7 +159,7 @@ class Schema:
         """The same schema, with nothing read into it or into its parts."""
         if self.strictness == LENIENT:
             return self
-        return self.document.schema(self.contents, self._resolver)
+        return self.document.schema(self.contents, self._resolver, LENIENT, self._scope)
 
     @cached_property
     def target(self) -> "Schema":
@@ -215,12 +217,13 @@ class Schema:
         ):
             resource = self.document.specification.create_resource(contents)
             resolver = resolver.in_subresource(resource)
-        return self.document.schema(contents, resolver, self._inner(name, contents))
+        return self._inner(name, contents, resolver)
 
-    def _inner(self, name: str, contents: Any) -> Strictness:
-        """The strictness of a subschema under this one's keyword `name`."""
+    def _inner(self, name: str, contents: Any, resolver: Any) -> "Schema":
+        """The subschema that this one's keyword `name` leads to."""
         is_followed = name in self.strictness.followed
-        return _strictness(contents, name) if is_followed else LENIENT
+        strictness = _strictness(contents, name) if is_followed else LENIENT
+        return self.document.schema(contents, resolver, strictness, self._scope)
 
     def _follow(self, name: str, reference: str) -> "Schema":
         """The schema that a reference points to. Raises `Refusal` if there is none."""
@@ -234,16 +237,16 @@ class Schema:
                 f"{reference!r:.100} is no schema in this document. Nothing is "
                 "fetched, so put it under $defs",
             )
-        if (anchor := _DYNAMIC_ANCHORS.get(name)) and isinstance(found.contents, dict):
-            alike = [
-                part
-                for part, _ in self.document.parts()
-                if anchor in part and part[anchor] == found.contents.get(anchor)
-            ]
-            if len(alike) > 1:
-                raise self.refusal(name, f"it has more than one {anchor}. Use $ref")
-        strictness = self._inner(name, found.contents)
-        return self.document.schema(found.contents, found.resolver, strictness)
+        target = found.contents if isinstance(found.contents, dict) else {}
+        if name == "$recursiveRef" and target.get("$recursiveAnchor"):
+            parts = self.document.parts()
+            if sum(bool(part.get("$recursiveAnchor")) for part, _ in parts) > 1:
+                raise self.refusal(name, "it has more than one target. Use $ref")
+        anchor = reference.partition("#")[2]
+        is_dynamic = name == "$dynamicRef" and target.get("$dynamicAnchor") == anchor
+        if is_dynamic and anchor in self._scope:
+            return self._inner(name, *self._scope[anchor])
+        return self._inner(name, found.contents, found.resolver)
 
 
 class Document:
@@ -265,6 +268,7 @@ class Document:
         for name in ("id", "$id"):
             if not isinstance(contents.get(name, ""), str):
                 del contents[name]
+        self._text = json.dumps(contents)
         resource = self.specification.create_resource(contents)
         registry: Registry[Any] = Registry()
         self.root = self.schema(
@@ -275,18 +279,29 @@ class Document:
         self.never = self.schema(False, None)
 
     def schema(
-        self, contents: Any, resolver: Any, strictness: Strictness = LENIENT
+        self,
+        contents: Any,
+        resolver: Any,
+        strictness: Strictness = LENIENT,
+        scope: _Scope = _NO_SCOPE,
     ) -> Schema:
         """The `Schema` for a part of the document, the same object each time.
 
         Equal parts without subschemas share one, so that they are compiled once.
         """
-        key: object = (id(contents), strictness)
+        if anchors := self._dynamic_anchors.get(id(contents)):
+            scope = {name: (part, resolver) for name, part in anchors.items()} | {
+                **scope
+            }
+        targets = frozenset(id(part) for part, _ in scope.values()) if scope else None
+        key: object = (id(contents), strictness, targets)
         if isinstance(contents, dict) and _NOT_IN_A_LEAF.isdisjoint(contents):
             given = [each for each in contents.items() if each[0] in _KEYWORDS]
             key = (repr(given), self.is_nullable(contents), strictness)
         if key not in self._schemas:
-            self._schemas[key] = Schema(self, contents, resolver, None, strictness)
+            self._schemas[key] = Schema(
+                self, contents, resolver, None, strictness, scope
+            )
         return self._schemas[key]
 
     def is_nullable(self, contents: dict[str, Any]) -> bool:
@@ -325,15 +340,32 @@ class Document:
         return self._references[key][0]
 
     @cached_property
-    def has_unevaluated_properties(self) -> bool:
-        """Whether any part of the document has `unevaluatedProperties`."""
-        return any("unevaluatedProperties" in part for part, _ in self.parts())
+    def has_unevaluated(self) -> bool:
+        """Whether any part has `unevaluatedProperties` or `unevaluatedItems`."""
+        names = ("unevaluatedProperties", "unevaluatedItems")
+        return any(part.keys() & names for part, _ in self.parts())
+
+    @cached_property
+    def _dynamic_anchors(self) -> dict[int, dict[str, Any]]:
+        """By each part's `id`, the `$dynamicAnchor`s that are under the same `$id`."""
+        found: dict[int, dict[str, Any]] = {}
+        if '"$dynamicAnchor"' not in self._text:
+            return found
+        resources: dict[tuple[str | int, ...], dict[str, Any]] = {}
+        for part, path in self.parts():
+            if not path or isinstance(part.get("$id"), str):
+                resources[path] = {}
+            around = (path[:n] for n in range(len(path), -1, -1))
+            found[id(part)] = next(resources[p] for p in around if p in resources)
+            if isinstance(name := part.get("$dynamicAnchor"), str):
+                found[id(part)][name] = part
+        return found
 
     @cached_property
     def _has_inner_ids(self) -> bool:
         name = '"id": "' if self.draft == 4 else '"$id": "'
         at_the_top = isinstance(self._contents.get(name[1:-4]), str)
-        return json.dumps(self._contents).count(name) > at_the_top
+        return self._text.count(name) > at_the_top
 
     def parts(self) -> Iterator[tuple[dict[str, Any], tuple[str | int, ...]]]:
         """Each JSON object in the document, with the keys that lead to it."""
