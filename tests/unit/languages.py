@@ -11,6 +11,7 @@ EOS, THINK = 256, 257
 _TEXTS = [*(bytes([byte]) for byte in range(256)), b"", b""]
 _COMPILER = Compiler(TokenTable(_TEXTS, [EOS], {"<think>": THINK}))
 _PUNCTUATION = list(b'"]},:')
+_LOOP = 240
 
 
 class Language:
@@ -27,7 +28,7 @@ class Language:
     def __contains__(self, text):
         matcher = self._begin()
         ids = list(text.encode()) if isinstance(text, str) else text
-        is_allowed = all(matcher.try_consume_tokens([i]) for i in ids)
+        is_allowed = _consume(matcher, ids) == len(ids)
         assert not matcher.is_error(), matcher.get_error()
         return is_allowed and matcher.is_accepting()
 
@@ -61,7 +62,10 @@ class Language:
         return False
 
     def preferring(self, liked, longest):
-        """The text of a model that takes the first allowed of `liked`, or else ends."""
+        """The text of a model that takes the first allowed of `liked`, or else ends.
+
+        Once it is in a loop, it stays there for as long as it may.
+        """
         matcher, output = self._compiled.deep_copy(), bytearray()
         order = [*liked.encode(), EOS, *_PUNCTUATION, *b"Z@", *range(256)]
         while True:
@@ -69,8 +73,21 @@ class Language:
             if (token := next(i for i in order if i in allowed)) == EOS:
                 return output.decode()
             output.append(token)
-            assert len(output) <= longest, f"It does not end: {bytes(output[:60])}"
             assert matcher.consume_token(token), matcher.get_error()
+            if len(loop := output[-_LOOP:]) == _LOOP and output.endswith(2 * loop):
+                more = loop * (longest // _LOOP)
+                output += more[: _consume(matcher, more)]
+            assert len(output) <= longest, f"It does not end: {bytes(output[:60])}"
+
+
+def _consume(matcher, ids):
+    """How many of the ids the matcher takes."""
+    for count, i in enumerate(ids):
+        if count % 500 == 499:  # Each mask renews the work that the lexer may do.
+            matcher.compute_bitmask()
+        if not matcher.try_consume_tokens([i]):
+            return count
+    return len(ids)
 
 
 def _allowed(matcher, output):

@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from languages import Language
-from vllm.grammars.schema.formats import FORMATS
+from vllm.grammars.schema.formats import FORMATS, LONG_PART
 from vllm.logits_specs import LogitsSpec, LogitsSpecError
 
 NUMBER, INTEGER, STRING = {"type": "number"}, {"type": "integer"}, {"type": "string"}
@@ -91,7 +91,7 @@ def test_negative_multiples_of_a_round_step_beside_other_numbers():
 def test_a_format_ends(name):
     found = language(STRING | {"format": name})
     for liked in ("0", "a", "/a", ".1", "{a", "[a"):
-        text = json.loads(found.preferring(liked, 4500))
+        text = json.loads(found.preferring(liked, 2 * LONG_PART + 400))
         assert re.fullmatch(FORMATS[name].pattern(is_wide=False), text)
 
 
@@ -104,7 +104,7 @@ def test_a_format_ends(name):
         (URI | {"minLength": 1, "maxLength": 2083}, '"a', 70),
         (URI | {"pattern": "^https://"}, "a", 600),
         (URI | {"not": {"pattern": "x.*y"}}, '"a', 70),
-        (URI | {"minLength": 3000}, "a", 5100),
+        (URI | {"minLength": 3000}, "a", LONG_PART + 3100),
     ],
 )
 def test_a_format_ends_beside_other_keywords(schema, liked, longest):
@@ -117,15 +117,17 @@ def test_a_format_ends_beside_other_keywords(schema, liked, longest):
     ("schema", "value"),
     [
         (URI, "https://example.com/" + "a/" * 1000 + "?q=" + "b" * 2000),
-        (URI | {"minLength": 4500}, "data:" + "a" * 4500),
-        (URI | {"maxLength": 5000}, "data:" + "a" * 4500),
-        (URI | {"minLength": 100, "maxLength": 5000}, "data:" + "a" * 4500),
+        (URI, "data:image/png;base64," + "iVBORw0K" * 8000),
+        (URI | {"minLength": 4500}, "data:" + "a" * 68_000),
+        (URI | {"maxLength": 70_000}, "data:" + "a" * 68_000),
+        (URI | {"minLength": 100, "maxLength": 70_000}, "data:" + "a" * 68_000),
         (URI | {"pattern": "^a{100}:"}, "a" * 100 + ":b"),
-        (URI | {"const": "data:" + "a" * 5000}, "data:" + "a" * 5000),
+        (URI | {"const": "data:" + "a" * 68_000}, "data:" + "a" * 68_000),
         (STRING | {"format": "time", "minLength": 50}, f"10:00:00.{1:050}Z"),
     ],
     ids=[
         "a long one",
+        "an image",
         "minLength",
         "maxLength",
         "both lengths",

@@ -34,7 +34,7 @@ class Format(NamedTuple):
 
 _OPEN_BOUND = re.compile(r"(?<=,)~(\d+)(?=\})")
 _DIGITS = r"\d{1,~20}"
-SHORT_PART, LONG_PART = 63, 2048
+SHORT_PART, LONG_PART = 63, 65_536
 """The bounds of an open part such as a scheme, and of one such as a path."""
 _SHORT, _LONG = (f"{{0,~{bound}}}" for bound in (SHORT_PART, LONG_PART))
 _NOT_TOO_LONG = rf"(?=[\s\S]{_LONG}\Z)"
