@@ -1,6 +1,8 @@
 """Random patterns, grammars, schemas and values, over very few characters."""
 
 import itertools
+import json
+import re
 
 KEYS = ["a", "b", "cd"]
 SMALL_OBJECTS = [
@@ -117,6 +119,41 @@ def key_orders(value):
                 yield dict(zip(keys, values, strict=True))
     else:
         yield value
+
+
+def layouts(value):
+    """The value as compact JSON, on one line, and indented in the usual ways."""
+
+    def inline(short_list):
+        return json.dumps(json.loads(short_list[0]))
+
+    indented = [json.dumps(value, indent=indent) for indent in (2, 4, "\t")]
+    mixed = re.sub(r"\[\n[^][{}]*\]", inline, indented[0])
+    compact = json.dumps(value, separators=(",", ":"))
+    return [compact, json.dumps(value), *indented, mixed]
+
+
+def draw_declared(rng, depth=2):
+    """A schema as people write them, and a value that has only its declared keys."""
+    kind = rng.choice("oooac" if depth == 2 else "ssoac" if depth else "s")
+    typed = rng.random() < 0.6
+    if kind == "s":
+        return {"enum": (values := rng.sample(_SCALARS, 2))}, values[0]
+    parts = [draw_declared(rng, depth - 1) for _ in KEYS]
+    if kind == "c":
+        schemas = [schema for schema, _ in parts]
+        return {"anyOf": schemas}, rng.choice(parts)[1]
+    if kind == "a":
+        schema, item = parts[0]
+        schema = {"items": schema} | ({"type": "array"} if typed else {})
+        return schema, [item] * rng.randint(0, 3)
+    drawn = dict(zip(KEYS, parts, strict=True))
+    value = {key: item for key, (_, item) in drawn.items() if rng.random() < 0.7}
+    schema = {
+        "properties": {key: schema for key, (schema, _) in drawn.items()},
+        "required": [key for key in value if rng.random() < 0.5],
+    }
+    return schema | ({"type": "object"} if typed else {}), value
 
 
 def draw_negations(rng):

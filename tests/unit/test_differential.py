@@ -16,6 +16,7 @@ import pytest
 from drawn import (
     KEYS,
     SMALL_OBJECTS,
+    draw_declared,
     draw_gbnf,
     draw_lark,
     draw_negations,
@@ -25,6 +26,7 @@ from drawn import (
     draw_set,
     draw_value,
     key_orders,
+    layouts,
     with_sets,
 )
 from languages import Language
@@ -41,9 +43,9 @@ def texts_up_to(length, alphabet):
     return ["".join(row) for row in itertools.chain(*rows)]
 
 
-def admitted(kind, text, causes):
+def admitted(kind, text, causes, **options):
     try:
-        return Language(kind, text)
+        return Language(kind, text, **options)
     except LogitsSpecError as e:
         assert re.search(causes, str(e)), (text, str(e))
         return str(e)
@@ -65,6 +67,21 @@ def test_regex(seeds):
         for _ in range(5):
             text = language.draw(rng, "abA1 ", longest=12)
             assert text is None or re.fullmatch(pattern, text), (pattern, text)
+    assert served > 0.7 * len(seeds)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_standard_regex_loses_only_letters_outside_ascii(seeds):
+    texts, served = texts_up_to(3, "aA1 \né"), 0
+    for pattern in (draw_pattern(random.Random(seed)) for seed in seeds):
+        causes = "no text matches|cannot be enforced"
+        language = admitted("regex", pattern, causes, is_standard=True)
+        if isinstance(language, str):
+            continue
+        served += 1
+        for text in texts:
+            if (text in language) != bool(re.fullmatch(pattern, text)):
+                assert text not in language and "é" in text, (pattern, text)
     assert served > 0.7 * len(seeds)
 
 
@@ -134,7 +151,7 @@ def check_schema(schema, values, rng):
     return True
 
 
-def check_generated(schema, language, rng):
+def check_generated(schema, language, rng, spaces=""):
     # Where an object must fail a subschema, a key may have to come twice.
     may_repeat = re.search('"(not|oneOf|if)"', json.dumps(schema))
 
@@ -144,7 +161,7 @@ def check_generated(schema, language, rng):
 
     is_valid = jsonschema.Draft202012Validator(schema).is_valid
     for _ in range(8):
-        if text := language.draw(rng, "".join(KEYS) + "0123-.ntf"):
+        if text := language.draw(rng, "".join(KEYS) + "0123-.ntf" + spaces):
             value = json.loads(text, object_pairs_hook=as_object)
             assert is_valid(value), (schema, text)
 
@@ -156,6 +173,42 @@ def test_json_schema(seeds):
         schema = draw_schema(rng)
         served += check_schema(schema, [draw_value(rng) for _ in range(60)], rng)
     assert served > 1.4 * len(seeds)
+
+
+@pytest.mark.parametrize("draw", [draw_schema, draw_negations, draw_object, draw_set])
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_a_standard_schema_is_valid_in_each_layout(seeds, draw, is_strict):
+    served, options = 0, {"is_standard": True, "declared_keys_only": is_strict}
+    for rng in map(random.Random, seeds[:: 2 if draw is draw_schema else 5]):
+        text = json.dumps(schema := draw(rng))
+        language = admitted("json_schema", text, r"at \$", **options)
+        if isinstance(language, str):
+            continue
+        served += 1
+        check_generated(schema, language, rng, " \n\t")
+        is_valid = jsonschema.Draft202012Validator(schema).is_valid
+        for value in (draw_value(rng) for _ in range(12)):
+            rows = ([t in language for t in layouts(v)] for v in key_orders(value))
+            verdicts = {tuple(set(row)) for row in rows}
+            assert (False, True) not in verdicts, (schema, value)
+            if not (is_strict and is_valid(value)):
+                assert ((True,) in verdicts) == is_valid(value), (schema, value)
+    assert served > 0.1 * len(seeds)
+
+
+def test_a_standard_schema_allows_just_its_declared_keys(seeds):
+    options = {"is_standard": True, "declared_keys_only": True}
+    for rng in map(random.Random, seeds):
+        schema, value = draw_declared(rng)
+        language = Language("json_schema", json.dumps(schema), **options)
+        for text in layouts(value):
+            assert text in language, (schema, text)
+        compact = layouts(value)[0]
+        for end in re.finditer("}", compact):
+            before, after = compact[: end.start()], compact[end.start() :]
+            comma = "" if before.endswith("{") else ","
+            assert f'{before}{comma}"z":1{after}' not in language, (schema, before)
+        check_generated(schema, language, rng, " \n\t")
 
 
 def test_objects_that_must_fail_subschemas(seeds):
