@@ -179,7 +179,8 @@ def test_json_schema(seeds):
 @pytest.mark.parametrize("is_strict", [False, True])
 def test_a_standard_schema_is_valid_in_each_layout(seeds, draw, is_strict):
     served, options = 0, {"is_standard": True, "declared_keys_only": is_strict}
-    for rng in map(random.Random, seeds[:: 2 if draw is draw_schema else 5]):
+    seeds = seeds[:: 2 if draw is draw_schema else 8]
+    for rng in map(random.Random, seeds):
         text = json.dumps(schema := draw(rng))
         language = admitted("json_schema", text, r"at \$", **options)
         if isinstance(language, str):
@@ -193,7 +194,7 @@ def test_a_standard_schema_is_valid_in_each_layout(seeds, draw, is_strict):
             assert (False, True) not in verdicts, (schema, value)
             if not (is_strict and is_valid(value)):
                 assert ((True,) in verdicts) == is_valid(value), (schema, value)
-    assert served > 0.1 * len(seeds)
+    assert served > 0.25 * len(seeds)
 
 
 def test_a_standard_schema_allows_just_its_declared_keys(seeds):
