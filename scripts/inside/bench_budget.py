@@ -8,7 +8,7 @@ import random
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ import servers
 from bench_engine import PROMPT, engine_options
 from bench_inputs import SCHEMA
 
-WIDTH, WIDE_ROUNDS, FIRST_TOKEN_ROUNDS = 256, 7, 101
+WIDTH, WIDE_ROUNDS, FIRST_TOKEN_ROUNDS, STARTS = 256, 7, 101, 3
 
 Pairs = list[tuple[float, float]]
 
@@ -31,7 +31,9 @@ class Server:
         command += [f"--distributed-executor-backend={executor}", *flags]
         for name, value in options.items():
             command.append(f"--{name}" if value is True else f"--{name}={value}")
+        start = time.perf_counter()
         self.process, self.client = servers.start(command)
+        self.seconds_to_start = time.perf_counter() - start
 
     def seconds(self, **fields: Any) -> float:
         """Until the whole answer has arrived. Encoding the request does not count."""
@@ -40,6 +42,9 @@ class Server:
         start = time.perf_counter()
         self.client.post("/completions", content=content, cast_to=str)
         return time.perf_counter() - start
+
+    def seconds_to_first_token(self, schema: Any) -> float:
+        return self.seconds(structured_outputs={"json": schema}, max_tokens=1)
 
     def seconds_and_megabytes(self, **fields: Any) -> tuple[float, float]:
         """The memory is the sum of the peaks of its processes, the trial's aside."""
@@ -61,13 +66,12 @@ class Server:
         self.process.wait()
 
 
-def first_tokens(ours: Server, stock: Server, schema: Callable[[], Any]) -> Pairs:
-    """Seconds for one token, with each side first in every other round."""
+def first_tokens(ours: Server, stock: Server, schemas: Iterable[Any]) -> Pairs:
+    """Seconds for one token under each schema. The sides take turns to go first."""
     pairs = []
-    for number in range(FIRST_TOKEN_ROUNDS):
-        fields = {"structured_outputs": {"json": schema()}, "max_tokens": 1}
+    for number, schema in enumerate(schemas):
         order = (stock, ours) if number % 2 else (ours, stock)
-        seconds = {side: side.seconds(**fields) for side in order}
+        seconds = {side: side.seconds_to_first_token(schema) for side in order}
         pairs.append((seconds[ours], seconds[stock]))
     return pairs
 
@@ -108,19 +112,28 @@ def allow_tokens() -> Any:
     return {"name": "allow_tokens", "args": {"ids": ids}}
 
 
-def main() -> None:
+def started(python: str) -> tuple[Server, float]:
+    """A new server, and the seconds that its first schema has taken."""
     # One process for core and worker, as on one GPU. An idle worker would spin.
-    ours, stock = (Server(python, "uni") for python in (sys.executable, sys.argv[2]))
-    cold = {"structured_outputs": {"json": SCHEMA}, "max_tokens": 1}
-    for side in (ours, stock):
-        side.seconds(max_tokens=1)
-    report: dict[str, Any] = {
-        "cold": (ours.seconds(**cold), stock.seconds(**cold)),
-        "known": first_tokens(ours, stock, lambda: SCHEMA),
-        "new": first_tokens(ours, stock, new_schema),
-    }
-    for side in (ours, stock):
-        side.stop()
+    server = Server(python, "uni")
+    server.seconds(max_tokens=1)
+    return server, server.seconds_to_first_token(SCHEMA)
+
+
+def main() -> None:
+    report: dict[str, Any] = {"start": [], "cold": []}
+    for number in range(STARTS):
+        order = -1 if number % 2 else 1
+        sides = [started(python) for python in (sys.executable, sys.argv[2])[::order]]
+        (ours, stock), cold = zip(*sides[::order], strict=True)
+        report["start"].append((ours.seconds_to_start, stock.seconds_to_start))
+        report["cold"].append(cold)
+        if number == STARTS - 1:
+            new = (new_schema() for _ in range(FIRST_TOKEN_ROUNDS))
+            report["known"] = first_tokens(ours, stock, [SCHEMA] * FIRST_TOKEN_ROUNDS)
+            report["new"] = first_tokens(ours, stock, new)
+        for side in (ours, stock):
+            side.stop()
 
     server = Server(sys.executable, "mp")
     report["wide"] = {

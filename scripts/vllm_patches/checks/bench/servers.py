@@ -1,7 +1,8 @@
 """What the checks of a request cost a real server, whose engine has one thread.
 
-A new schema has new field names. A wide request has a new spec in each round, 4 tokens
-a sequence, and a worker in its own process.
+A server gets its first schema as soon as it has answered one plain request. A new
+schema has new field names. A wide request has a new spec in each round, 4 tokens a
+sequence, and a worker in its own process.
 """
 
 from collections.abc import Iterator
@@ -17,14 +18,15 @@ ONE_THREAD = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 
 
 def measure_budget(release: Release) -> Iterator[Figure]:
-    """What a trial costs `structured_outputs`, and a large spec a wide request."""
+    """A server's start and first tokens, and what a large spec costs a wide request."""
     say("Sending schemas to the stock CPU build and ours in turn, then wide requests")
     report = _beside_stock(release, "bench_budget.py")
     work = "First token under `structured_outputs`"
     for key in ("known", "new"):
         yield Figure(f"{work}, {key} schema", STOCK, "s", "≤ 1.1", report[key])
     work += ", a server's first schema"
-    yield Figure(work, STOCK, "s", "≤ 1.2", [report["cold"]])
+    yield Figure(work, STOCK, "s", "≤ 1.2", report["cold"])
+    yield Figure("Server start, until `/health`", STOCK, "s", "≤ 1.02", report["start"])
     for request, found in report["wide"].items():
         for what, unit in (("time", "s"), ("memory", "MB")):
             work = f"{request}: {what}"
