@@ -1,127 +1,124 @@
-"""Judges each schema of a corpus by its instances, with this vLLM's own masks."""
+"""Judges each instance of a corpus by the masks of this vLLM's `structured_outputs`.
 
-import gc
+For each schema it reports the `backend` and the instances' `verdicts`, or a `fault`
+and its `cause`. A verdict is "allowed" or "blocked". Where only the rule for undeclared
+keys blocks a valid instance it is "undeclared", or "typeless" if that rule has taken a
+schema without a type for an object's or an array's.
+"""
+
 import json
 import multiprocessing
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer
+from jsonschema import Draft202012Validator, ValidationError, validators
+from referencing import Registry
 
 from installed import STOCK
+from served_schemas import PatchedServer, Served, StockServer
+from vllm.v1.structured_output.utils import allocate_token_bitmask
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 120
 """For one schema. Stock has no limit of its own."""
 
-TryToken = Callable[[int], bool]
-"""Whether the next mask allows the token. If so, the sequence moves past it."""
-Begin = Callable[[], TryToken]
+
+@cache
+def server() -> StockServer:
+    """This process's own, as the threads of its trials would not survive a fork."""
+    return (StockServer if STOCK else PatchedServer)(MODEL)
 
 
-def our_compiler() -> Callable[[Any], Begin]:
-    from vllm.constraints.compile.compiler import compiler_for
-    from vllm.limits.settings import SPEC_SECONDS
-    from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
-
-    registry = Registry(Vocabulary(len(TOKENIZER), lambda: TOKENIZER))
-    compiler_for(registry.vocabulary).prepare("llguidance")
-
-    def compile_schema(schema: Any) -> Begin:
-        spec, start = LogitsSpec("json_schema", {"schema": schema}), time.process_time()
-        registry.build(spec).next_token_bitmask([])
-        if time.process_time() - start > SPEC_SECONDS.value:
-            raise ValueError("too costly to compile")
-
-        def begin() -> TryToken:
-            processor = registry.build(spec)
-            output: list[int] = []
-
-            def try_token(token_id: int) -> bool:
-                bits = processor.next_token_bitmask(output)
-                output.append(token_id)
-                return bool(bits[token_id // 8] >> token_id % 8 & 1)
-
-            return try_token
-
-        return begin
-
-    return compile_schema
+@cache
+def bitmask() -> Any:
+    return allocate_token_bitmask(1, server().config.model_config.get_vocab_size())
 
 
-def stock_compiler() -> Callable[[Any], Begin]:
-    """`structured_outputs` with the default backend, which falls back by schema."""
-    from vllm.config import ModelConfig, VllmConfig
-    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
-    from vllm.v1.structured_output import StructuredOutputManager
-    from vllm.v1.structured_output.request import get_structured_output_key
-    from vllm.v1.structured_output.utils import allocate_token_bitmask
+def mask_allows(grammar: Any, token_id: int) -> bool:
+    grammar.fill_bitmask(bitmask(), 0)
+    return bool(int(bitmask()[0, token_id // 32]) >> token_id % 32 & 1)
 
-    config = VllmConfig(model_config=ModelConfig(MODEL))
-    manager = StructuredOutputManager(config)
-    bits = allocate_token_bitmask(1, config.model_config.get_vocab_size())
-    for name in ("xgrammar", "guidance"):
-        manager._get_backend(name)
 
-    def compile_schema(schema: Any) -> Begin:
-        params = SamplingParams(
-            structured_outputs=StructuredOutputsParams(json=json.dumps(schema))
-        )
-        params._validate_structured_outputs(
-            config.model_config, config.structured_outputs_config, manager.tokenizer
-        )
-        backend = manager._get_backend(params.structured_outputs._backend)
-        key = get_structured_output_key(params.structured_outputs)
+def is_generated(served: Served, ids: list[int]) -> bool:
+    """Whether each mask allows its token, and the answer then reaches the client."""
+    grammar = served.new_grammar()
+    for token_id in ids:
+        if not mask_allows(grammar, token_id):
+            return False
+        if not grammar.accept_tokens("", [token_id]):
+            raise RuntimeError("it rejects a token that its mask allows")
+    return served.lets_out(ids[:-1])
 
-        def begin() -> TryToken:
-            grammar = backend.compile_grammar(*key)
 
-            def try_token(token_id: int) -> bool:
-                grammar.fill_bitmask(bits, 0)
-                if not int(bits[0, token_id // 32]) >> token_id % 32 & 1:
-                    return False
-                if not grammar.accept_tokens("", [token_id]):
-                    raise RuntimeError("it rejects a token that its mask allows")
-                return True
+def is_shown_blocked(served: Served, ids: list[int]) -> bool:
+    """Whether the mask bans the first token that the grammar does not accept.
 
-            return try_token
+    If so, `is_generated` is false too, and one mask has been enough to show it.
+    """
+    scout, grammar = served.new_grammar(), served.new_grammar()
+    for token_id in ids:
+        if not scout.accept_tokens("", [token_id]):
+            return not mask_allows(grammar, token_id)
+        grammar.accept_tokens("", [token_id])
+    return False
 
-        backend.compile_grammar(*key).fill_bitmask(bits, 0)
-        return begin
 
-    return compile_schema
+def needs_no_type(schema: Any, data: Any) -> bool:
+    """Whether the data stays valid if `properties` and `items` imply their types."""
+    draft = validators.validator_for(schema, default=Draft202012Validator)
+
+    def implying(keyword: str, kind: type) -> Any:
+        def check(this: Any, value: Any, instance: Any, part: Any) -> Iterator[Any]:
+            if "type" not in part and not isinstance(instance, kind):
+                yield ValidationError(f"{keyword} implies another type")
+            yield from draft.VALIDATORS[keyword](this, value, instance, part)
+
+        return check
+
+    kinds = {"properties": dict, "items": list}
+    strict = validators.extend(draft, {k: implying(k, t) for k, t in kinds.items()})
+    try:
+        # With no registry of its own, it would download the target of a `$ref`.
+        return bool(strict(schema, registry=Registry()).is_valid(data))
+    except Exception:  # Such as a pattern that Python cannot read.
+        return True
+
+
+def verdict(served: Served, schema: Any, test: dict[str, Any]) -> str:
+    tokenizer, text = server().tokenizer, json.dumps(test["data"], ensure_ascii=False)
+    ids = [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id]
+    if not test["valid"] and is_shown_blocked(served, ids):
+        return "blocked"
+    if is_generated(served, ids):
+        return "allowed"
+    with suppress(ValueError, RuntimeError):  # It may be too costly with any keys.
+        opened = test["valid"] and served.with_any_keys
+        if opened and is_generated(opened(), ids):
+            return "undeclared" if needs_no_type(schema, test["data"]) else "typeless"
+    return "blocked"
 
 
 def judge(entry: dict[str, Any]) -> dict[str, Any]:
-    """The schema's worst outcome, and the seconds to its first mask."""
-    start = time.perf_counter()
+    """The schema's report."""
+    serve, schema = server().serve, entry["schema"]
     try:
-        begin = COMPILE(entry["schema"])
+        served = serve(schema)
+        mask_allows(served.new_grammar(), 0)
     except Exception as e:
-        return {"outcome": "refused", "cause": str(e)[:300]}
-    result = {"outcome": "passed", "seconds": time.perf_counter() - start}
-    for test in entry["tests"]:
-        text = json.dumps(test["data"], ensure_ascii=False)
-        ids = [
-            *TOKENIZER.encode(text, add_special_tokens=False),
-            TOKENIZER.eos_token_id,
-        ]
-        try:
-            is_allowed = all(map(begin(), ids))
-        except Exception as e:
-            return result | {"outcome": "failed", "cause": str(e)[:300]}
-        if is_allowed and not test["valid"]:
-            return result | {"outcome": "widened", "cause": text[:300]}
-        if test["valid"] and not is_allowed:
-            result |= {"outcome": "blocked", "cause": text[:300]}
-    return result
+        return {"fault": "refused", "cause": str(e)[:300]}
+    try:
+        verdicts = [verdict(served, schema, test) for test in entry["tests"]]
+    except Exception as e:
+        return {"backend": served.backend, "fault": "failed", "cause": str(e)[:300]}
+    return {"backend": served.backend, "verdicts": verdicts}
 
 
 def judge_all(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """In a child, which is replaced when a schema hangs it or crashes it."""
+    """The reports, from a child that is replaced when a schema hangs or crashes it."""
     results: list[dict[str, Any]] = []
     while len(results) < len(entries):
         with multiprocessing.get_context("fork").Pool(1) as pool:
@@ -131,16 +128,11 @@ def judge_all(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
                         pool.apply_async(judge, [entry]).get(PATIENCE_SECONDS)
                     )
                 except multiprocessing.TimeoutError:
-                    results.append(
-                        {"outcome": "refused", "cause": "it does not answer"}
-                    )
+                    results.append({"fault": "refused", "cause": "it does not answer"})
                     break
     return results
 
 
 if __name__ == "__main__":
-    TOKENIZER = AutoTokenizer.from_pretrained(MODEL)
-    COMPILE = stock_compiler() if STOCK else our_compiler()
     corpus = json.loads(Path(sys.argv[2]).read_text())
-    gc.freeze()  # As an engine does, once it has started.
     Path(sys.argv[1]).write_text(json.dumps(judge_all(corpus)))

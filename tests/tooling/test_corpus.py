@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from vllm_patches.checks.bench.schemas import read_corpus
+from vllm_patches.checks.bench.corpus import read_corpus
 from vllm_patches.host.errors import Failure
 
 ENTRY = {"name": "é\u2028", "schema": {}, "tests": [{"valid": True, "data": None}]}

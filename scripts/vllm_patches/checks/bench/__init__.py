@@ -52,28 +52,40 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
         raise Failure(f"Unknown suite {suite!r}. Choose from: {known}.")
     if newest.engine != "v1" and suite not in ("", *_ON_ANY_ENGINE):
         raise Failure(f"SUITE={suite} has nothing for that release. Omit RELEASE=.")
-    if suite == "schemas":
-        return schemas.measure(newest, corpus, _processor())
-    if corpus:
+    if corpus and suite != "schemas":
         raise Failure("Only one suite reads CORPUS. Add SUITE=schemas.")
     recipe.check_device(device)
     tables.read()  # A broken page stops the run now, and not after a suite.
+    if suite == "schemas":
+        figures, missed = schemas.measure(newest, corpus, _processor())
+        if figures:
+            print("", tables.HEADER, sep="\n")
+            missed += _publish(figures, suite, newest)
+        return _fail_for(missed)
 
     every = list(suites if newest.engine == "v1" else _ON_ANY_ENGINE)
     if device == "cpu" and "gpu" in every:
         every.remove("gpu")
-    missed, processor = [], _processor()
+    missed = []
     print(tables.HEADER, flush=True)
     for name in [suite] if suite else every:
         label = "steps on CUDA" if (name, device) == ("steps", "cuda") else name
         for release in reversed(releases) if name == "engines" else [newest]:
-            version = str(build_version.of(release, whole.applied(release)))
-            figures = list(suites[name](release))
-            rows = [tables.Row(*f.cells(), label, version, processor) for f in figures]
-            print(*rows, sep="\n", flush=True)
-            tables.record(rows)
-            missed += [f"{f.work} ({release.version})" for f in figures if not f.met]
+            missed += _publish(list(suites[name](release)), label, release)
     say("The rows are in docs/performance.md and docs/benchmarks.md.")
+    _fail_for(missed)
+
+
+def _publish(figures: list[Figure], suite: str, release: Release) -> list[str]:
+    """The titles of the figures that miss their goals. It prints and records all."""
+    version = str(build_version.of(release, whole.applied(release)))
+    rows = [tables.Row(*f.cells(), suite, version, _processor()) for f in figures]
+    print(*rows, sep="\n", flush=True)
+    tables.record(rows)
+    return [f"{f.work} ({release.version})" for f in figures if not f.met]
+
+
+def _fail_for(missed: list[str]) -> None:
     if missed:
         raise Failure(f"Missed: {'; '.join(missed)}. Mend it, or publish the miss.")
 
