@@ -21,7 +21,6 @@ from bench_engine import take_turns
 from bench_jumps import STORY
 from extraction import MODEL, ORDER, SENTENCES, check_order, params, prompt
 from vllm import LLM, SamplingParams
-from vllm.sampling_params import StructuredOutputsParams
 
 SHAPES = {  # Qwen2.5's: the widths, then the layers and the two kinds of heads.
     "0.5B": (896, 4864, 24, 14, 2),
@@ -55,10 +54,8 @@ def start_engine(size: str, mode: str) -> LLM:
         max_num_seqs=256,
         kv_cache_memory_bytes=3 << 30,
         gpu_memory_utilization=0.25,
-        structured_outputs_config={
-            "backend": "xgrammar",
-            "disable_any_whitespace": True,
-        },
+        # This model would choose the longest white space.
+        structured_outputs_config={"disable_any_whitespace": True},
         **({"jump_forward": True} if mode == "on" else {}),
     )
     ids = [[token_id] for token_id in range(len(tokenizer))]
@@ -106,12 +103,13 @@ def main() -> None:
     size, mode = sys.argv[2:]
     llm = start_engine(size, mode)
     free = partial(SamplingParams, max_tokens=TOKENS, ignore_eos=True)
-    plain, orders, ids = free(), params(ORDERS, TOKENS), list(range(1000, 1100))
-    standard = SamplingParams(
-        temperature=0,
-        max_tokens=TOKENS,
-        structured_outputs=StructuredOutputsParams(json=ORDERS),
-    )
+    plain, standard, ids = free(), params(ORDERS, TOKENS), list(range(1000, 1100))
+    spec = {"name": "json_schema", "args": {"schema": ORDERS, "whitespace_pattern": ""}}
+    orders = standard
+    if mode != "stock":
+        orders = SamplingParams(
+            temperature=0, max_tokens=TOKENS, logits_processors=[spec]
+        )
     batches = {
         "first_token": [plain],
         "plain 1": [plain],

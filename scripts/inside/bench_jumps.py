@@ -85,7 +85,7 @@ def own_cost(llm: LLM, context: int) -> Iterator[float]:
 
 
 def main() -> None:
-    llm = start_engine(sys.argv[2], max_model_len=2304)
+    llm = start_engine(sys.argv[2] == "on", max_model_len=2304)
     for schema in (ORDER, STORY):  # Compiles them, and warms up.
         llm.generate("Warm up", params(schema, max_tokens=3))
     take_turns(

@@ -6,13 +6,11 @@ import time
 from pathlib import Path
 
 from extraction import ORDER, SENTENCES, check_order, params, prompt, start_engine
-from installed import STOCK
 
 
 def main() -> None:
     llm = start_engine(
-        # Of stock's backends, guidance takes the fewest steps.
-        "guidance" if STOCK else "on",
+        jumps=True,
         max_num_seqs=2,
         max_num_batched_tokens=256,
         kernel_config={"enable_jit_warmup": False},

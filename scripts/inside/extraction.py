@@ -35,13 +35,10 @@ SENTENCES = [
 ]
 
 
-def start_engine(mode: str, **options: Any) -> LLM:
-    """`mode` is "on" or "off" for jump-forward, or on stock a backend's name."""
-    if STOCK:
-        config = {"backend": mode, "disable_any_whitespace": True}
-        options["structured_outputs_config"] = config
-    else:
-        options["jump_forward"] = mode == "on"
+def start_engine(jumps: bool, **options: Any) -> LLM:
+    """An engine with the default backend and whitespace. Stock never jumps."""
+    if not STOCK:
+        options["jump_forward"] = jumps
     return LLM(**engine_options(MODEL) | options)
 
 
@@ -49,18 +46,14 @@ def prompt(request: str) -> str:
     return f"<|im_start|>user\n{request}<|im_end|>\n<|im_start|>assistant\n"
 
 
-def params(schema: dict[str, Any], max_tokens: int = 100) -> SamplingParams:
-    """Greedy. The JSON is compact, as that is what stock's backends both offer."""
-    args = {"schema": schema, "whitespace_pattern": ""}
-    constraint: dict[str, Any] = {
-        "logits_processors": [{"name": "json_schema", "args": args}]
-    }
-    if STOCK:
-        constraint = {"structured_outputs": StructuredOutputsParams(json=schema)}
-    return SamplingParams(temperature=0, max_tokens=max_tokens, **constraint)
+def params(schema: dict[str, Any], max_tokens: int = 150) -> SamplingParams:
+    """A greedy request with the schema in the standard field."""
+    given = StructuredOutputsParams(json=schema)
+    return SamplingParams(
+        temperature=0, max_tokens=max_tokens, structured_outputs=given
+    )
 
 
 def check_order(text: str) -> None:
-    """Raises unless the text is a valid order, without white space."""
-    jsonschema.validate(order := json.loads(text), ORDER)
-    assert text == json.dumps(order, ensure_ascii=False, separators=(",", ":")), text
+    """Raises unless the text is a valid order."""
+    jsonschema.validate(json.loads(text), ORDER)

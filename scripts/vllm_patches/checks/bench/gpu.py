@@ -1,7 +1,8 @@
 """The CUDA wheel against upstream's, on one GPU with 80 GB.
 
 Three engines share it: jump-forward on, off, and stock. They take turns batch by batch,
-as a step's work goes on after its call has returned.
+as a step's work goes on after its call has returned. Jumps are measured through
+`structured_outputs`, and each side has its default backend.
 """
 
 from collections.abc import Iterator

@@ -1,14 +1,15 @@
-"""Jump-forward on a small real model, against upstream's faster backend.
+"""Extraction on a small real model, through `structured_outputs` on both sides.
 
-Four engines take turns: jump-forward on and off, and stock with each backend. Free
-text is in tokens per second, as the sides may spell a key in different numbers of them.
+Three engines take turns: jump-forward on and off, and stock. All have their default
+backend and whitespace. Free text is in tokens per second, as the sides may spell a key
+in different numbers of them.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from statistics import median
+from pathlib import Path
 
 from ...host.errors import say
 from ...series.pin import Release
@@ -17,52 +18,23 @@ from .engines import measure_without_jumps
 from .figures import STRUCTURED, Figure, Pairs, in_turn
 from .turns import Engine, side_by_side
 
-STARTS = 3
-BACKENDS = ("xgrammar", "guidance")
-_WORKS = {  # The engines that do it, and the rounds for each start.
-    "extraction 1": (("on", *BACKENDS), 2),
-    "extraction 16": (("on", *BACKENDS), 1),
-    "free text": (("on", "off", *BACKENDS), 2),
-}
+STARTS, ROUNDS = 2, 2
+_SHORT, _FREE = "six short fields, batch", "mostly free text"
 _ROWS = [  # Our engine, its work, the row's title, the unit and the goal.
-    ("on", "extraction 1", "Jump-forward: six short fields, batch 1", "s", "≥ 3"),
-    ("on", "extraction 16", "Jump-forward: six short fields, batch 16", "s", "≥ 2"),
-    ("on", "free text", "Jump-forward: mostly free text", "tokens/s", "≥ 0.98"),
-    ("off", "free text", "Jump-forward off: mostly free text", "tokens/s", "≥ 0.99"),
+    ("on", "extraction 1", f"Jump-forward: {_SHORT} 1", "s", "≥ 3"),
+    ("on", "extraction 16", f"Jump-forward: {_SHORT} 16", "s", "≥ 2"),
+    ("on", "free text", f"Jump-forward: {_FREE}", "tokens/s", "≥ 0.98"),
+    ("off", "extraction 1", f"Jump-forward off: {_SHORT} 1", "s", "≥ 1"),
+    ("off", "extraction 16", f"Jump-forward off: {_SHORT} 16", "s", "≥ 1"),
+    ("off", "free text", f"Jump-forward off: {_FREE}", "tokens/s", "≥ 0.99"),
 ]
 
 
 def measure(release: Release) -> Iterator[Figure]:
-    """The figures for time on the CPU model runner, and for steps on the GPU one."""
+    """The figures for time and tokens, and for steps on the GPU model runner."""
     ours, stock = (engine_env.install(release, stock=side) for side in (False, True))
-    say("Extracting fields with and without jump-forward in turn")
-    found: dict[tuple[str, str], list[float]] = defaultdict(list)
-    contexts: Pairs = []
-    for _ in range(STARTS):
-        with ExitStack() as stack:
-            engines = {}
-            for mode in ("on", *BACKENDS, "off"):
-                python = stock if mode in BACKENDS else ours
-                engines[mode] = Engine(python, stack, "bench_jumps.py", mode)
-                engines[mode].await_start()
-            for work, (modes, rounds) in _WORKS.items():
-                for _ in range(rounds):
-                    figures = side_by_side([(engines[mode], work) for mode in modes])
-                    for mode, figure in zip(modes, figures, strict=True):
-                        found[mode, work].append(figure)
-            long, short = (
-                partial(engines["on"].ask, f"context {n}") for n in (2000, 200)
-            )
-            contexts += in_turn(long, short, 4)[1:]  # The first fills the prefix cache.
-
-    for mode, work, title, unit, goal in _ROWS:
-        backends = [found[each, work] for each in BACKENDS]
-        faster = min(backends, key=median) if unit == "s" else max(backends, key=median)
-        pairs = list(zip(found[mode, work], faster, strict=True))
-        yield Figure(title, STRUCTURED, unit, goal, pairs)
-    work = "A jump's own cost after 2,000 tokens"
-    yield Figure(work, "After 200 tokens", "µs", "≤ 1.2", contexts)
-
+    yield from _times(ours, stock)
+    yield from _tokens(ours, stock)
     say("Counting steps under async scheduling")
     steps, stocks_steps = (
         engine_env.run_script(python, "demo_jumps.py", TRITON_INTERPRET="1")["steps"]
@@ -71,3 +43,47 @@ def measure(release: Release) -> Iterator[Figure]:
     work = "Jump-forward: six short fields, GPU runner, async"
     yield Figure(work, STRUCTURED, "steps", "≤ 0.5", [(steps, stocks_steps)])
     yield measure_without_jumps(release)
+
+
+def _times(ours: Path, stock: Path) -> Iterator[Figure]:
+    say("Extracting fields with and without jump-forward in turn")
+    found: dict[tuple[str, str], list[float]] = defaultdict(list)
+    contexts: Pairs = []
+    for _ in range(STARTS):
+        with ExitStack() as stack:
+            engines = {
+                mode: Engine(python, stack, "bench_jumps.py", mode)
+                for mode, python in (("on", ours), ("stock", stock), ("off", ours))
+            }
+            for engine in engines.values():
+                engine.await_start()
+            for work in ["extraction 1", "extraction 16", "free text"] * ROUNDS:
+                figures = side_by_side([(each, work) for each in engines.values()])
+                for mode, figure in zip(engines, figures, strict=True):
+                    found[mode, work].append(figure)
+            long, short = (
+                partial(engines["on"].ask, f"context {n}") for n in (2000, 200)
+            )
+            contexts += in_turn(long, short, 4)[1:]  # The first fills the prefix cache.
+
+    for mode, work, title, unit, goal in _ROWS:
+        pairs = list(zip(found[mode, work], found["stock", work], strict=True))
+        yield Figure(title, STRUCTURED, unit, goal, pairs)
+    work = "A jump's own cost after 2,000 tokens"
+    yield Figure(work, "After 200 tokens", "µs", "≤ 1.2", contexts)
+
+
+def _tokens(ours: Path, stock: Path) -> Iterator[Figure]:
+    say("Counting tokens without jump-forward")
+    own, other = (engine_env.run_script(p, "bench_tokens.py") for p in (ours, stock))
+    work, pair = (
+        f"Jump-forward off: {_SHORT} 16, tokens",
+        (own["tokens"], other["tokens"]),
+    )
+    yield Figure(work, STRUCTURED, "tokens", "≤ 1", [pair])
+    say(f"Cut off: {own['unfinished']} answers here, {other['unfinished']} on stock")
+    for text in own["unusual"]:
+        say(f"With unusual tokens here: {text!r}")
+    work = f"Answers with unusual tokens, of {own['varied']} extractions"
+    pair = (len(own["unusual"]), len(other["unusual"]) + 1)
+    yield Figure(work, f"{STRUCTURED}, plus one", "answers", "≤ 1", [pair])
