@@ -18,6 +18,8 @@ STARTS = 6
 """A process has its own luck with memory, so the rounds are spread over several."""
 V0_CONSTRAINT_STARTS = 2
 """Fewer, as stock 0.3.3 compiles a constraint for seconds."""
+SHORT_COMPILES = {"VLLM_MAX_SPEC_COMPILE_SECONDS": "3"}
+"""With the default, a refusal would take half a minute."""
 
 
 def measure(release: Release) -> list[Figure]:
@@ -34,7 +36,9 @@ def measure(release: Release) -> list[Figure]:
             "One spec among 32 requests", f"{STOCK}, no spec", "tokens/s", "≥ 0.97"
         ),
         json := Figure("`json_schema` on all 32", against, "tokens/s", goal),
-        refusal := Figure("Refusing a costly schema", "A limit", "s", "≤ 1"),
+        refusal := Figure(
+            "Refusing a costly schema, given 3 s to compile", "A limit", "s", "≤ 1"
+        ),
         new := Figure("First token for a new schema", guided, "s", "≥ 20"),
     ]
     pythons = _warmed(release)
@@ -87,7 +91,7 @@ def _started(
     order = -1 if number % 2 else 1
     with ExitStack() as stack:
         sides = [
-            Engine(python, stack, "bench_engine.py", *options)
+            Engine(python, stack, "bench_engine.py", *options, **SHORT_COMPILES)
             for python, options in commands[::order]
         ][::order]
         # Both at once, so that the machine's slow moments reach them alike.
