@@ -1,5 +1,7 @@
 """`make demo`: the stock CPU build beside the patched one, on small real models."""
 
+from itertools import count
+from textwrap import indent
 from typing import Any
 
 from ..host.errors import Failure, say
@@ -15,32 +17,43 @@ def demo(release: Release) -> None:
         say(f"Running {script} on stock vLLM, then on the patched one")
         return [run_script(python, script) for python in pythons]
 
+    numbers = count(1)
+
+    def heading(title: str) -> None:
+        print(f"\n{next(numbers)}. {title}")
+
+    clients = on_both("demo_client.py") if release.engine == "v1" else []
     stock, patched = on_both("demo_vocab.py")
     last = on_both("demo_hang.py" if release.engine == "v0" else "demo_jumps.py")
     say("Starting the patched server")
     served = run_script(pythons[1], "demo_server.py", release.server)
 
     print(f"\nvLLM {stock['version']} (the stock CPU build) and {patched['version']}")
+    if clients:
+        heading("An unchanged openai client, and a pydantic model with a set[str]")
+        print(f"   {'parse':8} {clients[0]['question']}")
+        _contrast(*(side["result"] for side in clients))
+        print()
     print("{model} has {rows:,} rows and {tokens:,} tokens.".format_map(stock))
-    print(f"\n1. With vocab_size edited to {stock['tokens']} in config.json")
+    heading(f"With vocab_size edited to {stock['tokens']} in config.json")
     _contrast(stock["edited"], patched["edited"])
-    print("\n2. With dummy weights, at temperature 1")
+    heading("With dummy weights, at temperature 1")
     _contrast(stock["dummy"], patched["dummy"])
-    print(f"\n3. Patched, over HTTP, on {served['model']}")
+    heading(f"Patched, over HTTP, on {served['model']}")
     for answer in served["answers"]:
         _show(answer)
     if release.engine == "v0":
-        print("\n4. With best_of=5 and max_num_seqs=4")
+        heading("With best_of=5 and max_num_seqs=4")
         return _contrast(*last)
 
-    print("\n4. With a reasoning parser and a thinking budget")
+    heading("With a reasoning parser and a thinking budget")
     _show(reasoned := served["reasoned"][0])
     if not reasoned["reasoning"]:
         raise Failure("A constraint left no room for reasoning. Run `make test`.")
-    print(f"\n5. Without and with jump_forward: {last[0]['sentence']}")
+    heading(f"Without and with jump_forward: {last[0]['sentence']}")
     for name, side in zip(("stock", "patched"), last, strict=True):
         print(f"   {name:8} {side['steps']} steps, {side['seconds']:.2f} s")
-        print(f"   {'':8} {side['text']}")
+        print(indent(side["text"], " " * 12))
     if last[1]["steps"] >= last[0]["steps"]:
         raise Failure("Jump-forward has saved no step. Run `make test`.")
 
