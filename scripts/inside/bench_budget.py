@@ -18,7 +18,7 @@ import servers
 from bench_engine import PROMPT, engine_options
 from bench_inputs import SCHEMA
 
-WIDTH, WIDE_ROUNDS, FIRST_TOKEN_ROUNDS, STARTS = 256, 7, 101, 3
+WIDTH, WIDE_ROUNDS, FIRST_TOKEN_ROUNDS, STARTS = 256, 3, 101, 3
 
 Pairs = list[tuple[float, float]]
 

@@ -18,7 +18,9 @@ from .engines import measure_without_jumps
 from .figures import STRUCTURED, Figure, Pairs, in_turn
 from .turns import Engine, side_by_side
 
-STARTS, ROUNDS = 2, 2
+STARTS = 2
+_WORKS = ["extraction 1", "free text", "extraction 16", "extraction 1", "free text"]
+"""The rounds of each start."""
 _SHORT, _FREE = "six short fields, batch", "mostly free text"
 _ROWS = [  # Our engine, its work, the row's title, the unit and the goal.
     ("on", "extraction 1", f"Jump-forward: {_SHORT} 1", "s", "≥ 3"),
@@ -57,7 +59,7 @@ def _times(ours: Path, stock: Path) -> Iterator[Figure]:
             }
             for engine in engines.values():
                 engine.await_start()
-            for work in ["extraction 1", "extraction 16", "free text"] * ROUNDS:
+            for work in _WORKS:
                 figures = side_by_side([(each, work) for each in engines.values()])
                 for mode, figure in zip(engines, figures, strict=True):
                     found[mode, work].append(figure)
