@@ -12,9 +12,9 @@ from vllm.constraints.compile.compiler import Compiler, Source, compiler_for
 from vllm.constraints.compile.shared_grammar import SharedGrammar
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.matcher import Matcher
-from vllm.constraints.v1.config import make_vocabulary
 from vllm.constraints.v1.core.exact_grammar import ExactGrammar
 from vllm.constraints.v1.standard_fields import constraint_of
+from vllm.constraints.vocabulary import Vocabulary
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.structured_output.backend_types import (
     StructuredOutputBackend,
@@ -27,9 +27,12 @@ class ExactBackend(StructuredOutputBackend):
     """It is thread-safe, and reads the tokenizer when it first compiles."""
 
     count_steps: Callable[[], int] = int
+    shared: Vocabulary | None = None
+    """The engine's vocabulary, whose tables then serve."""
 
     def __post_init__(self) -> None:
-        self.vocabulary = make_vocabulary(self.vllm_config)
+        tokenizer = self.tokenizer
+        self.vocabulary = self.shared or Vocabulary(self.vocab_size, lambda: tokenizer)
         self._compiler: Compiler | None = None
 
     def compile_grammar(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from vllm.constraints.compile.compiler import Source
 from vllm.constraints.masks.mask_budget import MaskBudget, budget_for
+from vllm.constraints.v1.config import make_vocabulary
 from vllm.constraints.v1.core.exact_backend import ExactBackend
 from vllm.containment.v1.frontend.error_causes import describe
 from vllm.tokenizers import cached_tokenizer_from_config
@@ -37,6 +38,7 @@ class GrammarQueue:
             cached_tokenizer_from_config(config.model_config),
             config.model_config.get_vocab_size(),
             lambda: proxy.num_executed_steps,
+            make_vocabulary(config),
         )
         # Each rank then has its own scheduler, so no clock may steer one.
         launched = not core.structured_output_manager._use_async_grammar_compilation
