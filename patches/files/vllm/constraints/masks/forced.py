@@ -1,20 +1,25 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The tokens that a sequence's constraints leave no choice about."""
+"""The tokens that a sequence's constraints and its layout leave no choice about."""
 
+import copy
 from bisect import bisect_right
 from collections.abc import Collection
 from functools import lru_cache
 from itertools import takewhile
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import numpy.typing as npt
 
 from ..vocabulary import Vocabulary
+from .layout import AFTER_GAPS, Layout
 from .matcher import Matcher
 
 _OPEN_TOKENS = 4
 """How many of a text's last tokens may change when more text follows."""
+_MOST_BYTES_THROUGH_GAPS = 1024
+"""A longer text is not extended, as that takes a call for each byte."""
 
 
 class ForcedTokens:
@@ -33,6 +38,9 @@ class ForcedTokens:
         self._ids = {text: i for i, text in enumerate(self._texts) if text}
         self._sorted_texts = sorted(self._ids)
         self._merging_ids = lru_cache(4096)(self._find_merging_ids)
+        self._byte_ids = [self._ids.get(bytes([byte]), -1) for byte in range(256)]
+        self._layouts = WeakKeyDictionary[Matcher, tuple[int, Layout]]()
+        """Each matcher's layout after that many of its tokens."""
 
     def find(
         self, matchers: Collection[Matcher], last_id: int, eos_id: int | None, room: int
@@ -42,7 +50,7 @@ class ForcedTokens:
         They stop short of a token that could merge with what comes after the text.
         They end with `eos_id` if nothing else can follow. The matchers do not move.
         """
-        text = max([matcher.forced_bytes() for matcher in matchers], key=len)
+        text = max(map(self._text_ahead, matchers), key=len)
         ids = self._tokenize(text, last_id) if text else []
         if not ids and (text or not any(each.has_ended() for each in matchers)):
             return []
@@ -57,6 +65,52 @@ class ForcedTokens:
         else:
             return []  # The constraints disagree, which the next step will report.
         return list(takewhile(lambda i: i not in self._masked_ids, ids[:room]))
+
+    def _text_ahead(self, matcher: Matcher) -> bytes:
+        """The forced text, and on through each gap that the layout so far settles."""
+        text = piece = matcher.forced_bytes()
+        if not matcher.has_any_layout:
+            return text
+        layout, start = self._layout_of(matcher), len(matcher.accepted)
+        try:
+            while len(text) <= _MOST_BYTES_THROUGH_GAPS:
+                layout.read(piece)
+                if layout.is_in_string or not self._accepts(matcher, piece):
+                    break
+                next_bytes = self._next_bytes(matcher)
+                gap = layout.rest_of_gap(next_bytes)
+                if gap is None or not self._accepts(matcher, gap):
+                    break
+                text += gap
+                if len(next_bytes) != 1 or not self._accepts(matcher, next_bytes):
+                    break
+                layout.read(gap + next_bytes)
+                piece = matcher.forced_bytes()
+                text += next_bytes + piece
+        finally:
+            matcher.rollback(len(matcher.accepted) - start)
+        return text
+
+    def _layout_of(self, matcher: Matcher) -> Layout:
+        """A copy of the matcher's layout. Only the tokens that are new are read."""
+        count, layout = self._layouts.get(matcher, (0, None))
+        if layout is None or count > matcher.num_read:
+            count, layout = 0, Layout()
+        for token_id in matcher.accepted[count:]:
+            layout.read(self._texts[token_id])
+        matcher.num_read = len(matcher.accepted)
+        self._layouts[matcher] = matcher.num_read, layout
+        return copy.copy(layout)
+
+    def _accepts(self, matcher: Matcher, text: bytes) -> bool:
+        """Whether the matcher has moved past all of the text."""
+        return all(matcher.try_accept(self._byte_ids[byte]) for byte in text)
+
+    def _next_bytes(self, matcher: Matcher) -> bytes:
+        """Those of `AFTER_GAPS` that may come next, or have no token to tell by."""
+        bits = matcher.next_token_bitmask()
+        ids = ((byte, self._byte_ids[byte]) for byte in AFTER_GAPS)
+        return bytes(byte for byte, i in ids if i < 0 or bits[i >> 3] >> (i & 7) & 1)
 
     def _tokenize(self, text: bytes, last_id: int) -> list[int]:
         """Ids that spell the text's whole characters exactly; empty if none do.

@@ -28,7 +28,10 @@ class Matcher:
         self._table = table
         self._budget = budget
         self._matcher = (UniqueMatcher if compiled.repeats else MovingMatcher)(compiled)
-        self._accepted: list[int] = []
+        self.has_any_layout = compiled.has_any_layout
+        self.accepted: list[int] = []
+        self.num_read = 0
+        """For a reader of `accepted` to note how far it got. `rollback` lowers it."""
         # A forced `stop=` makes llguidance panic. Such a grammar cannot roll back.
         self._can_look_ahead = self._matcher.can_roll_back()
 
@@ -57,7 +60,7 @@ class Matcher:
         if moves and not self._budget.run(self._matcher.try_consume_tokens, [token_id]):
             self._raise_if_failed()
             return False
-        self._accepted.append(token_id)
+        self.accepted.append(token_id)
         return True
 
     def forced_bytes(self) -> bytes:
@@ -80,9 +83,10 @@ class Matcher:
 
     def rollback(self, num_tokens: int) -> None:
         """Take back the last accepted tokens."""
-        keep = len(self._accepted) - num_tokens
-        consumed = sum(i not in self._table.eos_ids for i in self._accepted[keep:])
-        del self._accepted[keep:]
+        keep = len(self.accepted) - num_tokens
+        consumed = sum(i not in self._table.eos_ids for i in self.accepted[keep:])
+        del self.accepted[keep:]
+        self.num_read = min(self.num_read, keep)
         if consumed:
             self._matcher.rollback(consumed)
 
