@@ -1,4 +1,7 @@
-"""Counts the tokens of a corpus's valid instances that jump-forward would append."""
+"""Counts the tokens of a corpus's valid instances that jump-forward would append.
+
+The schemas come in the standard field, and the instances are written on one line.
+"""
 
 import json
 import math
@@ -8,11 +11,15 @@ from pathlib import Path
 from transformers import AutoTokenizer
 
 from bench_schemas import MODEL
+from vllm.config import StructuredOutputsConfig
 from vllm.constraints.compile.compiler import compiler_for
+from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.masks.forced import ForcedTokens
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.matcher import Matcher
-from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
+from vllm.constraints.v1.standard_fields import constraint_of
+from vllm.constraints.vocabulary import Vocabulary
+from vllm.sampling_params import StructuredOutputsParams
 
 
 def count(
@@ -43,11 +50,15 @@ def count(
 def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     vocabulary = Vocabulary(len(tokenizer), lambda: tokenizer)
-    registry, forced, report = Registry(vocabulary), ForcedTokens(vocabulary), []
+    forced, report = ForcedTokens(vocabulary), []
     corpus = json.loads(Path(sys.argv[2]).read_text())
     for entry in corpus:
-        spec = LogitsSpec("json_schema", {"schema": entry["schema"]})
-        compiled = compiler_for(vocabulary).compile(registry.build_for(spec).constraint)
+        given = StructuredOutputsParams(json=json.dumps(entry["schema"]))
+        try:
+            constraint = constraint_of(given, StructuredOutputsConfig())
+            compiled = compiler_for(vocabulary).compile(constraint)
+        except LogitsSpecError:  # It falls back to one of stock's backends.
+            continue
         for test in filter(lambda test: test["valid"], entry["tests"]):
             text = json.dumps(test["data"], ensure_ascii=False)
             ids = [
