@@ -45,7 +45,7 @@ def new_matcher(schema):
 
 
 def jump(matcher):
-    return bytes(FORCED.find([matcher], matcher.accepted[-1], None, 999)).decode()
+    return bytes(FORCED.find([matcher], matcher.accepted[-1], None, 9999)).decode()
 
 
 @pytest.mark.parametrize(
@@ -150,3 +150,11 @@ def test_a_layout_that_was_taken_back_is_forgotten():
     matcher.rollback(1)
     assert all(map(matcher.try_accept, b" t"))
     assert jump(matcher) == 'rue, "b": {"c": '
+
+
+def test_a_long_text_is_jumped_in_parts():
+    value = {"a": ["item"] * 300}
+    matcher = new_matcher({"const": value})
+    assert all(map(matcher.try_accept, b'{"a": '))
+    assert 1000 < len(jumped := jump(matcher)) < 1100
+    assert json.dumps(value).startswith('{"a": ' + jumped)
