@@ -91,14 +91,14 @@ class Matcher:
             self._matcher.rollback(consumed)
 
     def _raise_if_failed(self) -> None:
-        if self._matcher.get_error().startswith("NoExtension"):
+        if not self._matcher.is_error():
+            return
+        if (cause := self._matcher.get_error()).startswith("NoExtension"):
             raise LogitsSpecError(
                 "no token of this model spells what must come next. Loosen the "
                 "constraint there, such as its spaces"
             )
-        if self._matcher.is_error():
-            cause = shorten(self._matcher.get_error())
-            raise LogitsSpecError(f"{cause}. Simplify the constraint")
+        raise LogitsSpecError(f"{shorten(cause)}. Simplify the constraint")
 
 
 def forced_token_error(token_id: int) -> LogitsSpecError:

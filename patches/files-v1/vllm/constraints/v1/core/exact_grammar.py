@@ -3,6 +3,7 @@
 """One sequence's constraints, as a grammar of `StructuredOutputManager`."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ import torch
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.matcher import Matcher
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+_zeros = cache(bytes)
 
 
 class ExactGrammar(StructuredOutputGrammar):
@@ -36,6 +39,9 @@ class ExactGrammar(StructuredOutputGrammar):
         self._other_stop_ids = [i for i in stop_ids if i not in eos_ids]
         self._num_accepted = 0
         self._has_stopped = False
+        self._bitmask: torch.Tensor | None = None
+        self._row_size, self._rows = 0, memoryview(b"")
+        """The bytes of `_bitmask`: calls to torch and NumPy would slow each mask."""
         self.failure: BaseException | None = None
         self.failed_key = 0
         """The key of the matcher that has raised `failure`."""
@@ -72,23 +78,15 @@ class ExactGrammar(StructuredOutputGrammar):
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
         self.budget.add_token(self._count_steps())
-        row = bitmask.numpy()[batch_index]
-        row.fill(-1)
-        for key, matcher in self.matchers.items():
-            if self.failure:
-                break
-            try:
-                row &= np.frombuffer(matcher.next_token_bitmask(), np.int32, len(row))
-            except BaseException as e:
-                self._fail(key, e)
-        if self._other_stop_ids:
-            bits = row.view(np.uint8)
-            may_end = int(bits[self._eos_id >> 3]) >> (self._eos_id & 7) & 1
-            for i in self._other_stop_ids:
-                bits[i >> 3] = int(bits[i >> 3]) & ~(1 << (i & 7)) | may_end << (i & 7)
+        if bitmask is not self._bitmask:
+            self._bitmask, self._rows = bitmask, bitmask.numpy().data.cast("B")
+            self._row_size = 4 * bitmask.shape[1]
+        size = self._row_size
+        bits = self._allowed(size)
         # An empty row is no failure yet: it may follow a draft that is not accepted.
-        if self.failure or not row.any():
-            row.fill(-1)
+        if bits is None or bits == _zeros(size):
+            bits = b"\xff" * size
+        self._rows[batch_index * size : (batch_index + 1) * size] = bits
 
     def first_to_reject(self, token_id: int) -> int | None:
         """That matcher's key, or None if all have accepted the token."""
@@ -104,6 +102,26 @@ class ExactGrammar(StructuredOutputGrammar):
                 self._fail(key, e)
             return key
         return None
+
+    def _allowed(self, size: int) -> bytes | bytearray | None:
+        """That many bytes of the next mask, or None after a failure."""
+        bits = None
+        for key, matcher in self.matchers.items():
+            if self.failure:
+                return None
+            try:
+                own = matcher.next_token_bitmask()[:size].ljust(size, b"\0")
+            except BaseException as e:
+                self._fail(key, e)
+                return None
+            bits = own if bits is None else _both(bits, own)
+        if bits is None or not self._other_stop_ids:
+            return bits
+        may_end = bits[self._eos_id >> 3] >> (self._eos_id & 7) & 1
+        changed = bytearray(bits)
+        for i in self._other_stop_ids:
+            changed[i >> 3] = changed[i >> 3] & ~(1 << (i & 7)) | may_end << (i & 7)
+        return changed
 
     def _accept_prefix(self, tokens: list[int]) -> int:
         """How many of the tokens were accepted, up to the first that is not allowed."""
@@ -122,3 +140,7 @@ class ExactGrammar(StructuredOutputGrammar):
             raise cause
         if self.failure is None:  # A panic in Rust is no `Exception`.
             self.failed_key, self.failure = key, cause
+
+
+def _both(first: bytes, second: bytes) -> bytes:
+    return (np.frombuffer(first, np.uint8) & np.frombuffer(second, np.uint8)).tobytes()
