@@ -57,6 +57,19 @@ def test_a_mismatched_checkpoint_loads_and_padding_is_masked(llm):
     assert max(sampled_ids(llm, n=4, max_tokens=4)) < 1000
 
 
+@pytest.mark.v1
+def test_a_standard_field_repeats_no_item(llm):
+    from vllm.sampling_params import StructuredOutputsParams
+
+    letter = {"type": "string", "pattern": "^[AB]$"}
+    schema = {"type": "array", "items": letter, "uniqueItems": True, "minItems": 2}
+    given = StructuredOutputsParams(json=schema, disable_any_whitespace=True)
+    outputs = generate(
+        llm, structured_outputs=given, n=2, seed=0, max_tokens=12, ignore_eos=False
+    )
+    assert [each.text in ('["A","B"]', '["B","A"]') for each in outputs] == [True] * 2
+
+
 def test_processors_keep_their_guarantees(llm, tmp_path):
     check_guarantees(llm, tmp_path / "events")
 

@@ -30,6 +30,7 @@ from drawn import (
     with_sets,
 )
 from languages import Language
+from vllm.grammars.regex_reader import stock_dialect
 from vllm.logits_specs import LogitsSpecError
 
 
@@ -75,12 +76,13 @@ def test_a_standard_regex_loses_only_letters_outside_ascii(seeds):
     texts, served = texts_up_to(3, "aA1 \né"), 0
     for pattern in (draw_pattern(random.Random(seed)) for seed in seeds):
         causes = "no text matches|cannot be enforced"
+        flags = re.DOTALL if stock_dialect(pattern) == "xgrammar" else 0
         language = admitted("regex", pattern, causes, is_standard=True)
         if isinstance(language, str):
             continue
         served += 1
         for text in texts:
-            if (text in language) != bool(re.fullmatch(pattern, text)):
+            if (text in language) != bool(re.fullmatch(pattern, text, flags)):
                 assert text not in language and "é" in text, (pattern, text)
     assert served > 0.7 * len(seeds)
 

@@ -13,6 +13,7 @@ from vllm.logits_specs import LogitsSpecError
 INTEGER, OBJECT = {"type": "integer"}, {"type": "object"}
 HAS_A = {"properties": {"a": INTEGER}}
 HAS_B = {"properties": {"b": INTEGER}}
+CODE = {"type": "string", "pattern": r"[A-Z]{2}|\$"}
 A, B, Z = {"a": 1}, {"b": 1}, {"z": 1}
 
 
@@ -27,6 +28,14 @@ def behind_a_reference(schema):
 
 # Each schema, with what it must allow and what it must not.
 SCHEMAS = {
+    "a pattern without anchors": (CODE, ["AB", "$"], ["xAB", "ABx"]),
+    # xgrammar would allow only "A".
+    "a pattern with one anchor": (CODE | {"pattern": "^A"}, ["A", "Ax"], ["xA"]),
+    "a rival's pattern matches anywhere": (
+        {"oneOf": [CODE, {"enum": ["xAB", "x"]}]},
+        ["AB", "x"],
+        ["xAB"],
+    ),
     "properties": (OBJECT | HAS_A, [{}, A], [Z, A | Z]),
     "empty properties": (OBJECT | {"properties": {}}, [{}], [Z]),
     "any value": ({"required": ["a"]}, [A | Z, {"a": Z}, "s"], [Z]),
@@ -139,6 +148,7 @@ def test_x_guidance_has_flexible_whitespace_unless_it_says_otherwise():
     [
         ("regex", r"\w+", None, "é"),
         ("regex", r"[^\W\d]", None, "é"),
+        ("regex", "a.*b", "a\nb", None),
         ("regex", r"\s", None, "\x1c"),
         ("grammar", r"start: /\w+/", None, "é"),
         ("grammar", "start: /<|<=/", "<=", None),

@@ -34,7 +34,15 @@ def validate(registry):
         ({"type": "integer"}, "1.0", "1.5", "$ fails type"),
         ({"type": "string", "nullable": True}, "null", "1", "$ fails type"),
         ({"format": "date"}, '"2024-02-29"', '"2023-02-29"', "$ fails format"),
-        ({"type": "string"}, '"\\t"', '"\t"', "it is not JSON"),
+        ({"type": "string"}, '"\\t"', '"\t"', "it is not sound JSON"),
+        ({}, '{"a": {"b": 1}}', '{"a": {"b": 1, "b": 1}}', "'b' comes twice"),
+        (
+            {"format": "date-time"},
+            '"2024-02-29T00:00:00Z"',
+            '"2024-02-30T00:00:00Z"',
+            "$ fails format",
+        ),
+        ({"pattern": "(?<js>.)", "maxLength": 1}, '"a"', '"ab"', "$ fails maxLength"),
         ({"properties": {"a": False}}, "{}", '{"a": 1}', "a schema of false"),
     ],
 )
@@ -47,7 +55,7 @@ def test_it_names_the_place_and_the_keyword(validate, schema, valid, invalid, fa
 def test_it_reads_no_other_document(validate, tmp_path):
     (other := tmp_path / "other.json").write_text('{"type": "null"}')
     answer = validate({"$ref": other.as_uri()}, "1")
-    assert not answer.result and "Unresolvable" in answer.error
+    assert not answer.result and answer.error is None
 
 
 def test_an_endless_match_is_stopped(validate, monkeypatch):

@@ -1,6 +1,7 @@
 """The standard fields in Python, on the backend that `auto` tries first."""
 
 import json
+from itertools import dropwhile
 
 import pytest
 
@@ -76,6 +77,12 @@ class TestOneEngine:
         (output,) = answers(llm, options, json=string)
         assert output.stop_reason == stop and len(json.loads(output.text)) == 2
 
+    def test_a_stop_token_may_be_the_last_of_the_text_as_on_stock(self, llm):
+        options = {"logit_bias": preferring("Z"), "stop_token_ids": [byte("Z")]}
+        (output,) = answers(llm, options, regex="[QZ]RZ")
+        assert list(output.token_ids) == list(map(byte, "QRZ"))
+        assert output.finish_reason == "stop"
+
     def test_text_is_free_after_an_ignored_eos_as_on_stock(self, llm):
         options = {"ignore_eos": True, "max_tokens": 4, "logit_bias": preferring("Z")}
         (output,) = answers(llm, options, choice=["Q"])
@@ -94,16 +101,19 @@ class TestOneEngine:
         assert text(llm, **{field: f"\ufeff{source}"}) == "7"
 
     def test_a_layout_that_the_model_has_shown_is_jumped(self, llm):
-        keys = ["K", "LMNOPQ", "RSTUVW"]
-        fields = dict.fromkeys(keys, {"enum": [0, 1]})
+        keys = ["K", "LMNOPQ", "RSTUVW", "XYZ"]
+        fields = dict.fromkeys(keys, {"enum": [7]})
         schema = {"type": "object", "properties": fields, "required": keys}
-        options = {"max_tokens": 200, "n": 3}
         before = metric(llm, "jump_forward_tokens")
-        outputs = answers(llm, options, json=schema)
+        outputs = answers(llm, {"max_tokens": 200, "n": 3}, json=schema)
         assert [list(json.loads(each.text)) for each in outputs] == [keys] * 3
-        sampled = sum(len(each.token_ids) for each in outputs)
-        sampled -= metric(llm, "jump_forward_tokens") - before
-        assert sampled <= 3 * 15
+        # The first member shows the layout. Nothing after it need be sampled.
+        comma = {byte(","), TOKENIZER.convert_tokens_to_ids(",")}
+        rests = [
+            list(dropwhile(lambda i: i not in comma, o.token_ids)) for o in outputs
+        ]
+        jumped = metric(llm, "jump_forward_tokens") - before
+        assert jumped >= sum(len(rest) - 1 for rest in rests) > 60
 
     @pytest.mark.once
     def test_the_core_rewrites_no_constraint_again(self, llm, monkeypatch):
@@ -129,6 +139,7 @@ class TestOneEngine:
         assert reasons == {0: "error", 1: "stop"}
         for each in outputs:
             assert ("$ fails not" in str(each.stop_reason)) == (each.text in "24")
+        assert any("at $.not.multipleOf" in str(each.stop_reason) for each in outputs)
 
     @pytest.mark.once
     def test_a_cut_off_answer_of_another_backend_is_no_error(self, llm):

@@ -87,7 +87,8 @@ def _read_language(
     source, is_standard = constraint.text, constraint.is_standard
     if constraint.kind == "regex":
         dialect = stock_dialect(source) if is_standard else "python"
-        return {"start": lexeme(whole_match(source, dialect))}
+        flags = re.DOTALL if dialect == "xgrammar" else re.NOFLAG
+        return {"start": lexeme(whole_match(source, dialect, flags))}
     if constraint.kind == "choice":
         return {"start": lexeme(alt(map(text, json.loads(source))))}
     if gbnf_reader.is_gbnf(source):

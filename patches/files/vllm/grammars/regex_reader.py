@@ -64,12 +64,14 @@ def stock_dialect(pattern: str) -> Dialect:
     return "python" if is_lacked else "xgrammar"
 
 
-def whole_match(pattern: str, dialect: Dialect = "python") -> Node:
+def whole_match(pattern: str, dialect: Dialect = "python", flags: int = 0) -> Node:
     """A regex for the texts that `re.fullmatch` accepts with this pattern.
 
     Raises `ValueError` with the place, for a pattern that is wrong or unsupported.
     """
-    return unless_empty(without_assertions(read(pattern, dialect), pattern))
+    return unless_empty(
+        without_assertions(read(pattern, dialect, flags=flags), pattern)
+    )
 
 
 @memo
@@ -82,10 +84,12 @@ def containing_a_match(pattern: str, is_wide: bool) -> Node:
     return without_assertions(regex, pattern)
 
 
-def read(pattern: str, dialect: Dialect = "python", is_wide: bool = False) -> Node:
+def read(
+    pattern: str, dialect: Dialect = "python", is_wide: bool = False, flags: int = 0
+) -> Node:
     """The pattern as nodes, anchors and look-ahead included. Raises `ValueError`."""
     try:
-        parsed = _parser.parse(in_pythons_spelling(pattern))
+        parsed = _parser.parse(in_pythons_spelling(pattern), flags)
     except (re.error, OverflowError) as e:
         raise ValueError(str(e)) from None
     return _Reader(pattern, dialect, is_wide, parsed.state.flags).sequence(parsed)

@@ -100,7 +100,10 @@ class Algebra:
             for name in names:
                 if name == "type" and first.kind != "number":
                     continue
-                current = self._under_keyword(current, schema, name, is_wide)
+                own = schema
+                if name == "pattern" and schema.strictness.pattern and not is_wide:
+                    own = schema.derive({name: schema.strictness.pattern})
+                current = self._under_keyword(current, own, name, is_wide)
             if _UNEVALUATED.get(first.kind) in keywords and not is_wide:
                 current = [_closed(shape, len(first.included)) for shape in current]
             result += current

@@ -3,6 +3,7 @@
 """Reads a schema's parts, and gives every draft's keywords one spelling."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from types import SimpleNamespace
@@ -68,6 +69,7 @@ _KIND_FROM = {
     "array": ("items", "prefixItems", "unevaluatedItems"),
 }
 _INSIDE_A_VALUE = ("patternProperties", *_KIND_FROM["object"], *_KIND_FROM["array"])
+_PATTERN_PARTS = re.compile(r"\\.|\[(?:\\.|[^]\\])*\]|[$^]")
 _IN_A_BARE_OBJECT = {
     *("type", "title", "description", "default", "examples", "$comment", "$schema"),
     *("deprecated", "readOnly", "writeOnly"),
@@ -92,6 +94,8 @@ class Strictness(NamedTuple):
     """The only kind of value, for a subschema without a `type`."""
     has_no_other_keys: bool = False
     has_no_other_items: bool = False
+    pattern: str | None = None
+    """The `pattern` with anchors, if it has none and must match the whole string."""
 
 
 LENIENT = Strictness()
@@ -402,14 +406,29 @@ def _strictness(contents: Any, under: str) -> Strictness:
     if "type" not in contents:
         fitting = (k for k, names in _KIND_FROM.items() if contents.keys() & names)
         kinds = [kind := next(fitting, None)]
+    pattern = _anchored(contents) if "string" in kinds else None
     if "object" not in kinds and "array" not in kinds:
-        return LENIENT
+        return Strictness(pattern=pattern)
     is_bare = contents.keys() <= _IN_A_BARE_OBJECT and under not in ("$ref", "allOf")
     is_open = is_bare or not OPENING_KEYWORDS.isdisjoint(contents)
     if "properties" not in contents and _needs_outlines(contents):
         is_open = True
     is_tuple = contents.keys() & _KIND_FROM["array"] == {"prefixItems"}
-    return Strictness(_INSIDE_A_VALUE, kind, not is_open, is_tuple)
+    return Strictness(_INSIDE_A_VALUE, kind, not is_open, is_tuple, pattern)
+
+
+def _anchored(contents: dict[str, Any]) -> str | None:
+    """The pattern for the whole string, or None to let it match anywhere.
+
+    xgrammar takes every pattern for the whole string. One with an anchor, such as
+    `^https://`, is clearly not meant so.
+    """
+    pattern = contents.get("pattern")
+    if not (pattern and isinstance(pattern, str)) or "format" in contents:
+        return None
+    is_anchored = any(part in ("^", "$") for part in _PATTERN_PARTS.findall(pattern))
+    is_whole = not is_anchored and stock_dialect(pattern) == "xgrammar"
+    return f"^(?:{pattern})$" if is_whole else None
 
 
 def _needs_outlines(contents: dict[str, Any]) -> bool:

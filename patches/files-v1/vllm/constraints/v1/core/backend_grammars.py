@@ -31,7 +31,7 @@ logger = init_logger(__name__)
 _DEAD_END = RequestError(
     "validation_error",
     "structured_outputs: the grammar left no token to sample. Check that each of its "
-    "rules can end, and that vocab_limit leaves it a way on.",
+    "rules can end, and that vocab_limit and stop_token_ids leave it a way on.",
 )
 
 

@@ -21,8 +21,9 @@ class ExactGrammar(StructuredOutputGrammar):
     It runs in the core's step, so it never raises. After a failure it masks nothing,
     and rejects the token that is sampled.
 
-    `stop_ids` are allowed exactly where `eos_ids` are, and then lift the mask. Without
-    any, only EOS follows an EOS. `count_steps` gives the engine's number of steps.
+    `stop_ids` are allowed where `eos_ids` are, or would be after their text. They lift
+    the mask. Without any, only EOS follows an EOS. `count_steps` gives the engine's
+    number of steps.
     """
 
     def __init__(
@@ -120,7 +121,9 @@ class ExactGrammar(StructuredOutputGrammar):
         may_end = bits[self._eos_id >> 3] >> (self._eos_id & 7) & 1
         changed = bytearray(bits)
         for i in self._other_stop_ids:
-            changed[i >> 3] = changed[i >> 3] & ~(1 << (i & 7)) | may_end << (i & 7)
+            bit = 1 << (i & 7)
+            may_stop = may_end or (bits[i >> 3] & bit and self.validate_tokens([i]))
+            changed[i >> 3] = changed[i >> 3] & ~bit | (bit if may_stop else 0)
         return changed
 
     def _accept_prefix(self, tokens: list[int]) -> int:
@@ -129,11 +132,25 @@ class ExactGrammar(StructuredOutputGrammar):
             is_stop = token_id in self._stop_ids
             if self.failure or self._has_stopped:
                 return count
-            if self.first_to_reject(self._eos_id if is_stop else token_id) is not None:
+            if not (self._stops_with(token_id) if is_stop else self._takes(token_id)):
                 return count
             self._num_accepted += 1
             self._has_stopped = is_stop
         return len(tokens)
+
+    def _takes(self, token_id: int) -> bool:
+        return self.first_to_reject(token_id) is None
+
+    def _stops_with(self, token_id: int) -> bool:
+        """Whether the output may end with this token. If so, it is accepted."""
+        if self._takes(self._eos_id):
+            return True
+        if not self._takes(token_id):
+            return False
+        may_end = self._takes(self._eos_id)
+        for matcher in self.matchers.values():
+            matcher.rollback(1)  # The EOS, or else the token.
+        return may_end
 
     def _fail(self, key: int, cause: BaseException) -> None:
         if isinstance(cause, KeyboardInterrupt):

@@ -43,7 +43,9 @@ class AnswerChecks:
         if given._backend == "exact" or params.ignore_eos:
             return None
         schema = schema_of(given)
-        return None if schema is None else Answers(self, request, json.dumps(schema))
+        if schema is None:
+            return None
+        return Answers(self, request, json.dumps(schema), getattr(given, "refusal", ""))
 
     def watch(self, request: EngineCoreRequest) -> None:
         """Have `mark_invalid` see to this request, if it needs that."""
@@ -67,12 +69,14 @@ class AnswerChecks:
 
 
 class Answers:
-    """Collects one request's answers, and validates those that end by a stop token."""
+    """Collects one request's answers, and validates those that end by an EOS."""
 
     def __init__(
-        self, checks: AnswerChecks, request: EngineCoreRequest, schema: str
+        self, checks: AnswerChecks, request: EngineCoreRequest, schema: str, cause: str
     ) -> None:
         self._checks, self._request, self._schema = checks, request, schema
+        self._cause = cause
+        """Why `exact` has refused the schema."""
         self._is_delta = request.params.output_kind == RequestOutputKind.DELTA
         self._ids: defaultdict[int, list[int]] = defaultdict(list)
 
@@ -84,14 +88,14 @@ class Answers:
     def finished_in(
         self, output: RequestOutput
     ) -> list[tuple[CompletionOutput, list[int]]]:
-        """The answers that this output ends, each with its ids but for the last."""
+        """The answers that this output ends, each with all its ids."""
         finished = []
         for each in output.outputs:
             ids = self._ids[each.index] if self._is_delta else []
             if self._is_delta or each.finished():
                 ids += each.token_ids
             if each.finish_reason == "stop" and not isinstance(each.stop_reason, str):
-                finished.append((each, ids[:-1]))
+                finished.append((each, ids))
         return finished
 
     def validate(self, ids: list[int]) -> Check[None]:
@@ -101,9 +105,11 @@ class Answers:
         trials = self._checks.trials
         try:
             texts = trials.vocabulary.table.texts
+            if texts[ids[-1]]:  # The request's own stop token has cut it off.
+                return
             job = AnswerJob(self._schema, b"".join(texts[i] for i in ids[start:]))
             answer = yield from trials.answer_to(job, GRAMMAR_SECONDS, None)
-            fault = answer.result.decode()
+            fault = answer.result.decode() or answer.error
         except TooCostly:
             fault = f"validating it takes over {GRAMMAR_SECONDS} s"
         except LogitsSpecError:  # The tokenizer cannot be read.
@@ -112,8 +118,8 @@ class Answers:
             raise RetryableRequestError(f"Cannot validate the answer: {e}.") from None
         if fault:
             raise VLLMValidationError(
-                f"structured_outputs: the answer is invalid, as {fault}. Not all of "
-                "this schema can be enforced: try again, or simplify it."
+                f"structured_outputs: the answer is invalid, as {fault}. The schema "
+                f"was not enforced in full: {self._cause}."
             )
 
     def _answer_start(self, ids: list[int]) -> int | None:

@@ -66,8 +66,8 @@ class ExactChecks(RequestChecks):
             checked = copy.copy(checked)
             checked._translation = None
         if self._is_used and checked._backend != "exact":
-            kind = get_structured_output_key(checked)[0].name.lower()
-            FALLBACKS.labels(self._trials.model_name, kind, checked._backend).inc()
+            labels = self._trials.model_name, _kind_of(checked), checked._backend
+            FALLBACKS.labels(*labels).inc()
         return super()._with(params, checked)
 
     def _choose_backend(self, checked: StructuredOutputsParams) -> Check[None]:
@@ -87,19 +87,21 @@ class ExactChecks(RequestChecks):
             answer = yield from self._trials.admit(constraint, GRAMMAR_SECONDS, SOURCE)
             checked._translation = answer.result
         except LogitsSpecError as e:
+            refusal = f"Invalid {_kind_of(checked)} specification: {e}."
             if self._is_named:
-                raise VLLMValidationError(f"{SOURCE}: {e}.", parameter=SOURCE) from None
-            yield from self._fall_back(checked, str(e))
+                raise VLLMValidationError(refusal, parameter=SOURCE) from None
+            yield from self._fall_back(checked, refusal)
+            vars(checked)["refusal"] = str(e)  # For the error of an invalid answer.
+            logger.warning("Falling back from exact to %s: %s.", checked._backend, e)
 
-    def _fall_back(self, checked: StructuredOutputsParams, cause: str) -> Check[None]:
+    def _fall_back(self, checked: StructuredOutputsParams, refusal: str) -> Check[None]:
         checked._backend = None
         try:
             with as_request_errors():
                 yield from super()._choose_backend(checked)
         except VLLMValidationError as e:
-            message = f"{SOURCE}: {cause}. Other backends refuse it too: {e.args[0]}"
+            message = f"{refusal} Other backends refuse it too: {e.args[0]}"
             raise VLLMValidationError(message, parameter=SOURCE) from None
-        logger.warning("Falling back from exact to %s: %s.", checked._backend, cause)
 
     def _is_for_tools(self, given: StructuredOutputsParams) -> bool:
         """Whether it is a tag, or a grammar such as Mistral's tool parser writes."""
@@ -108,3 +110,8 @@ class ExactChecks(RequestChecks):
             and self._tokenizer.is_tekken
             and grammar_is_likely_lark(given.grammar or "")
         )
+
+
+def _kind_of(given: StructuredOutputsParams) -> str:
+    """The name of the field that has the constraint."""
+    return get_structured_output_key(given)[0].name.lower()

@@ -7,9 +7,16 @@ That runs as a trial, since a pattern or a nest of choices can make it take for 
 
 import hashlib
 import json
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import date
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
+
+from vllm.grammars.schema.formats import FORMATS
 
 from ...errors import shorten
 from . import Library
@@ -31,40 +38,65 @@ class Validator(Library):
         import jsonschema  # noqa: F401
 
     def try_out(self, job: AnswerJob) -> bytes:
-        """What is wrong with the answer, or nothing. Raises for a broken schema."""
-        from jsonschema import Draft202012Validator, exceptions, validators
+        """What is wrong with the answer, or nothing."""
+        from jsonschema import FormatChecker, validators
         from referencing import Registry
 
         try:
-            value = _parse(job.text.decode(errors="replace"))
+            value = _parse(job.text.decode(errors="replace"), _with_no_key_twice)
         except ValueError as e:
-            return f"it is not JSON: {e}".encode()
-        schema = _parse(job.schema)
-        draft = validators.validator_for(schema, default=Draft202012Validator)
-        check_type = draft.VALIDATORS["type"]
-
-        def or_null(this: Any, kind: Any, value: Any, part: Any) -> Iterator[Any]:
-            if not (value is None and part.get("nullable") is True):
-                yield from check_type(this, kind, value, part)
-
+            return f"it is not sound JSON: {e}".encode(errors="replace")
+        schema, draft = _parse(job.schema, dict), validators.Draft202012Validator
+        if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
+            draft = validators.validator_for(schema, default=draft)
+            del schema["$schema"]  # Or a `$ref` to the root would lose `keywords`.
+        keywords = {k: partial(_errors, k, f) for k, f in draft.VALIDATORS.items()}
+        formats = FormatChecker()
+        for name in FORMATS.keys() - formats.checkers:  # They need other packages.
+            formats.checks(name, ValueError)(partial(_may_have_format, name))
         # With no registry of its own, it would download the target of a `$ref`.
-        validator = validators.extend(draft, {"type": or_null})(
-            schema, registry=Registry(), format_checker=draft.FORMAT_CHECKER
+        validator = validators.extend(draft, keywords)(
+            schema, registry=Registry(), format_checker=formats
         )
-        if not (error := exceptions.best_match(validator.iter_errors(value))):
+        if not (error := next(validator.iter_errors(value), None)):
             return b""
         fault = f"{error.json_path} fails {error.validator or 'a schema of false'}"
         return f"{fault}: {shorten(error.message)}".encode(errors="replace")
 
 
-def _parse(text: str) -> Any:
+def _errors(
+    keyword: str, check: Any, validator: Any, wanted: Any, value: Any, part: Any
+) -> Iterator[Any]:
+    """The keyword's errors. One that cannot be read has none, as on stock."""
+    if not (keyword == "type" and value is None and part.get("nullable") is True):
+        with suppress(Exception):
+            yield from check(validator, wanted, value, part) or ()
+
+
+def _may_have_format(name: str, value: object) -> bool:
+    """Whether any validator might accept it. Raises `ValueError` for a wrong day."""
+    if not isinstance(value, str):
+        return True
+    if name == "date-time":
+        date.fromisoformat(value[:10])
+    return bool(re.fullmatch(FORMATS[name].pattern(is_wide=True), value))
+
+
+def _with_no_key_twice(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r:.100} comes twice")
+    return dict(pairs)
+
+
+def _parse(text: str, as_object: Callable[[Any], Any]) -> Any:
     """The JSON with exact fractions, as with floats 0.07 is no multiple of 0.01."""
 
     def number(digits: str) -> int | Decimal:
         value = Decimal(digits)
         return int(value) if value == value.to_integral_value() else value
 
-    return json.loads(text, parse_float=number)
+    return json.loads(text, parse_float=number, object_pairs_hook=as_object)
 
 
 LIBRARY = Validator
