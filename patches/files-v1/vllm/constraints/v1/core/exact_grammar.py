@@ -148,8 +148,8 @@ class ExactGrammar(StructuredOutputGrammar):
         if not self._takes(token_id):
             return False
         may_end = self._takes(self._eos_id)
-        for matcher in self.matchers.values():
-            matcher.rollback(1)  # The EOS, or else the token.
+        self._num_accepted += 1
+        self.rollback(1)  # The EOS, or else the token.
         return may_end
 
     def _fail(self, key: int, cause: BaseException) -> None:
