@@ -8,8 +8,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
+import torch
+
 from vllm.constraints.compile.compiler import Compiler, Source, compiler_for
 from vllm.constraints.compile.shared_grammar import SharedGrammar
+from vllm.constraints.masks.bitmask import cdiv
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.matcher import Matcher
 from vllm.constraints.v1.core.exact_grammar import ExactGrammar
@@ -75,6 +78,11 @@ class ExactBackend(StructuredOutputBackend):
         stops = () if stop_ids is None else (*stop_ids, *table.eos_ids)
         known = {i for i in stops if 0 <= i < len(table.texts)}
         return ExactGrammar(matchers, budget, self.count_steps, table.eos_ids, known)
+
+    def allocate_token_bitmask(self, max_num_seqs: int) -> torch.Tensor:
+        """Rows that allow every token. 0.34.0 asks the backend for them."""
+        shape = max_num_seqs, cdiv(self.vocab_size, 32)
+        return torch.full(shape, -1, dtype=torch.int32, device="cpu")
 
     def destroy(self) -> None:
         self._compiler = None
