@@ -51,7 +51,7 @@ def is_generated(served: Served, ids: list[int]) -> bool:
             return False
         if not grammar.accept_tokens("", [token_id]):
             raise RuntimeError("it rejects a token that its mask allows")
-    return served.lets_out(ids[:-1])
+    return served.lets_out(ids)
 
 
 def is_shown_blocked(served: Served, ids: list[int]) -> bool:

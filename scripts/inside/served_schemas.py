@@ -22,7 +22,7 @@ class Served(NamedTuple):
     new_grammar: Callable[[], Any]
     """Gives one sequence's `StructuredOutputGrammar`."""
     lets_out: Callable[[list[int]], bool] = lambda ids: True
-    """Whether a finished answer, without its EOS, reaches the client."""
+    """Whether a finished answer, with its EOS, reaches the client."""
     with_any_keys: Callable[[], "Served"] | None = None
     """Gives the same without the rule for undeclared keys, if `exact` applies that."""
 

@@ -3,6 +3,7 @@
 """The trial process: forks children that compile, and that may be killed."""
 
 import ctypes
+import gc
 import os
 import resource
 import signal
@@ -111,6 +112,9 @@ def _watch_child(
 
 def _serve(connection: Connection, compiler: JobCompiler, memory: int) -> None:
     _limit_resources(memory)
+    # Rewriting makes many objects and little garbage: collecting took a third of it.
+    gc.freeze()
+    gc.set_threshold(200_000)
     connection.send(os.getpid())
     while True:
         job, seconds = connection.recv()
