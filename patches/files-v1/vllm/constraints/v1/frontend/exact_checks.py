@@ -56,9 +56,6 @@ class ExactChecks(RequestChecks):
         self._is_used = self._options.backend == "auto"
         self.answers = AnswerChecks(config, self._trials, self._is_used)
 
-    def _libraries(self) -> list[str]:
-        return ["llguidance"] * self._is_used + super()._libraries()
-
     def _with(self, params: Params, checked: StructuredOutputsParams) -> Params:
         assert isinstance(params, SamplingParams)
         copies = params.n * (params._budget.num_prompts if params._budget else 1)

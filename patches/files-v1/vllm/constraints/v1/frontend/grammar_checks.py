@@ -64,15 +64,6 @@ class RequestChecks:
         )
         self._lock = threading.Lock()
 
-    def warm_up(self) -> None:
-        """Start the trial process in the background, so that no request waits for it.
-
-        Call it after the engine core has started, as a fork would copy its pipes.
-        """
-        generates = self._config.model_config.runner_type == "generate"
-        for library in self._libraries() if generates and self._tokenizer else ():
-            self._trials.warm_up(library)
-
     def admit(self, params: Params) -> Params:
         """`params`, or a shallow copy whose `structured_outputs` names its backend."""
         if not isinstance(params, SamplingParams):
@@ -97,10 +88,6 @@ class RequestChecks:
             admitted = copy.copy(admitted)
             admitted._budget = RequestBudget()
         return admitted
-
-    def _libraries(self) -> list[str]:
-        """Those that most requests' trials need."""
-        return ["outlines" if self._options.backend == "outlines" else "upstream"]
 
     def _unchecked(self, params: SamplingParams) -> StructuredOutputsParams | None:
         """What is to be checked. None too where `verify` refuses whatever it says."""
@@ -173,6 +160,18 @@ def make_admission(config: VllmConfig) -> ConstraintAdmission:
     """The admission that this engine's specs use too."""
     model_name = str(config.model_config.served_model_name)
     return admission_for(make_vocabulary(config), model_name)
+
+
+def warm_up_trials(config: VllmConfig) -> None:
+    """Start the trial process in the background, so that no request waits for it.
+
+    Call it while the engine core loads, but after it is forked, which would copy pipes.
+    """
+    model, backend = config.model_config, config.structured_outputs_config.backend
+    if model.runner_type == "generate" and not model.skip_tokenizer_init:
+        trials = make_admission(config)
+        trials.warm_up("llguidance")
+        trials.warm_up("outlines" if backend == "outlines" else "upstream")
 
 
 def check_schema_nesting(given: StructuredOutputsParams) -> None:

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Compiles every kind of constraint to a matcher of llguidance."""
+"""Compiles every kind of constraint to a matcher of llguidance.
+
+`dialects` is imported late, as an engine that gets translations needs none of it.
+"""
 
 import threading
 import time
@@ -8,7 +11,7 @@ from functools import cached_property, partial
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from vllm.grammars import dialects, memos
+from vllm.grammars import memos
 from vllm.grammars.constraint import Constraint
 from vllm.grammars.language.characters import (
     ALL,
@@ -46,6 +49,8 @@ class LLGuidance(Library):
         """Or each of a burst of first requests would build the tables."""
 
     def prepare(self) -> None:
+        from vllm.grammars import dialects
+
         _ = self._tokenizer, self._alphabet
         dialects.prepare()
 
@@ -70,6 +75,8 @@ class LLGuidance(Library):
         return rewritten.pack(job.key)
 
     def _rewrite(self, constraint: Constraint) -> Rewritten:
+        from vllm.grammars import dialects
+
         with memos.bounded():
             text, places = dialects.to_llguidance(
                 constraint, self.table.named_ids, self._alphabet, to_json
@@ -82,6 +89,8 @@ class LLGuidance(Library):
             partial(self._new_matcher, text), self.table.eos_ids, first
         )
         if first.is_error():  # An empty language shows only in the first mask.
+            from vllm.grammars import dialects
+
             cause = error_of(first)
             raise ValueError(
                 dialects.explain_llguidance_error(cause, kind == "grammar")
