@@ -5,6 +5,7 @@ Its argument is the Python of the stock CPU build.
 
 import json
 import random
+import subprocess
 import sys
 import time
 import uuid
@@ -122,6 +123,9 @@ def started(python: str) -> tuple[Server, float]:
 
 def main() -> None:
     report: dict[str, Any] = {"start": [], "cold": []}
+    for python in (sys.executable, sys.argv[2]):  # A new install has no bytecode.
+        (folder,) = Path(python).parents[1].glob("lib/*/site-packages/vllm")
+        subprocess.run([python, "-m", "compileall", "-qq", "-j0", folder], check=False)
     for number in range(STARTS):
         order = -1 if number % 2 else 1
         sides = [started(python) for python in (sys.executable, sys.argv[2])[::order]]
