@@ -15,8 +15,8 @@ from vllm.limits.settings import GRAMMAR_SECONDS
 def validate(registry):
     trials = admission_for(registry.vocabulary, "tiny")
 
-    def answer(schema, text):
-        job = AnswerJob(json.dumps(schema), text.encode())
+    def answer(schema, *texts):
+        job = AnswerJob(json.dumps(schema), texts)
         return run_check(trials.answer_to(job, GRAMMAR_SECONDS, None))
 
     return answer

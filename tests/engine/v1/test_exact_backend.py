@@ -1,15 +1,20 @@
 """The standard fields in Python, on the backend that `auto` tries first."""
 
+import asyncio
 import json
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 
 import pytest
 
 from checkpoints import EOS, make_tokenizer, with_eos_ids
-from engines import NGRAM, PROMPT, engine, generate, metric
+from engines import NGRAM, PROMPT, SMALL, engine, generate, metric
 from processors import spec
+from vllm import SamplingParams
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.engine.protocol import StreamingInput
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
+from vllm.v1.engine.async_llm import AsyncLLM
 
 TOKENIZER = make_tokenizer(1000)
 SECOND_EOS = TOKENIZER.convert_tokens_to_ids("ke")
@@ -142,6 +147,15 @@ class TestOneEngine:
         assert any("at $.not.multipleOf" in str(each.stop_reason) for each in outputs)
 
     @pytest.mark.once
+    @pytest.mark.parametrize("ignore_eos", [False, True])
+    def test_it_is_validated_whichever_token_ends_it(self, llm, ignore_eos):
+        for digit, reason in (("2", "error"), ("3", "stop")):
+            options = {"stop_token_ids": [byte("Z")], "ignore_eos": ignore_eos}
+            options["logit_bias"] = preferring(f"Z{digit}")
+            (output,) = answers(llm, options, json=ODD)
+            assert output.finish_reason == reason and output.token_ids[-1] == byte("Z")
+
+    @pytest.mark.once
     def test_a_cut_off_answer_of_another_backend_is_no_error(self, llm):
         for end in ({"max_tokens": 1}, {"stop": ["2"]}):
             (output,) = answers(llm, end | {"logit_bias": preferring("2")}, json=ODD)
@@ -170,6 +184,45 @@ def test_drafts_are_accepted_and_cannot_make_a_repeat(padded):
         (output,) = answers(llm, {"temperature": 0}, regex="Z{20}")
         assert output.text == "Z" * 20 and output.finish_reason == "stop"
         assert metric(llm, "spec_decode_num_accepted_tokens") > 5
+
+
+async def replies(llm, *chunks):
+    """The reply to each chunk of one stream, given as its constraint and options."""
+
+    def params(constraint, options):
+        given = StructuredOutputsParams(**constraint)
+        return SamplingParams(structured_outputs=given, **{"max_tokens": 30} | options)
+
+    async def inputs():
+        for chunk in chunks:
+            yield StreamingInput({"prompt_token_ids": PROMPT}, params(*chunk))
+
+    ends = [0]
+    async for output in llm.generate(inputs(), params(*chunks[0]), str(chunks)):
+        if output.outputs and output.outputs[0].finish_reason in ("stop", "length"):
+            ends.append(len(whole := output.outputs[0].text))
+    return [whole[start:end] for start, end in pairwise(ends)]
+
+
+def test_each_reply_to_streaming_input_is_valid(padded):
+    def odd(digit, **options):
+        return {"json": ODD}, {"logit_bias": preferring(digit)} | options
+
+    async def work():
+        llm = AsyncLLM.from_engine_args(AsyncEngineArgs(padded, **SMALL))
+        try:
+            first, second = (({"regex": each}, {}) for each in ("QRS", "XY"))
+            assert await replies(llm, first, first) == ["QRS"] * 2
+            cut_off = odd("3", max_tokens=1)
+            assert await replies(llm, odd("1"), cut_off, odd("3")) == ["1", "3", ""]
+            with pytest.raises(VLLMValidationError, match="fails not"):
+                await replies(llm, odd("1"), odd("2"))
+            with pytest.raises(VLLMValidationError, match="its first chunk"):
+                await replies(llm, first, second)
+        finally:
+            llm.shutdown()
+
+    asyncio.run(asyncio.wait_for(work(), 400))
 
 
 def test_named_backends(padded):

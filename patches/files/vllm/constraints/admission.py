@@ -43,7 +43,9 @@ _in_use: WeakValueDictionary[Vocabulary, ConstraintAdmission] = WeakValueDiction
 
 def admission_for(vocabulary: Vocabulary, model_name: str) -> ConstraintAdmission:
     """The one that this vocabulary's users share, for as long as one holds it."""
-    return _in_use.setdefault(vocabulary, ConstraintAdmission(vocabulary, model_name))
+    return _in_use.get(vocabulary) or _in_use.setdefault(
+        vocabulary, ConstraintAdmission(vocabulary, model_name)
+    )
 
 
 def _new_compiler(vocabulary: Vocabulary) -> Compiler:

@@ -63,12 +63,13 @@ def _submit_to_upstream(
     # A copy, since the guidance backend keeps the grammar that it is working on.
     backend = copy.copy(manager._get_backend(own.params._backend))
     option, text = own.structured_output_key
-    count_steps, made_for_it = core.grammar_queue.exact.count_steps, []
+    count_steps = core.grammar_queue.exact.count_steps
+    has_compiled = False  # Or another request with the same grammar does that.
 
     def compile_once() -> tuple[Any, SharedGrammar | None]:
-        first = manager._create_grammar(request, backend)
+        nonlocal has_compiled
+        first, has_compiled = manager._create_grammar(request, backend), True
         if not isinstance(first, GuidanceGrammar):  # The other backends have a cache.
-            made_for_it.append(first)
             return first, None
         eos_ids = [first.ll_tokenizer.eos_token]
         return first, SharedGrammar(new_matcher, eos_ids, first.ll_matcher)
@@ -82,7 +83,7 @@ def _submit_to_upstream(
         grammar, shared = compiled
         if shared:
             grammar = dataclasses.replace(grammar, ll_matcher=MovingMatcher(shared))
-        elif not made_for_it:
+        elif not has_compiled:
             grammar = manager._create_grammar(request, backend)
         return BudgetedGrammar(grammar, budget, count_steps)
 

@@ -6,46 +6,64 @@ Upstream's backends ignore some keywords, so their answers may be invalid.
 """
 
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
+from itertools import takewhile
+from typing import NamedTuple
 
 from vllm.config import VllmConfig
 from vllm.constraints.admission import ConstraintAdmission
 from vllm.constraints.compile.libraries.validator import AnswerJob
-from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.trials.lanes import TooCostly
+from vllm.constraints.v1.frontend.grammar_checks import Checked
 from vllm.constraints.v1.reasoners import Reasoners, SequenceReasoning, will_reason
 from vllm.constraints.v1.standard_fields import schema_of
 from vllm.constraints.waiting import Check, Overloaded, run_check, run_check_async
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.limits.settings import GRAMMAR_SECONDS
 from vllm.outputs import CompletionOutput, RequestOutput
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine import EngineCoreRequest
 
 
-class AnswerChecks:
-    """One front end's validation of answers, if its engine falls back at all."""
+class _Question(NamedTuple):
+    """A request, or a chunk of streaming input, whose answers are to be validated."""
 
-    def __init__(
-        self, config: VllmConfig, trials: ConstraintAdmission, is_used: bool
-    ) -> None:
-        self.options, self.trials = config.structured_outputs_config, trials
-        self.reasoners = Reasoners(config)
-        self._is_used = is_used
+    request: EngineCoreRequest
+    schema: str
+    refusal: str
+    """Why `exact` has refused the schema."""
+
+
+class AnswerChecks:
+    """One front end's validation of answers."""
+
+    def __init__(self, config: VllmConfig, trials: ConstraintAdmission) -> None:
+        self._options, self._trials = config.structured_outputs_config, trials
+        self._reasoners = Reasoners(config)
         self._watched: dict[str | None, Answers] = {}
 
-    def of(self, request: EngineCoreRequest) -> "Answers | None":
-        """What must see each of the request's outputs, or None if nothing need."""
-        params = request.sampling_params
-        if not (self._is_used and params and (given := params.structured_outputs)):
+    def of(
+        self, request: EngineCoreRequest, earlier: "Answers | None" = None
+    ) -> "Answers | None":
+        """What must see each of the request's outputs, or None if nothing need.
+
+        For a chunk of streaming input, `earlier` is the result for the one before.
+        Raises `VLLMValidationError` if it has another constraint than the first.
+        """
+        question = _question(request)
+        if not (question or request.resumable):
             return None
-        if given._backend == "exact" or params.ignore_eos:
-            return None
-        schema = schema_of(given)
-        if schema is None:
-            return None
-        return Answers(self, request, json.dumps(schema), getattr(given, "refusal", ""))
+        answers = earlier or Answers(self, request)
+        given = _constraint(request)
+        if given and given._backend_was_auto and given != answers.constraint:
+            raise VLLMValidationError(
+                "structured_outputs: streaming input keeps the constraint of its first "
+                "chunk. Start a new request for another.",
+                parameter="structured_outputs",
+            )
+        answers.questions.append(question)
+        return answers
 
     def watch(self, request: EngineCoreRequest) -> None:
         """Have `mark_invalid` see to this request, if it needs that."""
@@ -57,78 +75,104 @@ class AnswerChecks:
         """Make each invalid answer finish with "error", and the cause as its reason."""
         for output in outputs if self._watched else ():
             if isinstance(output, RequestOutput) and output.request_id in self._watched:
-                answers = self._watched[output.request_id]
-                for completion, ids in answers.finished_in(output):
+                for completion, check in self._watched[output.request_id].due(output):
                     try:
-                        run_check(answers.validate(ids))
+                        run_check(check)
                     except (VLLMValidationError, RetryableRequestError) as e:
                         completion.finish_reason = "error"
                         completion.stop_reason = e.args[0]
         if len(self._watched) > len(running):
             self._watched = {k: v for k, v in self._watched.items() if k in running}
 
+    def validate(self, question: _Question, ids: list[int]) -> Check[None]:
+        """A check that raises `VLLMValidationError` or `RetryableRequestError`.
 
-class Answers:
-    """Collects one request's answers, and validates those that end by an EOS."""
-
-    def __init__(
-        self, checks: AnswerChecks, request: EngineCoreRequest, schema: str, cause: str
-    ) -> None:
-        self._checks, self._request, self._schema = checks, request, schema
-        self._cause = cause
-        """Why `exact` has refused the schema."""
-        self._is_delta = request.params.output_kind == RequestOutputKind.DELTA
-        self._ids: defaultdict[int, list[int]] = defaultdict(list)
-
-    async def raise_if_invalid(self, output: RequestOutput) -> None:
-        """Raise `VLLMValidationError` if the output finishes an invalid answer."""
-        for _, ids in self.finished_in(output):
-            await run_check_async(self.validate(ids), RetryableRequestError)
-
-    def finished_in(
-        self, output: RequestOutput
-    ) -> list[tuple[CompletionOutput, list[int]]]:
-        """The answers that this output ends, each with all its ids."""
-        finished = []
-        for each in output.outputs:
-            ids = self._ids[each.index] if self._is_delta else []
-            if self._is_delta or each.finished():
-                ids += each.token_ids
-            if each.finish_reason == "stop" and not isinstance(each.stop_reason, str):
-                finished.append((each, ids))
-        return finished
-
-    def validate(self, ids: list[int]) -> Check[None]:
-        """A check that raises `VLLMValidationError` or `RetryableRequestError`."""
-        if (start := self._answer_start(ids)) is None:
+        `ids` end with the token that has stopped the output.
+        """
+        if (start := self._answer_start(question.request, ids)) is None:
             return
-        trials = self._checks.trials
+        tokenizer = self._trials.vocabulary.engine_tokenizer
+        # Under `ignore_eos`, free text follows the first EOS.
+        answer = list(takewhile(lambda i: i != tokenizer.eos_token_id, ids[start:]))
+        texts = [tokenizer.decode(answer, skip_special_tokens=True)]
+        if start + len(answer) == len(ids):  # The stop token may be a part of it.
+            texts.insert(0, tokenizer.decode(answer[:-1], skip_special_tokens=True))
+        job = AnswerJob(question.schema, tuple(dict.fromkeys(texts)))
         try:
-            texts = trials.vocabulary.table.texts
-            if texts[ids[-1]]:  # The request's own stop token has cut it off.
-                return
-            job = AnswerJob(self._schema, b"".join(texts[i] for i in ids[start:]))
-            answer = yield from trials.answer_to(job, GRAMMAR_SECONDS, None)
-            fault = answer.result.decode() or answer.error
+            verdict = yield from self._trials.answer_to(job, GRAMMAR_SECONDS, None)
+            fault = verdict.result.decode() or verdict.error
         except TooCostly:
             fault = f"validating it takes over {GRAMMAR_SECONDS} s"
-        except LogitsSpecError:  # The tokenizer cannot be read.
-            return
         except Overloaded as e:
             raise RetryableRequestError(f"Cannot validate the answer: {e}.") from None
         if fault:
             raise VLLMValidationError(
                 f"structured_outputs: the answer is invalid, as {fault}. The schema "
-                f"was not enforced in full: {self._cause}."
+                f"was not enforced in full: {question.refusal}."
             )
 
-    def _answer_start(self, ids: list[int]) -> int | None:
+    def _answer_start(self, request: EngineCoreRequest, ids: list[int]) -> int | None:
         """The index of the first token after any reasoning; None if that never ends."""
-        options, request = self._checks.options, self._request
-        if not options.reasoning_parser or options.enable_in_reasoning:
+        if not self._options.reasoning_parser or self._options.enable_in_reasoning:
             return 0
-        reasoner = self._checks.reasoners.new(request.reasoning_parser_kwargs or {})
+        reasoner = self._reasoners.new(request.reasoning_parser_kwargs or {})
         prompt = request.prompt_token_ids or []
         if not will_reason(reasoner, prompt, request.reasoning_ended):
             return 0
         return SequenceReasoning(reasoner, prompt).answer_start(ids)
+
+
+class Answers:
+    """Collects one request's answers, and validates those that end by a token."""
+
+    def __init__(self, checks: AnswerChecks, request: EngineCoreRequest) -> None:
+        self.questions: deque[_Question | None] = deque()
+        """The request's, or under streaming input that of each unanswered chunk."""
+        self.constraint = _constraint(request)
+        self._checks, self._has_chunks = checks, request.resumable
+        self._is_delta = request.params.output_kind == RequestOutputKind.DELTA
+        self._ids: defaultdict[int, list[int]] = defaultdict(list)
+        self._chunk_start = 0
+        self._cut_off: dict[str, int] = {}
+        """The schema of an answer that the last chunk left open, and its start."""
+
+    async def raise_if_invalid(self, output: RequestOutput) -> None:
+        """Raise `VLLMValidationError` if the output finishes an invalid answer."""
+        for _, check in self.due(output):
+            await run_check_async(check, RetryableRequestError)
+
+    def due(self, output: RequestOutput) -> list[tuple[CompletionOutput, Check[None]]]:
+        """The answers that this output ends, each with its validation."""
+        found = []
+        for each in output.outputs:
+            ids = self._ids[each.index] if self._is_delta else []
+            if self._is_delta or each.finished():
+                ids += each.token_ids
+            if not (each.finished() and self.questions):
+                continue
+            question, cut_off = self.questions[0], {}
+            if question:
+                start = self._cut_off.get(question.schema, self._chunk_start)
+                if each.finish_reason != "stop":
+                    cut_off[question.schema] = start
+                elif not isinstance(each.stop_reason, str):
+                    found.append((each, self._checks.validate(question, ids[start:])))
+            if self._has_chunks:
+                self.questions.popleft()
+                self._chunk_start, self._cut_off = len(ids), cut_off
+        return found
+
+
+def _constraint(request: EngineCoreRequest) -> StructuredOutputsParams | None:
+    params = request.sampling_params
+    return params.structured_outputs if params else None
+
+
+def _question(request: EngineCoreRequest) -> _Question | None:
+    """None unless the request has a schema that has fallen back."""
+    given = _constraint(request)
+    if not (isinstance(given, Checked) and given.refusal):
+        return None
+    if (schema := schema_of(given)) is None:
+        return None
+    return _Question(request, json.dumps(schema), given.refusal)

@@ -12,6 +12,7 @@ from vllm.constraints.published_metrics import PUBLISHED
 from vllm.constraints.v1.frontend.answers import AnswerChecks
 from vllm.constraints.v1.frontend.grammar_checks import (
     SOURCE,
+    Checked,
     Params,
     RequestChecks,
     as_request_errors,
@@ -54,7 +55,7 @@ class ExactChecks(RequestChecks):
             self._options = copy.copy(self._options)
             self._options.backend = "auto"
         self._is_used = self._options.backend == "auto"
-        self.answers = AnswerChecks(config, self._trials, self._is_used)
+        self.answers = AnswerChecks(config, self._trials)
 
     def _with(self, params: Params, checked: StructuredOutputsParams) -> Params:
         assert isinstance(params, SamplingParams)
@@ -67,7 +68,7 @@ class ExactChecks(RequestChecks):
             FALLBACKS.labels(*labels).inc()
         return super()._with(params, checked)
 
-    def _choose_backend(self, checked: StructuredOutputsParams) -> Check[None]:
+    def _choose_backend(self, checked: Checked) -> Check[None]:
         checked._translation = None
         is_open = checked._backend_was_auto or checked._backend in (None, "exact")
         if not (self._is_used and is_open):
@@ -88,10 +89,10 @@ class ExactChecks(RequestChecks):
             if self._is_named:
                 raise VLLMValidationError(refusal, parameter=SOURCE) from None
             yield from self._fall_back(checked, refusal)
-            vars(checked)["refusal"] = str(e)  # For the error of an invalid answer.
+            checked.refusal = str(e)
             logger.warning("Falling back from exact to %s: %s.", checked._backend, e)
 
-    def _fall_back(self, checked: StructuredOutputsParams, refusal: str) -> Check[None]:
+    def _fall_back(self, checked: Checked, refusal: str) -> Check[None]:
         checked._backend = None
         try:
             with as_request_errors():

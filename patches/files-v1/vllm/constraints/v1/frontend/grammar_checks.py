@@ -38,15 +38,18 @@ SOURCE = "structured_outputs"
 Params = TypeVar("Params", bound=SamplingParams | PoolingParams)
 
 
-class _Checked(StructuredOutputsParams):
+class Checked(StructuredOutputsParams):
     """Validated `structured_outputs`, shared by equal requests. Never change it."""
+
+    refusal = ""
+    """Why `exact` has refused the constraint, if it has fallen back."""
 
 
 def is_checked(params: SamplingParams) -> bool:
     """Whether the request's `structured_outputs` needs no further validation."""
     given = params.structured_outputs
     # A copy that `replace` has made keeps the class, but loses the backend.
-    return isinstance(given, _Checked) and given._backend is not None
+    return isinstance(given, Checked) and given._backend is not None
 
 
 class RequestChecks:
@@ -113,7 +116,7 @@ class RequestChecks:
 
     def _check(self, given: StructuredOutputsParams) -> Check[StructuredOutputsParams]:
         check_schema_nesting(given)
-        key, checked = fingerprint(vars(given)), _Checked.__new__(_Checked)
+        key, checked = fingerprint(vars(given)), Checked.__new__(Checked)
         vars(checked).update(copy.deepcopy(vars(given)))
         with as_request_errors():
             yield from self._choose_backend(checked)
@@ -124,7 +127,7 @@ class RequestChecks:
                 self._known[key] = checked
         return checked
 
-    def _choose_backend(self, checked: StructuredOutputsParams) -> Check[None]:
+    def _choose_backend(self, checked: Checked) -> Check[None]:
         """Set `_backend` to upstream's choice, after trials of those that it tries."""
         assert self._tokenizer is not None
         configured, seconds, answer = self._options.backend, 0.0, None
@@ -170,7 +173,8 @@ def warm_up_trials(config: VllmConfig) -> None:
     model, backend = config.model_config, config.structured_outputs_config.backend
     if model.runner_type == "generate" and not model.skip_tokenizer_init:
         trials = make_admission(config)
-        trials.warm_up("llguidance")
+        if backend in ("auto", "exact"):
+            trials.warm_up("llguidance")
         trials.warm_up("outlines" if backend == "outlines" else "upstream")
 
 

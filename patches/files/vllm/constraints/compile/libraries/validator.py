@@ -24,7 +24,8 @@ from . import Library
 
 class AnswerJob(NamedTuple):
     schema: str
-    text: bytes
+    texts: tuple[str, ...]
+    """The answer. If its stop token has text, it is there without and with that."""
     library: str = "validator"
     kind: str = "schema"
 
@@ -42,10 +43,15 @@ class Validator(Library):
         from jsonschema import FormatChecker, validators
         from referencing import Registry
 
-        try:
-            value = _parse(job.text.decode(errors="replace"), _with_no_key_twice)
-        except ValueError as e:
-            return f"it is not sound JSON: {e}".encode(errors="replace")
+        for text in job.texts:
+            try:
+                value = _parse(text, _with_no_key_twice)
+                break
+            except ValueError as e:
+                if len(job.texts) == 1 or not isinstance(e, json.JSONDecodeError):
+                    return f"it is not sound JSON: {e}".encode(errors="replace")
+        else:
+            return b""  # The request's own stop token has cut it off.
         schema, draft = _parse(job.schema, dict), validators.Draft202012Validator
         if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
             draft = validators.validator_for(schema, default=draft)
