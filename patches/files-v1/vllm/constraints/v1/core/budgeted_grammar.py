@@ -10,6 +10,7 @@ import torch
 from vllm.constraints.errors import LogitsSpecError, shorten
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
+from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 _Result = TypeVar("_Result")
@@ -60,6 +61,8 @@ class BudgetedGrammar(StructuredOutputGrammar):
 
     def reset(self) -> None:
         self._run(self.grammar.reset)
+        if isinstance(self.grammar, GuidanceGrammar):  # Its own `reset` leaves these.
+            self.grammar.terminated, self.grammar.rollback_lag = False, 0
 
     def _run(self, method: Callable[..., _Result], *arguments: Any) -> _Result | None:
         """What the method returns, or None if it or an earlier one has failed."""
