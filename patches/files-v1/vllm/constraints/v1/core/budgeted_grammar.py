@@ -10,7 +10,6 @@ import torch
 from vllm.constraints.errors import LogitsSpecError, shorten
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
-from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 _Result = TypeVar("_Result")
