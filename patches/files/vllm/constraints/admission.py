@@ -5,13 +5,12 @@
 from functools import partial
 from weakref import WeakValueDictionary
 
-from vllm.grammars.constraint import Constraint
 from vllm.limits.settings import Limit
 from vllm.vocab.token_table import TokenTable
 
 from .compile.compiler import Compiler
 from .errors import LogitsSpecError
-from .trials.children import Answer
+from .trials.children import Answer, Job
 from .trials.lanes import Trials
 from .vocabulary import Vocabulary
 from .waiting import Check
@@ -26,7 +25,7 @@ class ConstraintAdmission(Trials):
         super().__init__(partial(_new_compiler, vocabulary), model_name)
         self.vocabulary = vocabulary
 
-    def admit(self, constraint: Constraint, limit: Limit, source: str) -> Check[Answer]:
+    def admit(self, constraint: Job, limit: Limit, source: str) -> Check[Answer]:
         """A check that gives the compile time, and the data of any `Translation`.
 
         Raises `LogitsSpecError` or `Overloaded`.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-Kind = Literal["regex", "json_schema", "grammar", "choice"]
+Kind = Literal["regex", "json_schema", "grammar", "choice", "structural_tag"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Constraint:
     """The module of `libraries` that compiles it."""
     kind: Kind
     text: str
-    """The pattern or the grammar; for a schema or a choice, its JSON."""
+    """The pattern or the grammar; for the other kinds, their JSON."""
     declared_keys_only: bool = False
     whitespace_pattern: str | None = None
     is_standard: bool = False
@@ -25,7 +25,7 @@ class Constraint:
     """
 
     def __post_init__(self) -> None:
-        if self.kind in ("grammar", "json_schema"):  # Read from a file, with its BOM.
+        if self.kind in ("grammar", "json_schema", "structural_tag"):  # From a file.
             object.__setattr__(self, "text", self.text.removeprefix("\ufeff"))
 
     @property

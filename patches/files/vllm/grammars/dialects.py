@@ -5,6 +5,8 @@
 import functools
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from . import gbnf_reader
@@ -16,7 +18,7 @@ from .lark_extensions import JsonCheck, PlainLark, as_plain_lark
 from .lark_reader import read_lark
 from .places import Places
 from .regex_reader import stock_dialect, whole_match
-from .schema.grammar import is_for_llguidance, read_schema
+from .schema.grammar import SchemaReader, is_for_llguidance
 from .schema.style import ONE_LINE
 from .token_names import replace_names_with_ids, spelled_name
 
@@ -43,27 +45,38 @@ def to_llguidance(
     `named_ids` has the tokens that a grammar may name, and `check_json` gets each of
     its `%json` schemas. Raises `ValueError` with the place and the remedy.
     """
-    try:
+    with within_the_stack():
         found, places = _read(constraint, named_ids, alphabet, check_json)
-        if isinstance(found, str) and constraint.is_standard:
-            raise ValueError(
-                "it has syntax or options of llguidance's own. Remove them, or use the "
-                "guidance backend"
-            )
-        if isinstance(found, str):
-            return found + _ANY_TOKENIZATION, None
-        # JSON escapes control characters, so it needs no token for them.
-        first = " " if constraint.kind == "json_schema" else "\0"
-        rules = found
-        if not alphabet.has_all_from(first):
-            rules = without_dead_ends(alphabet.restrict(found))
-        if rules["start"] is not NOTHING:
-            return write_grammar(rules) + _ANY_TOKENIZATION, places
-        if found["start"] is NOTHING:
-            raise ValueError("no text matches it")
+        if not isinstance(found, str):
+            return written(found, alphabet, constraint.kind == "json_schema"), places
+    if constraint.is_standard:
+        raise ValueError(
+            "it has syntax or options of llguidance's own. Remove them, or use the "
+            "guidance backend"
+        )
+    return found + _ANY_TOKENIZATION, None
+
+
+def written(found: Rules, alphabet: Alphabet, is_json: bool) -> str:
+    """The rules as text, less what no token spells. Raises `ValueError` if empty."""
+    rules = found
+    # JSON escapes control characters, so it needs no token for them.
+    if not alphabet.has_all_from(" " if is_json else "\0"):
+        rules = without_dead_ends(alphabet.restrict(found))
+    if rules["start"] is not NOTHING:
+        return write_grammar(rules) + _ANY_TOKENIZATION
+    if found["start"] is NOTHING:
+        raise ValueError("no text matches it")
+    raise ValueError("each text that matches it has a character that no token spells")
+
+
+@contextmanager
+def within_the_stack() -> Iterator[None]:
+    """A context for reading a constraint, which turns too deep a one into a refusal."""
+    try:
+        yield
     except RecursionError:
         raise ValueError("it is nested hundreds of levels deep. Flatten it") from None
-    raise ValueError("each text that matches it has a character that no token spells")
 
 
 def _read(
@@ -77,7 +90,7 @@ def _read(
         return _read_language(constraint, named_ids, check_json), None
     if is_for_llguidance(schema := json.loads(constraint.text)):
         return _unread_schema(constraint), None
-    return read_schema(schema, constraint, alphabet)
+    return SchemaReader(schema, constraint, alphabet).read()
 
 
 def _read_language(

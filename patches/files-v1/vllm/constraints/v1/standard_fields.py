@@ -20,22 +20,25 @@ from vllm.v1.structured_output.backend_xgrammar import (
 def constraint_of(
     given: StructuredOutputsParams, options: StructuredOutputsConfig
 ) -> Constraint:
-    """The request's constraint. Raises `LogitsSpecError` for a kind that it lacks."""
+    """The request's constraint. Raises `LogitsSpecError` for a broken schema."""
     if given.regex is not None:
         return Constraint("llguidance", "regex", given.regex, is_standard=True)
     if given.grammar is not None:
         return Constraint("llguidance", "grammar", given.grammar, is_standard=True)
     if given.choice is not None:
         return Constraint("llguidance", "choice", json.dumps(given.choice))
-    if given.structural_tag is not None:
-        raise LogitsSpecError("it does not read structural tags")
+    is_compact = options.disable_any_whitespace or given.disable_any_whitespace
+    whitespace = "" if is_compact else given.whitespace_pattern
+    is_closed = (
+        options.disable_additional_properties or given.disable_additional_properties
+    )
+    if (tag := given.structural_tag) is not None:
+        return Constraint("tags", "structural_tag", tag, is_closed, whitespace, True)
     if not isinstance(schema := schema_of(given), dict):
         raise LogitsSpecError("the schema must be an object, or one as JSON text")
-    is_compact = options.disable_any_whitespace or given.disable_any_whitespace
     # Of stock's backends, only guidance allows undeclared keys.
     declared_keys_only = (
-        options.disable_additional_properties
-        or given.disable_additional_properties
+        is_closed
         or has_only_xgrammars_keywords(schema)
         or has_guidance_unsupported_json_features(schema)
     )
@@ -44,7 +47,7 @@ def constraint_of(
         "json_schema",
         json.dumps(schema),
         declared_keys_only,
-        "" if is_compact else given.whitespace_pattern,
+        whitespace,
         is_standard=True,
     )
 

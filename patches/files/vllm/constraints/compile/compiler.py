@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from vllm.grammars.constraint import Constraint
 from vllm.vocab.token_table import TokenTable
 
 from ..errors import LogitsSpecError, shorten
+from ..trials.children import Job
 from ..vocabulary import Vocabulary
 from .cache import CompiledCache
 from .libraries import Library, load_library
-from .translation import Translation
 
-Source = Constraint | Translation
+Source = Job
+"""A `Constraint`, or what stands for one, such as its `Translation`."""
 
 
 class Compiler:
@@ -38,7 +38,7 @@ class Compiler:
 
     def prepare(self, library: str) -> None:
         """Import `library` and build what its trials share."""
-        self._library(library).prepare()
+        self.library(library).prepare()
 
     def compile(self, source: Source) -> object:
         """The constraint as its library compiles it, from the cache if it is there.
@@ -58,7 +58,7 @@ class Compiler:
 
     @contextmanager
     def _using_library(self, job: Any) -> Iterator[Library]:
-        library = self._library(job.library)
+        library = self.library(job.library)
         try:
             yield library
         except MemoryError:
@@ -69,9 +69,10 @@ class Compiler:
                 f"cannot compile the {job.kind}: {shorten(cause)}"
             ) from None
 
-    def _library(self, name: str) -> Library:
+    def library(self, name: str) -> Library:
+        """The library of that module, which is loaded at first use."""
         if name not in self._libraries:
-            self._libraries.setdefault(name, load_library(name, self.table))
+            self._libraries.setdefault(name, load_library(name, self))
         return self._libraries[name]
 
 

@@ -10,6 +10,7 @@ import zlib
 from itertools import chain
 from typing import Any, NamedTuple
 
+from vllm.grammars.constraint import Constraint
 from vllm.grammars.places import Case, Place, Places, Supply
 
 _KEY_SIZE = 32
@@ -43,6 +44,19 @@ class Translation(NamedTuple):
         """What `Rewritten.pack` was called on."""
         text, places, layout = json.loads(zlib.decompress(self.data[_KEY_SIZE:]))
         return Rewritten(text, places and _from_data(*places), layout)
+
+
+class TagTranslation(NamedTuple):
+    """Stands for a structural tag. Its data is a JSON list of the rewritten parts."""
+
+    tag: Constraint
+    data: bytes
+    library: str = "tags"
+    kind: str = "structural_tag"
+
+    @property
+    def key(self) -> bytes:
+        return self.tag.key
 
 
 def _as_data(places: Places) -> Any:

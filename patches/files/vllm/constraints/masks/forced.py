@@ -14,7 +14,7 @@ import numpy.typing as npt
 
 from ..vocabulary import Vocabulary
 from .layout import AFTER_GAPS, Layout
-from .matcher import Matcher
+from .matcher import Follower, Matcher
 
 _OPEN_TOKENS = 4
 """How many of a text's last tokens may change when more text follows."""
@@ -32,6 +32,9 @@ class ForcedTokens:
         self, vocabulary: Vocabulary, masked_ids: Collection[int] = ()
     ) -> None:
         self._texts = vocabulary.table.texts
+        names = {i: name.encode() for name, i in vocabulary.table.named_ids.items()}
+        self._spellings = [t or names.get(i, b"") for i, t in enumerate(self._texts)]
+        """With the names of control tokens, which a tag's text may have."""
         self._masked_ids = masked_ids
         # The copy, as a fast tokenizer fails when two threads use it at once.
         self._tokenizer = vocabulary.tokenizer
@@ -43,14 +46,18 @@ class ForcedTokens:
         """Each matcher's layout after that many of its tokens."""
 
     def find(
-        self, matchers: Collection[Matcher], last_id: int, eos_id: int | None, room: int
+        self,
+        matchers: Collection[Follower],
+        last_id: int,
+        eos_id: int | None,
+        room: int,
     ) -> list[int]:
         """Up to `room` ids, as the tokenizer spells the forced text after `last_id`.
 
         They stop short of a token that could merge with what comes after the text.
         They end with `eos_id` if nothing else can follow. The matchers do not move.
         """
-        text = max(map(self._text_ahead, matchers), key=len)
+        text = max((each.text_ahead(self._text_ahead) for each in matchers), key=len)
         ids = self._tokenize(text, last_id) if text else []
         if not ids and (text or not any(each.has_ended() for each in matchers)):
             return []
@@ -126,13 +133,13 @@ class ForcedTokens:
             start, size = len(ids), 0
             while start and size < len(whole) and self._is_text(ids[start - 1]):
                 start -= 1
-                size += len(self._texts[ids[start]])
-            if b"".join(self._texts[i] for i in ids[start:]) == whole:
+                size += len(self._spellings[ids[start]])
+            if b"".join(self._spellings[i] for i in ids[start:]) == whole:
                 return list(ids[start:])
         return []
 
     def _is_text(self, token_id: int) -> bool:
-        return token_id < len(self._texts) and bool(self._texts[token_id])
+        return token_id < len(self._texts) and bool(self._spellings[token_id])
 
     def _count_settled(self, ids: list[int], allowed: int) -> int:
         """How many of the ids are the same whichever of the `allowed` ones follows.
@@ -164,7 +171,7 @@ class ForcedTokens:
         return np.array([i for i in found if i is not None], np.int64)
 
 
-def _allowed_after(matcher: Matcher, ids: list[int]) -> int:
+def _allowed_after(matcher: Follower, ids: list[int]) -> int:
     """The ids allowed after `ids`, as an integer's bits; 0 if one of `ids` is not."""
     count = 0
     try:

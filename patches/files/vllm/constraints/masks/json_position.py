@@ -92,6 +92,8 @@ class Container(NamedTuple):
     def closed(self) -> Optional["Container"]:
         """The parent after this one's end, or None if this one is a repeat."""
         assert self.parent
+        if self.parent.parent is None:
+            return _DONE
         if (parts := self.contents) is None:
             return self.parent.with_text(b"")
         if not self.is_object:
@@ -152,6 +154,8 @@ class Position(NamedTuple):
         if mode == _IN_STRING and _QUOTE not in data and _BACKSLASH not in data:
             return Position(container, text + data, mode) if text else self
         for byte in data:
+            if container.parent is None and (byte not in b"[{" or container is _DONE):
+                return _AT_THE_END
             if mode != _OUTSIDE:
                 text = text and text + _BYTES[byte]
                 if mode == _IN_ESCAPE or byte == _BACKSLASH:
@@ -174,6 +178,11 @@ class Position(NamedTuple):
         if container is self.container and (text, mode) == self[1:]:
             return self
         return Position(container, text, mode)
+
+
+_DONE = Container(None, Place((), {}), False, None, False, (), None)
+_AT_THE_END = Position(_DONE)
+"""Past the whole value, or in one that is a scalar. A tag's text may follow."""
 
 
 def beginning_with(start: bytes, elements: tuple[bytes, ...]) -> tuple[bytes, ...]:

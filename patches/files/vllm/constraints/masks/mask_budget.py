@@ -99,6 +99,15 @@ class MaskBudget:
         )
 
 
+class Untimed(MaskBudget):
+    """For work that runs only within another budget's `run`, which times it."""
+
+    def run(
+        self, work: Callable[_Args, _Result], *args: _Args.args, **kwargs: _Args.kwargs
+    ) -> _Result:
+        return work(*args, **kwargs)
+
+
 class BudgetedMask(TokenMask):
     """A mask that may be slow to compute, and so does that within a budget."""
 

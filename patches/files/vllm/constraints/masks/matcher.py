@@ -2,6 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """One sequence's place in a constraint that llguidance has compiled."""
 
+from collections.abc import Callable
+from typing import Protocol
+
 from vllm.vocab.token_table import TokenTable
 
 from ..compile.shared_grammar import SharedGrammar
@@ -12,6 +15,16 @@ from .unique_matcher import UniqueMatcher
 from .word_ends import without_unfinished_words
 
 MAX_FORCED_BYTES = 32 << 10
+
+
+class Follower(Protocol):
+    """What the core needs of a `Matcher`. A structural tag has its own kind."""
+
+    def next_token_bitmask(self) -> bytes: ...
+    def try_accept(self, token_id: int) -> bool: ...
+    def rollback(self, num_tokens: int) -> None: ...
+    def has_ended(self) -> bool: ...
+    def text_ahead(self, of: Callable[["Matcher"], bytes], /) -> bytes: ...
 
 
 class Matcher:
@@ -76,6 +89,26 @@ class Matcher:
             self._matcher.recover()
             return b""
         return forced.partition(b"\xff")[0]
+
+    def would_accept(
+        self, ids: list[int], then: Callable[["Matcher"], bool] = bool
+    ) -> bool:
+        """Whether these text tokens may follow, with `then` true after them."""
+        if self._matcher.validate_tokens(ids) < len(ids):
+            return False
+        start = len(self.accepted)
+        try:
+            return all(map(self.try_accept, ids)) and then(self)
+        finally:
+            self.rollback(len(self.accepted) - start)
+
+    def text_ahead(self, of: Callable[["Matcher"], bytes]) -> bytes:
+        """What `of` gives for this matcher. A tag's would ask it for a piece."""
+        return of(self)
+
+    def is_accepting(self) -> bool:
+        """Whether an EOS can follow."""
+        return self._matcher.is_accepting()
 
     def has_ended(self) -> bool:
         """Whether only an EOS can follow."""

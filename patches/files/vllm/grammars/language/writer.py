@@ -33,6 +33,22 @@ def write_grammar(rules: Rules) -> str:
     return _Writer(rules).write()
 
 
+def followed_by(grammar: str, text: str, is_one_lexeme: bool) -> str:
+    """A grammar from `write_grammar`, with this text after its own.
+
+    If it is a single lexeme it stays one, so that the lexer may read the text early.
+    """
+    name = "FIRST" if is_one_lexeme else "first"
+    inner = f"\n{grammar}".replace("\nstart:", f"\n{name}:")
+    whole = f"{name} {_literal(text)}"
+    start = f"start: WHOLE\nWHOLE: {whole}" if is_one_lexeme else f"start: {whole}"
+    return start + inner
+
+
+def _literal(text: str) -> str:
+    return encode_basestring(text).replace("\x7f", r"\u007f")
+
+
 class _Writer:
     """Writes few brackets, as parsing the text is a good part of llguidance's work."""
 
@@ -78,7 +94,7 @@ class _Writer:
             return " ".join([self._part(i, in_lexeme) for i in node.items]) or '""'
         match node:
             case Lexeme(Text(text)) | Text(text):
-                return encode_basestring(text).replace("\x7f", r"\u007f")
+                return _literal(text)
             case Lexeme(item):
                 return self._name(self._part(item, True), True)
             case Repeat(item, least, most):

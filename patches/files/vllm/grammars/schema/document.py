@@ -85,6 +85,10 @@ class Refusal(ValueError):
     """A schema is wrong, or cannot be enforced. The message has the JSON path."""
 
 
+class NoValue(Refusal):
+    """No value can be generated for a schema."""
+
+
 class Strictness(NamedTuple):
     """What xgrammar's strict mode reads into a subschema. It only ever narrows."""
 

@@ -3,6 +3,7 @@
 """Writes a JSON Schema as rules, one for each goal that some value in it has."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..regex_reader import whole_match
 from . import scalars
 from .algebra import Algebra, simplified
 from .arrays import write_array
-from .document import Document, Refusal
+from .document import Document, NoValue, Refusal
 from .lists import Lists, TooManyStates
 from .objects import write_objects
 from .repeats import Note, find_places, may_miscount_keys
@@ -46,42 +47,69 @@ def is_for_llguidance(schema: Any) -> bool:
     return not isinstance(options, dict) or not options.keys() <= OPTIONS
 
 
-def read_schema(
-    schema: dict[str, Any], constraint: Constraint, alphabet: Alphabet
-) -> tuple[Rules, Places | None]:
-    """The rules for the schema's JSON texts, and where a matcher must ban repeats.
+class SchemaReader:
+    """Reads the schema of one constraint. Raises `ValueError` with the JSON path.
 
-    Raises `ValueError` with the JSON path.
+    With `is_fussy`, a part whose keywords contradict each other is refused. Otherwise
+    it just has no value, so an optional key for it is never written.
     """
-    usual = _FLEXIBLE if constraint.is_standard else ONE_LINE
-    options = usual | schema.get("x-guidance", {})
-    whitespace = constraint.whitespace_pattern
-    if constraint.is_standard and whitespace is None and "x-guidance" not in schema:
-        style = _ANY_LAYOUT
-    else:
-        style = Style.from_options(options, whitespace)
-    separators = f"{options['item_separator']}{options['key_separator']}"
-    is_json = whitespace is not None or bool(_JSON_SEPARATORS.fullmatch(separators))
-    is_strict = constraint.is_standard and constraint.declared_keys_only
-    new_writer = partial(
-        Writer,
-        Document(schema, is_strict),
-        prefix="json",
-        style=style,
-        declared_keys_only=constraint.declared_keys_only and not is_strict,
-        bans_repeats=is_json,
-    )
-    rules: Rules = {}
-    writer = new_writer(rules, counts_loose_keys=is_json)
-    whole = writer.write_document()
-    if may_miscount_keys(writer.notes):
-        writer = new_writer(rules := {})
-        whole = writer.write_document()
-    rules["start"] = whole
-    if not is_json:
-        return rules, None
-    spells_all = alphabet.has_all_from(" ")
-    return rules, find_places(whole, writer.notes, rules, writer.algebra, spells_all)
+
+    def __init__(
+        self,
+        schema: dict[str, Any],
+        constraint: Constraint,
+        alphabet: Alphabet,
+        is_fussy: bool = False,
+    ) -> None:
+        usual = _FLEXIBLE if constraint.is_standard else ONE_LINE
+        options = usual | schema.get("x-guidance", {})
+        whitespace = constraint.whitespace_pattern
+        if constraint.is_standard and whitespace is None and "x-guidance" not in schema:
+            self._style = _ANY_LAYOUT
+        else:
+            self._style = Style.from_options(options, whitespace)
+        separators = f"{options['item_separator']}{options['key_separator']}"
+        has_separators = bool(_JSON_SEPARATORS.fullmatch(separators))
+        self._is_json = whitespace is not None or has_separators
+        is_strict = constraint.is_standard and constraint.declared_keys_only
+        self._declared_keys_only = constraint.declared_keys_only and not is_strict
+        self._alphabet, self._is_fussy = alphabet, is_fussy
+        self.document = Document(schema, is_strict)
+
+    def read(self, goal: Goal = ()) -> tuple[Rules, Places | None]:
+        """The rules for the JSON texts, and where a matcher must ban repeats.
+
+        They are those of the whole schema, unless a `goal` is given.
+        """
+        new_writer = partial(
+            Writer,
+            self.document,
+            prefix="json",
+            style=self._style,
+            declared_keys_only=self._declared_keys_only,
+            bans_repeats=self._is_json,
+            check=self.check_for_a_value,
+        )
+        rules: Rules = {}
+        writer = new_writer(rules, counts_loose_keys=self._is_json)
+        whole = writer.write_document(goal)
+        if may_miscount_keys(writer.notes):
+            writer = new_writer(rules := {})
+            whole = writer.write_document(goal)
+        rules["start"] = whole
+        if not self._is_json:
+            return rules, None
+        spells_all = self._alphabet.has_all_from(" ")
+        return rules, find_places(
+            whole, writer.notes, rules, writer.algebra, spells_all
+        )
+
+    def check_for_a_value(self, goal: Goal, shapes: list[Shape]) -> None:
+        """If fussy, refuse a schema that has no shapes, and does not mean that."""
+        if self._is_fussy and not shapes and len(goal := simplified(goal)) == 1:
+            is_meant = goal[0].contents is False or "not" in goal[0].keywords
+            if not (is_meant or goal[0].is_derived):
+                raise goal[0].refusal("", "its keywords contradict each other")
 
 
 def embedded_schema(schema: Any, name: str, rules: Rules, is_strict: bool) -> Opaque:
@@ -114,8 +142,9 @@ class Writer:
         declared_keys_only: bool,
         bans_repeats: bool = False,
         counts_loose_keys: bool = False,
+        check: Callable[[Goal, list[Shape]], None] = lambda goal, shapes: None,
     ) -> None:
-        self.algebra = Algebra()
+        self.algebra, self._check = Algebra(), check
         self.lists = Lists(rules, prefix, style)
         self.declared_keys_only = declared_keys_only
         self.bans_repeats, self.counts_loose_keys = bans_repeats, counts_loose_keys
@@ -125,9 +154,9 @@ class Writer:
         self._values: dict[tuple[Goal, bool], Node] = {}
         self._waiting: list[tuple[Ref, Goal, bool]] = []
 
-    def write_document(self) -> Node:
-        """The part of a rule for the whole schema. Refuses one with no value."""
-        goal: Goal = (self._root,)
+    def write_document(self, whole_goal: Goal = ()) -> Node:
+        """The part of a rule for the goal, or else the schema. Raises `NoValue`."""
+        goal = whole_goal or (self._root,)
         try:
             whole = self.lists.new_rule(value := self.value(goal))
             for rule, goal, is_compared in self._waiting:
@@ -149,7 +178,7 @@ class Writer:
             ) from None
         self._rules |= without_dead_ends(self._rules)
         if self._rules[whole.name] is NOTHING:
-            raise self._why_empty()
+            raise NoValue(*self._why_empty().args)
         return whole
 
     def value(self, goal: Goal, is_compared: bool = False) -> Node:
@@ -160,7 +189,7 @@ class Writer:
         """
         key = (goal := simplified(goal), is_compared)
         if key not in self._values:
-            found = self.algebra.shapes_of(goal)
+            self._check(goal, found := self.algebra.shapes_of(goal))
             if any(shape.kind in ("array", "object") for shape in found):
                 self._values[key] = rule = self.lists.new_rule()
                 self._waiting.append((rule, *key))

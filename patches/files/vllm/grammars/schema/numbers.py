@@ -82,12 +82,12 @@ def intervals(shape: Shape, is_wide: bool = False) -> list[Interval]:
     return found
 
 
-def listed(value: float) -> Node:
-    """A regex for one number. A whole one can always be written without a point."""
+def listed(value: float) -> list[str]:
+    """The spellings of one number. A whole one can always do without a point."""
     spellings = [json.dumps(value)]
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         spellings.append(str(int(value)))
-    return alt(map(Text, spellings))
+    return spellings
 
 
 def regex(shape: Shape) -> Node:

@@ -37,15 +37,14 @@ from ..language.nodes import (
     text,
 )
 from ..memos import memo
-from ..regex_reader import containing_a_match
 from . import strings
 from .document import OPENING_KEYWORDS
 from .key_order import AnyOrder, most_free_keys
-from .lists import MOST_IN_ANY_ORDER, TooManyStates, ValueWriter
+from .keys import Keys, Kinds, is_strict
+from .lists import MOST_IN_ANY_ORDER, ValueWriter
 from .repeats import Note, is_open
-from .shapes import Goal, Shape, Witness, joined, with_pattern
+from .shapes import Goal, Shape, Witness, joined
 
-_MOST_KINDS_OF_KEYS = 256
 _LETTERS = string.ascii_letters + string.digits
 _CHARACTERS = [*map(Text, _LETTERS), Chars(complement(ranges_of(_LETTERS)))]
 _BY_FIRST_OR_LAST = [
@@ -53,10 +52,6 @@ _BY_FIRST_OR_LAST = [
     [seq(ANY_TEXT, char) for char in _CHARACTERS],
 ]
 
-_Kinds = list[tuple[Shape, Goal]]
-"""Sets of keys that no keyword names, each with the goal of its values."""
-_Tests = set[tuple[str, bool]]
-"""The patterns that some keys match, and those that they miss."""
 _State = tuple[int, int, frozenset[str], frozenset[str]]
 """How far an object has got through its named keys.
 
@@ -79,8 +74,8 @@ def write_objects(shapes: list[Shape], writer: ValueWriter) -> list[Note]:
 
     if writer.declared_keys_only:
         return write(_names_all_keys)
-    notes = write(_is_strict)
-    if any(map(_is_strict, shapes)) and all(note.part is NOTHING for note in notes):
+    notes = write(is_strict)
+    if any(map(is_strict, shapes)) and all(note.part is NOTHING for note in notes):
         return write(lambda _: False)
     return notes
 
@@ -88,10 +83,9 @@ def write_objects(shapes: list[Shape], writer: ValueWriter) -> list[Note]:
 class _Object:
     def __init__(self, shape: Shape, is_closed: bool, writer: ValueWriter) -> None:
         self._shape, self._writer, self._lists = shape, writer, writer.lists
-        self._keys = list(shape.named_keys())
+        self._possible = Keys(shape, is_closed, writer.algebra)
+        self._keys = self._possible.named
         self._required = set(shape.required)
-        is_closed = is_closed and not shape.constant
-        self._declared = _declared_keys(shape) if is_closed else None
         self._note = Note(shape, values={key: [] for key in self._keys})
         self._note.single_keys = set(self._keys)
         self._members = {key: self._named_member(key) for key in self._keys}
@@ -177,9 +171,9 @@ class _Object:
         return provided(order.among(other, bool(loose)), shortest)
 
     @cached_property
-    def _unnamed(self) -> _Kinds:
+    def _unnamed(self) -> Kinds:
         """The keys that the object may have besides the named ones."""
-        return [] if self._shape.most == 0 else self._kinds_of_keys((), ())
+        return [] if self._shape.most == 0 else self._possible.unnamed()
 
     def _is_counted(self) -> bool:
         """Whether the end of the list depends on the number of named keys in it."""
@@ -207,18 +201,9 @@ class _Object:
         return self._endings[count]
 
     def _named_member(self, key: str) -> Node:
-        shape = self._shape
-        if not self._is_offered(key):
+        if not self._possible.allows(key):
             return NOTHING
-        if shape.key_names and not self._writer.algebra.accepts(shape.key_names, key):
-            return NOTHING
-        return self._member(text(key), shape.value_goal(key), key)
-
-    def _is_offered(self, key: str) -> bool:
-        """Whether this named key is declared, or need not be."""
-        if self._declared is None or key in self._declared:
-            return True
-        return any(rule.covers(key) for rule in self._shape.rules)
+        return self._member(text(key), self._shape.value_goal(key), key)
 
     def _member(self, key: Node, goal: Goal, name: str | None = None) -> Node:
         """The part of a rule for a key of this regex, its colon and its value.
@@ -281,7 +266,7 @@ class _Object:
         """
         any_key, comma = self._unnamed, self._lists.style.comma
 
-        def after_others(count: int, last: list[_Kinds], must_differ: bool) -> Node:
+        def after_others(count: int, last: list[Kinds], must_differ: bool) -> Node:
             if most is not None and most < count + len(last):
                 return NOTHING
             before = seq(
@@ -295,7 +280,7 @@ class _Object:
             return seq(before if count else optional(before), end)
 
         witnesses = sorted(witnesses, key=lambda witness: bool(witness.value))
-        last = [self._kinds_of_keys(*witness) for witness in witnesses]
+        last = [self._possible.unnamed(*witness) for witness in witnesses]
         if not all(is_open(key) for kinds in last for key, _ in kinds):
             self._note.needs_repeats = True  # Earlier keys could use up its keys.
         has_value_to_lose = any(witness.value for witness in witnesses[:-1])
@@ -309,7 +294,7 @@ class _Object:
             ]
         )
 
-    def _list_of(self, kinds: _Kinds, least: int, most: int | None) -> Node:
+    def _list_of(self, kinds: Kinds, least: int, most: int | None) -> Node:
         """A list of that many members whose keys are of these kinds."""
         lists = self._lists
         if _are_listed(kinds):
@@ -329,7 +314,7 @@ class _Object:
                 return lists.distinct(members, least, least, more)
         return NOTHING
 
-    def _different_keys(self, row: list[_Kinds], any_key: _Kinds) -> Node:
+    def _different_keys(self, row: list[Kinds], any_key: Kinds) -> Node:
         """A list with a member for each entry of the row, and no key twice."""
         for marks in _ways_to_tell_apart(any_key):
             if len(self._by_mark(any_key, marks)) < len(row):
@@ -339,15 +324,15 @@ class _Object:
                 return found
         return NOTHING
 
-    def _listed_members(self, kinds: _Kinds) -> dict[str, Node]:
+    def _listed_members(self, kinds: Kinds) -> dict[str, Node]:
         goals = {name: goal for key, goal in kinds for name in key.values or ()}
         members = {name: self._member(text(name), goal) for name, goal in goals.items()}
         return {name: each for name, each in members.items() if each is not NOTHING}
 
-    def _any_member(self, kinds: _Kinds) -> Node:
+    def _any_member(self, kinds: Kinds) -> Node:
         return alt(self._member(strings.contents(key), goal) for key, goal in kinds)
 
-    def _by_mark(self, kinds: _Kinds, marks: list[Node]) -> dict[int, Node]:
+    def _by_mark(self, kinds: Kinds, marks: list[Node]) -> dict[int, Node]:
         """For the index of each mark that some key has, the members with such a key."""
         members = (
             alt(
@@ -357,67 +342,6 @@ class _Object:
             for mark in marks
         )
         return {i: member for i, member in enumerate(members) if member is not NOTHING}
-
-    def _kinds_of_keys(self, key_goal: Goal, value_goal: Goal) -> _Kinds:
-        """The unnamed keys that satisfy `key_goal`, split by the patterns they match.
-
-        Each set comes with the goal of its values, which includes `value_goal`.
-        """
-        shape, algebra = self._shape, self._writer.algebra
-        patterns = dict.fromkeys(p for rule in shape.rules for p, _ in rule.patterns)
-        for_all = (*value_goal, *(r.value for r in shape.rules if not r.patterns))
-        if (self._declared is not None and not patterns) or not algebra.shapes_of(
-            for_all
-        ):
-            return []
-        if not (patterns or shape.key_names or key_goal):
-            return [(Shape("string", not_values=tuple(self._keys)), for_all)]
-        names = set(self._keys)
-        kinds: list[tuple[Shape, _Tests]] = []
-        for key in algebra.shapes_of((*shape.key_names, *key_goal)):
-            if key.kind == "string" and key.values is not None:
-                left = tuple(name for name in key.values if name not in names)
-                kinds.append((key._replace(values=left), set()))
-            elif key.kind == "string":
-                unnamed = key._replace(not_values=(*key.not_values, *self._keys))
-                kinds.append((unnamed, set()))
-        earlier: Node = NOTHING
-        for pattern in patterns:
-            matches = containing_a_match(pattern, True)
-            is_apart = unless_empty(both([matches, earlier])) is NOTHING
-            earlier = alt([earlier, matches])
-            kinds = [
-                part for kind in kinds for part in _divided(*kind, pattern, is_apart)
-            ]
-            if len(kinds) > _MOST_KINDS_OF_KEYS:
-                raise TooManyStates
-        found = []
-        for key, tests in kinds:
-            values = [r.value for r in shape.rules if tests.issuperset(r.patterns)]
-            if values or self._declared is None:
-                found.append((key, (*values, *value_goal)))
-        return found
-
-
-def _divided(
-    key: Shape, tests: _Tests, pattern: str, is_apart: bool
-) -> Iterator[tuple[Shape, _Tests]]:
-    """The keys that match the pattern and those that miss it, where there are any.
-
-    `is_apart` says that no key matches both this pattern and an earlier one. The
-    regexes can then be smaller.
-    """
-    if is_apart and any(is_wanted for _, is_wanted in tests):
-        yield key, tests | {(pattern, False)}
-        return
-    left = tuple(each for each in key.patterns if each not in tests)
-    matching = key._replace(patterns=left) if is_apart else key
-    for part, is_wanted in ((matching, True), (key, False)):
-        if (
-            strings.contents(part := with_pattern(part, pattern, is_wanted))
-            is not NOTHING
-        ):
-            yield part, tests | {(pattern, is_wanted)}
 
 
 def _ordered_keys(shape: Shape, always_required: set[str]) -> set[str]:
@@ -442,18 +366,6 @@ def _names_all_keys(shape: Shape) -> bool:
     return "properties" in names and OPENING_KEYWORDS.isdisjoint(names)
 
 
-def _is_strict(shape: Shape) -> bool:
-    return any(schema.strictness.has_no_other_keys for schema in shape.included)
-
-
-def _declared_keys(shape: Shape) -> set[str]:
-    """The keys that the shape's schemas declare by name."""
-    declared = {key for pair in shape.needs for key in pair[1:]}
-    for each in (schema.keywords for schema in shape.included):
-        declared.update(each.get("properties", ()), each.get("required", ()))
-    return declared
-
-
 def _ways_to_share_keys(witnesses: Sequence[Witness]) -> Iterator[list[Witness]]:
     """Each way to group the witnesses, with a group joined into one."""
     if not witnesses:
@@ -465,11 +377,11 @@ def _ways_to_share_keys(witnesses: Sequence[Witness]) -> Iterator[list[Witness]]
         yield [witnesses[0], *rest]
 
 
-def _are_listed(kinds: _Kinds) -> bool:
+def _are_listed(kinds: Kinds) -> bool:
     return all(key.values is not None for key, _ in kinds)
 
 
-def _ways_to_tell_apart(kinds: _Kinds) -> list[list[Node]]:
+def _ways_to_tell_apart(kinds: Kinds) -> list[list[Node]]:
     """Lists of marks for these keys, the best list first.
 
     A mark is a regex, such as "begins with a". Keys that match different marks of one

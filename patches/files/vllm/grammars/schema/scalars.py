@@ -92,6 +92,11 @@ def _multiples_regex(shape: Shape) -> Node | None:
 def _literal(value: Any) -> Node:
     if isinstance(value, str):
         return strings.quoted(text(value))
+    return alt(map(Text, spellings(value)))
+
+
+def spellings(value: float | None) -> list[str]:
+    """The ways to write a number, a boolean or null."""
     if value is None or isinstance(value, bool):
-        return Text({None: "null", True: "true", False: "false"}[value])
+        return [{None: "null", True: "true", False: "false"}[value]]
     return numbers.listed(value)

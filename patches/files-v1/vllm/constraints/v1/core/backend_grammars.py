@@ -7,8 +7,10 @@ import dataclasses
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from vllm.config import StructuredOutputsConfig
+from vllm.constraints.compile.compiler import Source
 from vllm.constraints.compile.shared_grammar import SharedGrammar
-from vllm.constraints.compile.translation import Translation
+from vllm.constraints.compile.translation import TagTranslation, Translation
 from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.masks.mask_budget import MaskBudget
 from vllm.constraints.masks.moving_matcher import MovingMatcher
@@ -19,7 +21,7 @@ from vllm.containment.v1.frontend.error_causes import describe
 from vllm.limits.v1.core.rejected_tokens import explain_rejected_token
 from vllm.logger import init_logger
 from vllm.outputs import RequestError
-from vllm.sampling_params import SamplingParams
+from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
 
@@ -45,14 +47,21 @@ def start_grammar(core: "EngineCore", request: Request) -> None:
     limits, queue = params._budget, core.grammar_queue
     budget = queue.budget(limits.key if limits else None, is_timed=bool(limits))
     if own.params._backend == "exact":
-        data = getattr(own.params, "_translation", None)
-        options = core.vllm_config.structured_outputs_config
-        source = Translation(data) if data else constraint_of(own.params, options)
+        source = _source(own.params, core.vllm_config.structured_outputs_config)
         grammar = queue.submit_exact({0: source}, budget, params.all_stop_token_ids)
     else:
         grammar = _submit_to_upstream(core, request, budget)
     own.grammar = grammar
     request.explain_rejection = partial(_explain_rejection, grammar, params)
+
+
+def _source(given: StructuredOutputsParams, options: StructuredOutputsConfig) -> Source:
+    """The form of the constraint that compiles fastest."""
+    if not (data := getattr(given, "_translation", None)):
+        return constraint_of(given, options)
+    if given.structural_tag is None:
+        return Translation(data)
+    return TagTranslation(constraint_of(given, options), data)
 
 
 def _submit_to_upstream(

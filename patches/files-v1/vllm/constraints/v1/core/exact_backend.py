@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import torch
 
@@ -14,7 +14,7 @@ from vllm.constraints.compile.compiler import Compiler, Source, compiler_for
 from vllm.constraints.compile.shared_grammar import SharedGrammar
 from vllm.constraints.masks.bitmask import cdiv
 from vllm.constraints.masks.mask_budget import MaskBudget
-from vllm.constraints.masks.matcher import Matcher
+from vllm.constraints.masks.matcher import Follower, Matcher
 from vllm.constraints.v1.core.exact_grammar import ExactGrammar
 from vllm.constraints.v1.standard_fields import constraint_of
 from vllm.constraints.vocabulary import Vocabulary
@@ -23,6 +23,15 @@ from vllm.v1.structured_output.backend_types import (
     StructuredOutputBackend,
     StructuredOutputOptions,
 )
+
+
+class CompiledElsewhere(Protocol):
+    """A constraint that is not one grammar of llguidance: a structural tag."""
+
+    def new_matcher(self, budget: MaskBudget) -> Follower: ...
+
+
+Compiled = SharedGrammar | CompiledElsewhere
 
 
 @dataclass
@@ -53,28 +62,33 @@ class ExactBackend(StructuredOutputBackend):
         compiled = self.compile({0: source})
         return self.new_grammar(compiled, MaskBudget(math.inf), stop_token_ids or ())
 
-    def compile(self, sources: Mapping[int, Source]) -> dict[int, SharedGrammar]:
+    def compile(self, sources: Mapping[int, Source]) -> dict[int, Compiled]:
         """Each one compiled, under the same key. Raises `LogitsSpecError`."""
         self._compiler = compiler = compiler_for(self.vocabulary)
         compiled = {key: compiler.compile(each) for key, each in sources.items()}
-        return cast(dict[int, SharedGrammar], compiled)
+        return cast(dict[int, Compiled], compiled)
 
-    def look_up(self, sources: Mapping[int, Source]) -> dict[int, SharedGrammar] | None:
+    def look_up(self, sources: Mapping[int, Source]) -> dict[int, Compiled] | None:
         """`compile`'s result if all are cached, and else None."""
         if self._compiler is None:
             return None
         known = {k: self._compiler.cache.get(each.key) for k, each in sources.items()}
-        return cast(dict[int, SharedGrammar], known) if all(known.values()) else None
+        return cast(dict[int, Compiled], known) if all(known.values()) else None
 
     def new_grammar(
         self,
-        compiled: Mapping[int, SharedGrammar],
+        compiled: Mapping[int, Compiled],
         budget: MaskBudget,
         stop_ids: Collection[int] | None = None,
     ) -> ExactGrammar:
         """One sequence's grammar. Given `stop_ids`, they and EOS end it as on stock."""
         table = self.vocabulary.table
-        matchers = {key: Matcher(each, table, budget) for key, each in compiled.items()}
+        matchers = {
+            key: Matcher(each, table, budget)
+            if isinstance(each, SharedGrammar)
+            else each.new_matcher(budget)
+            for key, each in compiled.items()
+        }
         stops = () if stop_ids is None else (*stop_ids, *table.eos_ids)
         known = {i for i in stops if 0 <= i < len(table.texts)}
         return ExactGrammar(matchers, budget, self.count_steps, table.eos_ids, known)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from vllm.constraints.masks.mask_budget import MaskBudget
-from vllm.constraints.masks.matcher import Matcher
+from vllm.constraints.masks.matcher import Follower
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 _zeros = cache(bytes)
@@ -28,7 +28,7 @@ class ExactGrammar(StructuredOutputGrammar):
 
     def __init__(
         self,
-        matchers: Mapping[int, Matcher],
+        matchers: Mapping[int, Follower],
         budget: MaskBudget,
         count_steps: Callable[[], int],
         eos_ids: list[int],
@@ -91,7 +91,7 @@ class ExactGrammar(StructuredOutputGrammar):
 
     def first_to_reject(self, token_id: int) -> int | None:
         """That matcher's key, or None if all have accepted the token."""
-        moved: list[Matcher] = []
+        moved: list[Follower] = []
         for key, matcher in self.matchers.items():
             try:
                 if matcher.try_accept(token_id):

@@ -8,6 +8,7 @@ Upstream's backends ignore some keywords, so their answers may be invalid.
 import json
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from vllm.constraints.v1.reasoners import Reasoners, SequenceReasoning, will_rea
 from vllm.constraints.v1.standard_fields import schema_of
 from vllm.constraints.waiting import Check, Overloaded, run_check, run_check_async
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
+from vllm.grammars.constraint import Kind
 from vllm.limits.settings import GRAMMAR_SECONDS
 from vllm.outputs import CompletionOutput, RequestOutput
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
@@ -30,7 +32,9 @@ class _Question(NamedTuple):
     """A request, or a chunk of streaming input, whose answers are to be validated."""
 
     request: EngineCoreRequest
+    kind: Kind
     schema: str
+    """Or the structural tag."""
     refusal: str
     """Why `exact` has refused the schema."""
 
@@ -94,10 +98,13 @@ class AnswerChecks:
         tokenizer = self._trials.vocabulary.engine_tokenizer
         # Under `ignore_eos`, free text follows the first EOS.
         answer = list(takewhile(lambda i: i != tokenizer.eos_token_id, ids[start:]))
-        texts = [tokenizer.decode(answer, skip_special_tokens=True)]
+        decode = partial(
+            tokenizer.decode, skip_special_tokens=question.kind != "structural_tag"
+        )
+        texts = [decode(answer)]
         if start + len(answer) == len(ids):  # The stop token may be a part of it.
-            texts.insert(0, tokenizer.decode(answer[:-1], skip_special_tokens=True))
-        job = AnswerJob(question.schema, tuple(dict.fromkeys(texts)))
+            texts.insert(0, decode(answer[:-1]))
+        job = AnswerJob(question.schema, tuple(dict.fromkeys(texts)), question.kind)
         try:
             verdict = yield from self._trials.answer_to(job, GRAMMAR_SECONDS, None)
             fault = verdict.result.decode() or verdict.error
@@ -173,6 +180,9 @@ def _question(request: EngineCoreRequest) -> _Question | None:
     given = _constraint(request)
     if not (isinstance(given, Checked) and given.refusal):
         return None
+    if given.structural_tag is not None:
+        tag = given.exact_tag or given.structural_tag
+        return _Question(request, "structural_tag", tag, given.refusal)
     if (schema := schema_of(given)) is None:
         return None
-    return _Question(request, json.dumps(schema), given.refusal)
+    return _Question(request, "json_schema", json.dumps(schema), given.refusal)

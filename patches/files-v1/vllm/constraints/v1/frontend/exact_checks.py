@@ -9,6 +9,8 @@ from prometheus_client import Counter
 from vllm.config import VllmConfig
 from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.published_metrics import PUBLISHED
+from vllm.constraints.tags.admission import TagAdmission
+from vllm.constraints.trials.lanes import TooCostly
 from vllm.constraints.v1.frontend.answers import AnswerChecks
 from vllm.constraints.v1.frontend.grammar_checks import (
     SOURCE,
@@ -45,16 +47,17 @@ _MOST_BYTES_SENT = 16 << 20
 class ExactChecks(RequestChecks):
     """Under `auto` it tries `exact` first, and under `exact` it tries nothing else.
 
-    Tool calls' grammars, which `exact` does not read, go to stock's choice under both.
+    It also serves the tags that a named `guidance` or `outlines` cannot read.
     """
 
     def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
         super().__init__(config, tokenizer)
-        self._is_named = self._options.backend == "exact"
-        if self._is_named:
-            self._options = copy.copy(self._options)
-            self._options.backend = "auto"
-        self._is_used = self._options.backend == "auto"
+        self._configured = self._options.backend
+        self._under_auto = copy.copy(self._options)
+        self._under_auto.backend = "auto"
+        if self._configured == "exact":
+            self._options = self._under_auto
+        self._tags = TagAdmission(self._trials)
         self.answers = AnswerChecks(config, self._trials)
 
     def _with(self, params: Params, checked: StructuredOutputsParams) -> Params:
@@ -63,34 +66,76 @@ class ExactChecks(RequestChecks):
         if copies > 1 and len(checked._translation or "") * copies > _MOST_BYTES_SENT:
             checked = copy.copy(checked)
             checked._translation = None
-        if self._is_used and checked._backend != "exact":
+        if self._options.backend == "auto" and checked._backend != "exact":
             labels = self._trials.model_name, _kind_of(checked), checked._backend
             FALLBACKS.labels(*labels).inc()
         return super()._with(params, checked)
 
     def _choose_backend(self, checked: Checked) -> Check[None]:
         checked._translation = None
-        is_open = checked._backend_was_auto or checked._backend in (None, "exact")
-        if not (self._is_used and is_open):
+        if not self._is_for_exact(checked):
             return (yield from super()._choose_backend(checked))
         if isinstance(checked.json, str):
             checked.json = checked.json.removeprefix("\ufeff")
         checked._backend, checked._backend_was_auto = "exact", True
-        self._validate(checked)  # Only what holds for every backend.
-        if self._is_for_tools(checked):
-            checked._backend = None
-            return (yield from super()._choose_backend(checked))
+        self._validate(checked, self._under_auto)  # Only what holds for every backend.
         try:
-            constraint = constraint_of(checked, self._options)
-            answer = yield from self._trials.admit(constraint, GRAMMAR_SECONDS, SOURCE)
-            checked._translation = answer.result
+            yield from self._admit_either(checked)
         except LogitsSpecError as e:
             refusal = f"Invalid {_kind_of(checked)} specification: {e}."
-            if self._is_named:
+            # What is too costly may be a tool that is not strict, which stock serves.
+            may_be_loose = checked.exact_tag and isinstance(e, TooCostly)
+            if _needs_exact(checked) or (
+                self._configured == "exact" and not may_be_loose
+            ):
                 raise VLLMValidationError(refusal, parameter=SOURCE) from None
             yield from self._fall_back(checked, refusal)
             checked.refusal = str(e)
             logger.warning("Falling back from exact to %s: %s.", checked._backend, e)
+
+    def _is_for_exact(self, given: StructuredOutputsParams) -> bool:
+        if not (given._backend_was_auto or given._backend in (None, "exact")):
+            return False
+        if self._options.backend == "auto":
+            # Mistral's tool parser writes its grammars for the guidance backend.
+            is_tekken = (
+                is_mistral_tokenizer(self._tokenizer) and self._tokenizer.is_tekken
+            )
+            return not (is_tekken and grammar_is_likely_lark(given.grammar or ""))
+        if given.structural_tag is None or self._configured == "xgrammar":
+            return _needs_exact(given)
+        is_older_form = not given.exact_tag and '"structures"' in given.structural_tag
+        return not (is_older_form and self._configured.startswith("guidance"))
+
+    def _admit_either(self, checked: Checked) -> Check[None]:
+        """Admit the request's `exact_tag`, or else a format that stands beside it."""
+        if checked.exact_tag is not None:
+            tag = StructuredOutputsParams(
+                structural_tag=checked.exact_tag,
+                disable_any_whitespace=checked.disable_any_whitespace,
+            )
+            try:
+                yield from self._admit(tag)
+                tag._backend, tag._backend_was_auto = "exact", True
+                return vars(checked).update(vars(tag))
+            except LogitsSpecError as e:
+                if checked.structural_tag is not None:
+                    raise
+                logger.warning("No tool can be called beside this format: %s.", e)
+                checked.exact_tag = None
+        yield from self._admit(checked)
+
+    def _admit(self, given: StructuredOutputsParams) -> Check[None]:
+        """Set its `_translation`. Raises `LogitsSpecError` or `Overloaded`."""
+        constraint = constraint_of(given, self._options)
+        if given.structural_tag is None:
+            answer = yield from self._trials.admit(constraint, GRAMMAR_SECONDS, SOURCE)
+            given._translation = answer.result
+            return
+        tag = yield from self._tags.admit(constraint, GRAMMAR_SECONDS, SOURCE)
+        given._translation = tag.translation
+        for refusal in tag.refusals:
+            logger.warning("A tool that is not strict gets any arguments: %s.", refusal)
 
     def _fall_back(self, checked: Checked, refusal: str) -> Check[None]:
         checked._backend = None
@@ -101,13 +146,10 @@ class ExactChecks(RequestChecks):
             message = f"{refusal} Other backends refuse it too: {e.args[0]}"
             raise VLLMValidationError(message, parameter=SOURCE) from None
 
-    def _is_for_tools(self, given: StructuredOutputsParams) -> bool:
-        """Whether it is a tag, or a grammar such as Mistral's tool parser writes."""
-        return given.structural_tag is not None or (
-            is_mistral_tokenizer(self._tokenizer)
-            and self._tokenizer.is_tekken
-            and grammar_is_likely_lark(given.grammar or "")
-        )
+
+def _needs_exact(given: StructuredOutputsParams) -> bool:
+    """Whether the other backends have no constraint of their own to serve."""
+    return given.exact_tag is not None and given.exact_tag == given.structural_tag
 
 
 def _kind_of(given: StructuredOutputsParams) -> str:

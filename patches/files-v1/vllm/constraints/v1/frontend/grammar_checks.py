@@ -15,7 +15,7 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from vllm import envs
-from vllm.config import VllmConfig
+from vllm.config import StructuredOutputsConfig, VllmConfig
 from vllm.constraints.admission import ConstraintAdmission, admission_for
 from vllm.constraints.errors import shorten
 from vllm.constraints.fingerprints import fingerprint
@@ -145,7 +145,7 @@ class RequestChecks:
 
         # Validation knows more of outlines than a trial does, and its limit is short.
         if answer is None or seconds <= lanes.QUICK_SECONDS or backend == "outlines":
-            self._validate(checked)
+            self._validate(checked, self._options)
         elif answer.error is not None:
             raise VLLMValidationError(
                 f"Invalid structured outputs: {shorten(answer.error)}", parameter=SOURCE
@@ -153,9 +153,11 @@ class RequestChecks:
         else:  # Validating it here would take as long again, and could not be stopped.
             checked._backend, checked._backend_was_auto = backend, configured == "auto"
 
-    def _validate(self, checked: StructuredOutputsParams) -> None:
+    def _validate(
+        self, checked: StructuredOutputsParams, options: StructuredOutputsConfig
+    ) -> None:
         SamplingParams(structured_outputs=checked)._validate_structured_outputs(
-            self._config.model_config, self._options, self._tokenizer
+            self._config.model_config, options, self._tokenizer
         )
 
 

@@ -3,14 +3,20 @@
 """A module for each library that trials or engines call. Each names its `LIBRARY`."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vllm.grammars.constraint import Constraint
 from vllm.vocab.token_table import TokenTable
 
+if TYPE_CHECKING:
+    from ..compiler import Compiler
+
 
 class Library:
     """One library's way to compile, for one tokenizer. Its errors pass through."""
+
+    compiler: "Compiler"
+    """The one that has loaded it."""
 
     def __init__(self, table: TokenTable) -> None:
         self.table = table
@@ -35,7 +41,9 @@ class Library:
         return None
 
 
-def load_library(name: str, table: TokenTable) -> Library:
+def load_library(name: str, compiler: "Compiler") -> Library:
     """The `LIBRARY` of the submodule `name`. No request chooses that name."""
     library: type[Library] = importlib.import_module(f".{name}", __name__).LIBRARY
-    return library(table)
+    loaded = library(compiler.table)
+    loaded.compiler = compiler
+    return loaded

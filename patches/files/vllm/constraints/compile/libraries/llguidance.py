@@ -51,18 +51,23 @@ class LLGuidance(Library):
     def prepare(self) -> None:
         from vllm.grammars import dialects
 
-        _ = self._tokenizer, self._alphabet
+        _ = self._tokenizer, self.alphabet
         dialects.prepare()
 
+    def prepare_masks(self) -> None:
+        """Build the tables that `build` may need, so that it can run in a step."""
+        with self._lock:
+            _ = self._tokenizer, self._json_tokens
+
     def build(self, source: Constraint | Translation) -> tuple[SharedGrammar, int]:
-        if isinstance(source, Translation):
-            rewritten = source.unpack()
+        if isinstance(source, Constraint):
+            rewritten = self.rewrite(source)
         else:
-            rewritten = self._rewrite(source)
+            rewritten = source.unpack()
         with self._lock:
             _ = self._tokenizer
             repeats = rewritten.places and (rewritten.places, self._json_tokens)
-        start, grammar = time.thread_time(), self._compile(rewritten.text, source.kind)
+        start, grammar = time.thread_time(), self.compile(rewritten.text, source.kind)
         seconds = time.thread_time() - start if "%json" in rewritten.text else 0
         grammar.repeats, grammar.has_any_layout = repeats, rewritten.has_any_layout
         size = _BYTES_PER_CHARACTER * len(rewritten.text) + _BYTES_PER_SECOND * seconds
@@ -70,20 +75,22 @@ class LLGuidance(Library):
 
     def try_out(self, job: Constraint) -> bytes:
         """The data of the constraint's `Translation`."""
-        rewritten = self._rewrite(job)
-        self._compile(rewritten.text, job.kind)
+        rewritten = self.rewrite(job)
+        self.compile(rewritten.text, job.kind)
         return rewritten.pack(job.key)
 
-    def _rewrite(self, constraint: Constraint) -> Rewritten:
+    def rewrite(self, constraint: Constraint) -> Rewritten:
+        """The constraint in llguidance's dialect. Raises `ValueError`."""
         from vllm.grammars import dialects
 
         with memos.bounded():
             text, places = dialects.to_llguidance(
-                constraint, self.table.named_ids, self._alphabet, to_json
+                constraint, self.table.named_ids, self.alphabet, to_json
             )
         return Rewritten(text, places, constraint.has_any_layout)
 
-    def _compile(self, text: str, kind: str) -> SharedGrammar:
+    def compile(self, text: str, kind: str) -> SharedGrammar:
+        """The grammar of a `Rewritten`'s text. Raises `ValueError`."""
         first = self._new_matcher(text)
         grammar = SharedGrammar(
             partial(self._new_matcher, text), self.table.eos_ids, first
@@ -116,7 +123,7 @@ class LLGuidance(Library):
         return JsonTokens(self.table.texts)
 
     @cached_property
-    def _alphabet(self) -> Alphabet:
+    def alphabet(self) -> Alphabet:
         return Alphabet(_characters(self.table.texts))
 
 

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Validates a finished answer against its schema, with `jsonschema`.
+"""Validates a finished answer against its schemas, with `jsonschema`.
 
 That runs as a trial, since a pattern or a nest of choices can make it take for ever.
 """
@@ -16,7 +16,9 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
+from vllm.grammars.constraint import Constraint, Kind
 from vllm.grammars.schema.formats import FORMATS
+from vllm.grammars.tags.values import find_fault
 
 from ...errors import shorten
 from . import Library
@@ -24,10 +26,11 @@ from . import Library
 
 class AnswerJob(NamedTuple):
     schema: str
+    """Or for the kind "structural_tag", the tag."""
     texts: tuple[str, ...]
     """The answer. If its stop token has text, it is there without and with that."""
+    kind: Kind = "json_schema"
     library: str = "validator"
-    kind: str = "schema"
 
     @property
     def key(self) -> bytes:
@@ -40,34 +43,50 @@ class Validator(Library):
 
     def try_out(self, job: AnswerJob) -> bytes:
         """What is wrong with the answer, or nothing."""
-        from jsonschema import FormatChecker, validators
-        from referencing import Registry
-
+        if job.kind == "structural_tag":
+            tag, names = Constraint("tags", job.kind, job.schema), self.table.named_ids
+            faults = [find_fault(tag, names, text, _fault) for text in job.texts]
+            return max(faults).encode(errors="replace")
         for text in job.texts:
-            try:
-                value = _parse(text, _with_no_key_twice)
-                break
-            except ValueError as e:
-                if len(job.texts) == 1 or not isinstance(e, json.JSONDecodeError):
-                    return f"it is not sound JSON: {e}".encode(errors="replace")
-        else:
-            return b""  # The request's own stop token has cut it off.
-        schema, draft = _parse(job.schema, dict), validators.Draft202012Validator
-        if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
-            draft = validators.validator_for(schema, default=draft)
-            del schema["$schema"]  # Or a `$ref` to the root would lose `keywords`.
-        keywords = {k: partial(_errors, k, f) for k, f in draft.VALIDATORS.items()}
-        formats = FormatChecker()
-        for name in FORMATS.keys() - formats.checkers:  # They need other packages.
-            formats.checks(name, ValueError)(partial(_may_have_format, name))
-        # With no registry of its own, it would download the target of a `$ref`.
-        validator = validators.extend(draft, keywords)(
-            schema, registry=Registry(), format_checker=formats
-        )
-        if not (error := next(validator.iter_errors(value), None)):
-            return b""
-        fault = f"{error.json_path} fails {error.validator or 'a schema of false'}"
-        return f"{fault}: {shorten(error.message)}".encode(errors="replace")
+            # The request's own stop token may have cut it off.
+            if len(job.texts) == 1 or _is_json(text):
+                return _fault(job.schema, text).encode(errors="replace")
+        return b""
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, strict=False)
+    except ValueError:
+        return False
+    return True
+
+
+def _fault(schema_text: str, text: str) -> str:
+    """What is wrong with this JSON, or nothing."""
+    from jsonschema import FormatChecker, validators
+    from referencing import Registry
+
+    try:
+        value = _parse(text, _with_no_key_twice)
+    except ValueError as e:
+        return f"it is not sound JSON: {e}"
+    schema, draft = _parse(schema_text, dict), validators.Draft202012Validator
+    if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
+        draft = validators.validator_for(schema, default=draft)
+        del schema["$schema"]  # Or a `$ref` to the root would lose `keywords`.
+    keywords = {k: partial(_errors, k, f) for k, f in draft.VALIDATORS.items()}
+    formats = FormatChecker()
+    for name in FORMATS.keys() - formats.checkers:  # They need other packages.
+        formats.checks(name, ValueError)(partial(_may_have_format, name))
+    # With no registry of its own, it would download the target of a `$ref`.
+    validator = validators.extend(draft, keywords)(
+        schema, registry=Registry(), format_checker=formats
+    )
+    if not (error := next(validator.iter_errors(value), None)):
+        return ""
+    fault = f"{error.json_path} fails {error.validator or 'a schema of false'}"
+    return f"{fault}: {shorten(error.message)}"
 
 
 def _errors(

@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""Shows a tool parser the types that it would miss in a tool's schema.
+
+The parsers give each argument the type that its schema names. They follow no `$ref` and
+read no `const`, so they would return a nested model or a number as a string.
+"""
+
+from typing import Any
+
+from cachetools import LRUCache
+
+from vllm.grammars.tags.argument_types import ArgumentTypes
+
+_CHOICES = ("allOf", "anyOf", "oneOf")
+_DEEPEST = 64
+_recent: LRUCache[int, tuple[Any, dict[str, Any]]] = LRUCache(64)
+"""By the `id` of a tool's parameters, as a stream asks again for each token."""
+
+
+class _WithOthers(dict[str, Any]):
+    """The schemas by key, where undeclared keys have one too."""
+
+    others: Any = None
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(key, self.others)
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def typed_properties(parameters: Any) -> dict[str, Any]:
+    """The schema of each argument, with its types named. Do not change the result."""
+    if (known := _recent.get(id(parameters))) is None:
+        types = ArgumentTypes(parameters)
+        found = {key: _typed(types, each, 0) for key, each in types.named.items()}
+        if types.of_key(None) != {"string"}:
+            found = _WithOthers(found)
+            found.others = _typed(types, types.others, 0)
+        known = _recent[id(parameters)] = parameters, found
+    return known[1]
+
+
+def without_unions(properties: dict[str, Any]) -> dict[str, Any]:
+    """The properties, less those for which a value in JSON has the right type."""
+    return {k: each for k, each in properties.items() if not _is_union(each)}
+
+
+def _is_union(schema: Any) -> bool:
+    """Whether it has strings and more than null, so both "5" and 5 may be meant."""
+    types = ArgumentTypes(None).of([schema])
+    return "string" in types and bool(types - {"string", "null"})
+
+
+def _typed(types: ArgumentTypes, schemas: list[Any], depth: int) -> Any:
+    schema, wanted = schemas[0], types.of(schemas)
+    if len(schemas) > 1:
+        schema = {}
+    if not isinstance(schema, dict) or depth > _DEEPEST:
+        return schema
+    if _needs_help(schema) or len(schemas) > 1:
+        schema = {name: v for name, v in schema.items() if name not in _CHOICES}
+        schema["type"] = sorted(wanted)
+
+    def inner(given: Any) -> Any:
+        typed = _typed(types, [given], depth + 1)
+        return True if _is_union(typed) else typed
+
+    if isinstance(named := schema.get("properties"), dict):
+        schema = schema | {"properties": {k: inner(v) for k, v in named.items()}}
+    if isinstance(schema.get("items"), dict):
+        schema = schema | {"items": inner(schema["items"])}
+    return schema
+
+
+def _needs_help(schema: Any) -> bool:
+    """Whether a parser might not find the schema's types by itself."""
+    if not isinstance(schema, dict):
+        return False
+    lists = [schema[name] for name in _CHOICES if isinstance(schema.get(name), list)]
+    branches = [each for listed in lists for each in listed]
+    if "type" in schema or "enum" in schema:
+        return bool(branches) or "nullable" in schema
+    if schema.keys() & {"$ref", "const", "properties", "additionalProperties"}:
+        return True
+    is_list = bool(schema.keys() & {"items", "prefixItems"})
+    return is_list or not all(
+        isinstance(each, dict) and "type" in each and not _needs_help(each)
+        for each in branches
+    )
