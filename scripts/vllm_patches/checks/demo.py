@@ -33,6 +33,8 @@ def demo(release: Release) -> None:
         heading("An unchanged openai client, and a pydantic model with a set[str]")
         print(f"   {'parse':8} {clients[0]['question']}")
         _contrast(*(side["result"] for side in clients))
+        heading("The same model as a named tool, without strict")
+        _contrast(*(side["call"] for side in clients))
         print()
     print("{model} has {rows:,} rows and {tokens:,} tokens.".format_map(stock))
     heading(f"With vocab_size edited to {stock['tokens']} in config.json")

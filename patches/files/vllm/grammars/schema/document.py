@@ -231,6 +231,10 @@ class Schema:
         """The subschema that this one's keyword `name` leads to."""
         is_followed = name in self.strictness.followed
         strictness = _strictness(contents, name) if is_followed else LENIENT
+        if self.document.is_lossless and strictness != LENIENT:
+            has_keys = contents.get("properties") or contents.get("patternProperties")
+            is_closed = strictness.has_no_other_keys and bool(has_keys)
+            strictness = strictness._replace(has_no_other_keys=is_closed, pattern=None)
         return self.document.schema(contents, resolver, strictness, self._scope)
 
     def _follow(self, name: str, reference: str) -> "Schema":
@@ -260,11 +264,18 @@ class Schema:
 class Document:
     """A whole JSON Schema. Each part is read only when it is first needed.
 
-    With `is_strict`, parts have the `Strictness` that xgrammar gives them.
+    With `is_strict`, parts have the `Strictness` that xgrammar gives them. With
+    `is_lossless` too, a `pattern` may match anywhere, and an inner object that declares
+    no key may have any.
     """
 
-    def __init__(self, contents: dict[str, Any], is_strict: bool = False) -> None:
-        self._contents = contents
+    def __init__(
+        self,
+        contents: dict[str, Any],
+        is_strict: bool = False,
+        is_lossless: bool = False,
+    ) -> None:
+        self._contents, self.is_lossless = contents, is_lossless
         named = str(contents.get("$schema"))
         self.names_a_draft = any(part in named for part in _DRAFTS)
         self.draft, self.specification = next(

@@ -50,8 +50,9 @@ def is_for_llguidance(schema: Any) -> bool:
 class SchemaReader:
     """Reads the schema of one constraint. Raises `ValueError` with the JSON path.
 
-    With `is_fussy`, a part whose keywords contradict each other is refused. Otherwise
-    it just has no value, so an optional key for it is never written.
+    `is_lossless` is for a schema that may never have been enforced, and so be careless.
+    A part whose keywords contradict each other is then refused, where otherwise an
+    optional key for it is just never written. It is also as for a `Document`.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class SchemaReader:
         schema: dict[str, Any],
         constraint: Constraint,
         alphabet: Alphabet,
-        is_fussy: bool = False,
+        is_lossless: bool = False,
     ) -> None:
         usual = _FLEXIBLE if constraint.is_standard else ONE_LINE
         options = usual | schema.get("x-guidance", {})
@@ -73,8 +74,8 @@ class SchemaReader:
         self._is_json = whitespace is not None or has_separators
         is_strict = constraint.is_standard and constraint.declared_keys_only
         self._declared_keys_only = constraint.declared_keys_only and not is_strict
-        self._alphabet, self._is_fussy = alphabet, is_fussy
-        self.document = Document(schema, is_strict)
+        self._alphabet, self._is_lossless = alphabet, is_lossless
+        self.document = Document(schema, is_strict, is_lossless)
 
     def read(self, goal: Goal = ()) -> tuple[Rules, Places | None]:
         """The rules for the JSON texts, and where a matcher must ban repeats.
@@ -105,8 +106,8 @@ class SchemaReader:
         )
 
     def check_for_a_value(self, goal: Goal, shapes: list[Shape]) -> None:
-        """If fussy, refuse a schema that has no shapes, and does not mean that."""
-        if self._is_fussy and not shapes and len(goal := simplified(goal)) == 1:
+        """If lossless, refuse a schema that has no shapes, and does not mean that."""
+        if self._is_lossless and not shapes and len(goal := simplified(goal)) == 1:
             is_meant = goal[0].contents is False or "not" in goal[0].keywords
             if not (is_meant or goal[0].is_derived):
                 raise goal[0].refusal("", "its keywords contradict each other")

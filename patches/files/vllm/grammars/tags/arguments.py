@@ -19,6 +19,7 @@ from ..schema.algebra import Algebra
 from ..schema.document import NoValue
 from ..schema.grammar import SchemaReader
 from ..schema.keys import Keys, is_strict
+from ..schema.lists import TooManyStates
 from ..schema.repeats import is_open
 from ..schema.shapes import Goal, Shape
 from .argument_types import ArgumentTypes
@@ -57,7 +58,11 @@ def read_arguments(schema: SchemaReader, style: XmlStyle, add: AddPiece) -> list
     root, writer = schema.document.root, _Writer(schema, style, add)
     shapes = [s for s in writer.algebra.shapes_of((root,)) if s.kind == "object"]
     for is_closed in (is_strict, lambda _: False):
-        if cases := [c for s in shapes if (c := writer.case(s, is_closed(s)))]:
+        try:
+            cases = [case for s in shapes if (case := writer.case(s, is_closed(s)))]
+        except TooManyStates:
+            raise root.refusal("", "it has too many key patterns. Use fewer") from None
+        if cases:
             return cases
     raise root.refusal(
         "",
@@ -170,7 +175,10 @@ class _Writer:
         shapes = self.algebra.shapes_of(goal)
         if all(shape.values is not None for shape in shapes):
             for value in (v for shape in shapes for v in shape.values or ()):
-                for text in scalars.spellings(value):
+                texts = scalars.spellings(value)
+                if isinstance(value, bool) and not self._style.names_types:
+                    texts.append(str(value))  # Some chat templates write it as Python.
+                for text in texts:
                     yield from self._fixed(opening, text)
             return
         try:

@@ -6,6 +6,7 @@ The parsers give each argument the type that its schema names. They follow no `$
 read no `const`, so they would return a nested model or a number as a string.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from cachetools import LRUCache
@@ -42,9 +43,10 @@ def typed_properties(parameters: Any) -> dict[str, Any]:
     return known[1]
 
 
-def without_unions(properties: dict[str, Any]) -> dict[str, Any]:
-    """The properties, less those for which a value in JSON has the right type."""
-    return {k: each for k, each in properties.items() if not _is_union(each)}
+def without_unions(properties: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """The properties for these keys, less those whose type only the JSON can tell."""
+    found = {key: properties[key] for key in keys if key in properties}
+    return {key: each for key, each in found.items() if not _is_union(each)}
 
 
 def _is_union(schema: Any) -> bool:
