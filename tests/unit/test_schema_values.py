@@ -60,6 +60,7 @@ def test_long_numbers_and_far_bounds():
     assert allowed(INTEGER | {"minimum": 1e200}, [10**199, 10**210]) == [10**210]
     assert allowed(INTEGER | {"maximum": -1e200}, [-(10**210), -1]) == [-(10**210)]
     assert f"0.{15:0151}" in language(NUMBER | {"minimum": 1e-150, "maximum": 2e-150})
+    assert not any(text in language(NUMBER) for text in ("1e309", "2e308", "99e307"))
     assert "1e+300" in language({"const": 1e300})
     far = INTEGER | {"minimum": 1e30, "multipleOf": 15}
     assert allowed(far, [10**30, 10**30 + 5]) == [10**30 + 5]

@@ -43,6 +43,7 @@ class Loose(BaseModel):
     model_config = ConfigDict(extra="allow")
     counts: dict[str, Annotated[int, Field(ge=0, le=9)]]
     anything: Any = None
+    weights: list[float] = []
 
 
 SCHEMAS = {

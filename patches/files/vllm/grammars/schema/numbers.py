@@ -7,6 +7,8 @@ Some valid spellings are left out:
 - An integer has no `.0`, and a number within bounds has no exponent.
 - So that it ends, a number has up to 80 digits on each side of the point, beyond those
   that its bounds need, and 3 in its exponent.
+- So that no parser takes it for infinity, a number with an exponent of 200 or more has
+  one digit before the point, and is at most the largest float.
 - A number differs from an exclusive bound within its first 15 significant digits.
 - A number that must not be an integer has up to 7 digits before the point and 8 after.
 - A multiple has no more decimals than its `multipleOf`.
@@ -42,7 +44,11 @@ Interval = tuple[Fraction | None, Fraction | None]
 
 _MOST_DIGITS = 80
 """An integer of 256 bits has 78."""
-_EXPONENT = r"(?:[eE][+-]?\d{1,3})?"
+_EXPONENT = r"(?:[eE](?:-\d{1,3}|\+?[01]?\d{1,2}))?"
+_NEAR_THE_LARGEST_FLOAT = (
+    r"\d(?:\.\d{1,20})?[eE]\+?(?:2\d\d|30[0-7])"
+    r"|1(?:\.(?:[0-6]\d{0,19}|7|7976931348623157))?[eE]\+?308"
+)
 # Few enough digits that no parser rounds it to an integer.
 _NOT_WHOLE = r"(?:0|[1-9]\d{0,6})\.\d{0,7}[1-9]"
 _LARGEST_EXACT = Fraction(2**53 - 1)
@@ -195,6 +201,7 @@ def _between(
         found = _unsigned(start, end, is_integer)
         if not start and end is None and is_integer is None:
             found = seq(found, whole_match(_EXPONENT))
+            found = alt([found, whole_match(_NEAR_THE_LARGEST_FLOAT)])
         options.append(seq(text(sign), found))
     return alt(options)
 

@@ -94,7 +94,9 @@ def xml_style(name: str, is_on_its_own_line: bool) -> XmlStyle:
     Our own `hunyuan_xml` may be followed by a suffix for its elements' names.
     """
     if found := re.fullmatch(r"hunyuan_xml(:[\w-]{1,64}|)", name):
-        return replace(_glm(found[1]), has_gaps=False)
+        style = _glm(found[1])
+        stops = (*style.stops, f"<tool_calls{found[1]}>", f"</tool_calls{found[1]}>")
+        return replace(style, stops=stops, has_gaps=False)
     if name not in _STYLES:
         raise ValueError(f"the style {name!r:.60} is not supported")
     # MiMo has Qwen's elements, but no line ends around them or their values.
