@@ -35,7 +35,7 @@ class ForcedTokens:
         names = {i: name.encode() for name, i in vocabulary.table.named_ids.items()}
         self._spellings = [t or names.get(i, b"") for i, t in enumerate(self._texts)]
         """With the names of control tokens, which a tag's text may have."""
-        self._masked_ids = masked_ids
+        self._named_ids, self._masked_ids = names.keys(), masked_ids
         # The copy, as a fast tokenizer fails when two threads use it at once.
         self._tokenizer = vocabulary.tokenizer
         self._ids = {text: i for i, text in enumerate(self._texts) if text}
@@ -128,7 +128,7 @@ class ForcedTokens:
         characters = text.decode(errors="ignore")
         if not text.startswith(whole := characters.encode()):
             return []
-        for before in (self._texts[last_id].decode(errors="ignore"), "\0"):
+        for before in (self._spellings[last_id].decode(errors="ignore"), "\0"):
             ids = self._tokenizer.encode(before + characters, add_special_tokens=False)
             start, size = len(ids), 0
             while start and size < len(whole) and self._is_text(ids[start - 1]):
@@ -150,6 +150,8 @@ class ForcedTokens:
         size = len(self._texts) // 8 + 8  # With the padding of a bitmask.
         bits = np.frombuffer(allowed.to_bytes(size, "little"), np.uint8)
         for count in range(max(0, len(ids) - _OPEN_TOKENS), len(ids)):
+            if not self._named_ids.isdisjoint(ids[count:]):
+                continue  # Nothing merges with an added token, or across one.
             tail = b"".join(self._texts[i] for i in ids[count:])
             for start in range(len(self._texts[ids[count]])):
                 merging = self._merging_ids(tail[start:])

@@ -76,20 +76,26 @@ class WithTail(NamedTuple):
 
     piece: Piece
     tail: bytes
+    head: str = ""
+    """Text before the piece, which must be a regex."""
     library: str = "llguidance"
     kind: str = "structural_tag"
 
     @property
     def key(self) -> bytes:
         key: bytes = self.piece.grammar.key
-        return key + self.tail
+        return key + repr((self.head, self.tail)).encode()
 
     def unpack(self) -> Rewritten:
-        """The rewritten grammar of both."""
+        """The rewritten grammar of them all."""
         found: Rewritten = self.piece.grammar.unpack()
-        if not self.tail:
-            return found
-        text = followed_by(found.text, self.tail.decode(), self.piece.kind == "regex")
+        text = found.text
+        if self.tail:
+            text = followed_by(text, self.tail.decode(), self.piece.kind == "regex")
+        if self.head:
+            head = "".join(f"\\x{{{ord(each):x}}}" for each in self.head)
+            inner = f"\n{text}".replace("\nstart:", "\nentered:")
+            text = f"start: /{head}/ entered{inner}"
         return found._replace(text=text)
 
 
@@ -123,7 +129,7 @@ class _Rewriter:
         schema = (
             json.loads(constraint.text) if constraint.kind == "json_schema" else None
         )
-        if schema is None or is_for_llguidance(schema):
+        if schema is None or (is_for_llguidance(schema) and not part.style):
             kind = "regex" if constraint.kind in ("regex", "choice") else "grammar"
             self._add(self._library.rewrite(constraint), kind)
             return list(self._numbers), None, self._is_slow

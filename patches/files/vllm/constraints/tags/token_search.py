@@ -13,6 +13,8 @@ import numpy.typing as npt
 from vllm.grammars.tags.envelope import Stops
 from vllm.vocab.token_table import TokenTable
 
+from ..masks.mask_budget import stop_if_overrun
+
 Ids = npt.NDArray[np.int64]
 Flags = npt.NDArray[np.bool_]
 """For each id, whether it is allowed."""
@@ -28,6 +30,7 @@ class TokenSearch:
         for name, token_id in table.named_ids.items():
             if not self.texts[token_id] and token_id not in table.eos_ids:
                 self.texts[token_id] = name.encode()
+        self.control_ids = [i for i in table.named_ids.values() if not table.texts[i]]
         order = sorted(
             filter(self.texts.__getitem__, range(len(self.texts))),
             key=self.texts.__getitem__,
@@ -38,6 +41,7 @@ class TokenSearch:
         self._ids = {text: i for i, text in enumerate(table.texts) if text}
         self._longest = max(map(len, self.texts))
         self.containing = lru_cache(1024)(self._containing)
+        self._containing_any = lru_cache(64)(self._find_containing_any)
 
     def no_flags(self) -> Flags:
         """Flags that allow nothing, with the padding of a bitmask."""
@@ -55,8 +59,7 @@ class TokenSearch:
 
         `before` is the text so far, `start` included. There may be a few ids too many.
         """
-        within = (i for stop in stops.texts for i in self.containing(stop))
-        found = {i for i in within if self.texts[i].startswith(start)}
+        found = set(self._containing_any(stops.texts, start))
         for rest in stops.rests(before):
             found.update(self.beginning_with(start + rest).tolist())
         return found
@@ -74,7 +77,18 @@ class TokenSearch:
             text = text[size:]
         return ids
 
+    def _find_containing_any(self, texts: tuple[bytes, ...], start: bytes) -> list[int]:
+        """The ids that begin with `start`, and have one of the texts."""
+        if not start:
+            return [i for text in texts for i in self.containing(text)]
+        return [
+            i
+            for i in self._containing_any(texts, b"")
+            if self.texts[i].startswith(start)
+        ]
+
     def _containing(self, text: bytes) -> list[int]:
+        stop_if_overrun()
         found, at = [], self._joined.find(text)
         while at >= 0:
             token_id = bisect_right(self._ends, at)
@@ -87,6 +101,11 @@ class TokenSearch:
 def packed(flags: Flags) -> bytes:
     """The flags as a bitmask."""
     return np.packbits(flags, bitorder="little").tobytes()
+
+
+def unpacked(bits: bytes) -> Flags:
+    """The bitmask as flags."""
+    return np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little").view(bool)
 
 
 def either(masks: Iterable[bytes | bytearray]) -> bytes | bytearray:

@@ -35,7 +35,6 @@ class Text(Node):
 @dataclass(eq=False)
 class Token(Node):
     id: int
-    name: bytes
 
 
 class Stops:
@@ -143,13 +142,14 @@ class Members(Node):
 
     def onward(self, used: frozenset[str], rest: Thread) -> Iterator[Thread]:
         """The threads that may follow the members with these keys."""
-        due = [key for key in self.required if key not in used]
+        due = dict.fromkeys(key for key in self.required if key not in used)
+        first = next(iter(due), None)
         is_met = all(other in used for key, other in self.needs if key in used)
         if not due and is_met and len(used) >= self.least:
             yield rest
         has_room = self.most is None or len(used) + len(due) < self.most
         for key, member in self.named.items():
-            if key not in used and (key == due[0] if key in due else has_room):
+            if key not in used and (key == first if key in due else has_room):
                 yield member, None, (self, used | {key}, rest)
         for before, key_hole, after in self.others if has_room else ():
             yield before, None, (key_hole, None, (after, None, (self, used, rest)))
@@ -186,9 +186,10 @@ def settled(threads: Iterable[Thread]) -> State:
             found.append(thread)
             waiting.append(rest)
         elif isinstance(node, Row):
-            for item in reversed(node.items):
-                rest = item, None, rest
-            waiting.append(rest)
+            # Item by item, as Python hashes a thread by recursion, with no guard.
+            if (at := done or 0) + 1 < len(node.items):
+                rest = node, at + 1, rest
+            waiting.append((node.items[at], None, rest) if node.items else rest)
         elif isinstance(node, Choice):
             waiting += [(item, None, rest) for item in node.items]
         elif isinstance(node, Loop):
@@ -230,7 +231,7 @@ def after_marker(state: State, token_id: int) -> State:
 def after_key(rest: Thread, key: str) -> State:
     """The state after the hole of an unnamed key. It is empty if that key has come."""
     assert rest and rest[2]
-    after, _, (members, used, outer) = rest[0], rest[1], rest[2]
+    after, (members, used, outer) = rest[0], rest[2]
     if key in used:
         return frozenset()
     return settled([(after, None, (members, used | {key}, outer))])
@@ -243,12 +244,12 @@ def next_bytes(state: State) -> set[int]:
 
 
 def fixed_start(node: Node, then: bytes = b"") -> bytes:
-    """The text, up to any marker, that begins the node if `then` follows it."""
+    """The start of the text before any marker, if `then` follows the node."""
     if isinstance(node, Row):
         for item in reversed(node.items):
             then = fixed_start(item, then)
         return then
-    return node.data + then if isinstance(node, Text) else b""
+    return (node.data + then)[:LONGEST_STOP] if isinstance(node, Text) else b""
 
 
 def holes_in(node: Node) -> Iterator[Hole]:

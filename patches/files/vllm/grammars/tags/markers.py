@@ -17,9 +17,9 @@ class Markers:
     """
 
     def __init__(self, named_ids: Mapping[str, int]) -> None:
-        self._ids = named_ids
-        self._names = {token_id: name for name, token_id in named_ids.items()}
-        names = filter(_LOOKS_LIKE_MARKUP.fullmatch, named_ids)
+        names = list(filter(_LOOKS_LIKE_MARKUP.fullmatch, named_ids))
+        self._ids = {name: named_ids[name] for name in names}
+        self._names = {token_id: name for name, token_id in self._ids.items()}
         longest_first = map(re.escape, sorted(names, key=len, reverse=True))
         self._pattern = re.compile(f"({'|'.join(longest_first) or '(?!)'})")
 
@@ -30,12 +30,17 @@ class Markers:
             *(self.token(t) if i % 2 else Text(t.encode()) for i, t in parts if t)
         )
 
-    def token(self, name_or_id: object) -> Token:
-        """Raises `ValueError` if it is no added or control token."""
+    def token(self, name_or_id: object) -> Node:
+        """The node for just this marker. Raises `ValueError` if it is none."""
+        name = self.name(name_or_id)
+        return Token(self._ids[name])
+
+    def name(self, name_or_id: object) -> str:
+        """The marker's text. Raises `ValueError` if it is no marker."""
         name = self._names.get(name_or_id) if type(name_or_id) is int else name_or_id
         if not isinstance(name, str) or name not in self._ids:
-            raise ValueError(f"{name_or_id!r:.100} is no added token of this model")
-        return Token(self._ids[name], name.encode())
+            raise ValueError(f"{name_or_id!r:.100} is no marker of this model")
+        return name
 
     def size_of_common_start(self, texts: list[str]) -> int:
         """How many characters all the texts begin with, short of cutting a marker."""

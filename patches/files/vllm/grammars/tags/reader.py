@@ -3,45 +3,21 @@
 """Reads a structural tag, in either of xgrammar's forms, into an envelope."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..constraint import Constraint
-from .envelope import (
-    Choice,
-    Free,
-    Later,
-    Loop,
-    Node,
-    Row,
-    Stops,
-    choice,
-    fixed_start,
-    row,
-)
+from .ambiguity import check_ambiguity
+from .envelope import Free, Loop, Node, Stops, choice, fixed_start, row
 from .markers import Markers
 from .parts import BEST_EFFORT, Part
+from .slots import Site, Slot
 from .styles import xml_style
 
 _COUNTS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 _KINDS = ("regex", "json_schema", "grammar", "choice")
-
-
-class Site(NamedTuple):
-    """Where a part stands."""
-
-    number: int
-    """The part's, as equal parts count once."""
-    stops: Stops
-    then: bytes
-    """Text that always follows."""
-
-
-@dataclass(eq=False)
-class Slot(Later):
-    part: Part
-    site: Site
+_NOTES = ("description", "title", "examples", "default", "$comment")
 
 
 class Tag(NamedTuple):
@@ -59,14 +35,14 @@ def read_tag(
     """The tag's envelope, in which `fill` gives a part's node once it is needed.
 
     Raises `ValueError` for a tag that is wrong or cannot be enforced. With `is_loose`,
-    what cannot be enforced is taken for any text, and so are regexes and grammars.
+    it allows more instead: any text for a format, and any number for a repeat.
     """
     reader = _Reader(tag, markers, fill, is_loose)
     try:
         start = reader.read(format_of(json.loads(tag.text)), _Around())
         if not is_loose:
-            _ends(start)
-    except (LookupError, TypeError, AttributeError) as e:
+            check_ambiguity(start)
+    except (LookupError, TypeError, AttributeError, OverflowError) as e:
         raise ValueError(f"it is no structural tag: {type(e).__name__} {e}") from None
     except RecursionError:
         raise ValueError("it is nested hundreds of levels deep. Flatten it") from None
@@ -88,7 +64,7 @@ class _Around(NamedTuple):
     """What a format has to know of its place."""
 
     ends: tuple[str, ...] = ()
-    """Those of the nearest `tag` around it. Free text stops at them."""
+    """Those of the nearest `tag`. Free text stops at them, but not a dispatch's."""
     then: bytes = b""
     is_on_its_own_line: bool = False
 
@@ -134,6 +110,8 @@ class _Reader:
                 return _any_of([self.read(each, around) for each in given["elements"]])
             case "optional" | "star" | "plus" | "repeat":
                 least, most = _COUNTS.get(kind) or _count(given)
+                if self._is_loose and most != 1:
+                    least, most = min(least, 1), None
                 item = self.read(given["content"], around._replace(then=b""))
                 return Loop(item, least, most)
             case "tag":
@@ -196,7 +174,7 @@ class _Reader:
                 for trigger, (_, content) in zip(triggers, given["rules"], strict=True)
             ]
         )
-        free = Free(Stops([*triggers, *self._excluded(given), *around.ends]))
+        free = Free(Stops([*triggers, *self._excluded(given)]))
         is_looping = given.get("loop", True)
         return row(free, Loop(row(rules, free)) if is_looping else Loop(rules, 0, 1))
 
@@ -214,9 +192,10 @@ class _Reader:
                 raise ValueError("any_order is not supported")
             if not all("<" in text for text in excluded):
                 raise ValueError("a schema's excludes must be markup, such as </a>")
+            _check_excluded(schema, excluded)
         whitespace = given.get("whitespace_pattern", self._tag.whitespace_pattern)
         if (most := given.get("max_whitespace_cnt")) is not None:
-            whitespace = rf"\s{{0,{int(most)}}}"
+            whitespace = rf"[ \t\n\r]{{0,{int(most)}}}"
         is_best_effort = bool(schema.pop(BEST_EFFORT, False))
         constraint = Constraint(
             "llguidance", "json_schema", json.dumps(schema), True, whitespace, True
@@ -225,8 +204,9 @@ class _Reader:
 
     def _language(self, kind: Any, text: str, around: _Around) -> Node:
         constraint = Constraint("llguidance", kind, *_strings([text]), is_standard=True)
-        if kind == "regex" and (found := self._markers.find(text.replace("\\", ""))):
-            raise ValueError(f"a regex spells the token {found[0]:.100}")
+        found = self._markers.find(text.replace("\\", ""))
+        if found and not self._is_loose:
+            raise ValueError(f"a {kind} spells the token {found[0]:.100}")
         return self._slot(Part(constraint), (), around)
 
     def _constraint(self, given: dict[str, Any]) -> Constraint:
@@ -244,8 +224,6 @@ class _Reader:
         return replace(found, declared_keys_only=is_closed, is_standard=True)
 
     def _slot(self, part: Part, excluded: tuple[str, ...], around: _Around) -> Node:
-        if self._is_loose and part.constraint.kind != "json_schema":
-            return Free(Stops())
         number, fill = self.numbers.setdefault(part, len(self.numbers)), self._fill
         site = Site(
             number,
@@ -260,7 +238,7 @@ class _Reader:
         return _strings(given.get("excludes", [])) + names
 
     def _names(self, tokens: Sequence[object]) -> tuple[str, ...]:
-        return tuple(self._markers.token(each).name.decode() for each in tokens)
+        return tuple(map(self._markers.name, tokens))
 
     def _text(self, end: Any) -> str:
         """The text of a tag's `begin` or `end`."""
@@ -274,6 +252,29 @@ def _strings(given: Any) -> tuple[str, ...]:
     return tuple(given)
 
 
+def _check_excluded(schema: dict[str, Any], excluded: tuple[str, ...]) -> None:
+    """Raises `ValueError` if the schema may demand such a text: a dead end."""
+    if not excluded or "<" not in json.dumps(schema):
+        return
+    for text in _texts_in(schema):
+        for each in filter(text.replace("\\", "").__contains__, excluded):
+            raise ValueError(f"a schema spells {each:.100}, which is excluded")
+
+
+def _texts_in(given: Any) -> Iterator[str]:
+    """The keys and strings within a schema, but for its notes."""
+    if isinstance(given, str):
+        yield given
+    elif isinstance(given, dict):
+        for key, value in given.items():
+            yield key
+            if key not in _NOTES or isinstance(value, dict):  # It may be a property.
+                yield from _texts_in(value)
+    elif isinstance(given, list):
+        for each in given:
+            yield from _texts_in(each)
+
+
 def _count(given: dict[str, Any]) -> tuple[int, int | None]:
     least, most = int(given["min"]), int(given["max"])
     if least < 0 or (most != -1 and most < least):
@@ -285,39 +286,3 @@ def _any_of(items: list[Node]) -> Node:
     if not items:
         raise ValueError("it has an empty list of choices")
     return choice(items)
-
-
-_Ends = tuple[bool, set[str], set[str]]
-"""Whether a node can be empty, and the kinds of open text at its start and its end."""
-
-
-def _ends(node: Node) -> _Ends:
-    """Raises `ValueError` if a part could begin at every character of a text."""
-    if isinstance(node, Free):
-        return True, {"free"}, {"free"}
-    if isinstance(node, Slot) and not node.part.style:
-        is_json = node.part.constraint.kind == "json_schema"
-        return False, {"part"}, set() if is_json else {"part"}
-    if isinstance(node, Loop):
-        is_empty, first, last = _ends(node.item)
-        if node.most != 1:
-            _check_neighbours(last, first)
-        return is_empty or not node.least, first, last
-    is_empty, first, last = isinstance(node, Row), set(), set()
-    for item in node.items if isinstance(node, Row | Choice) else ():
-        may_lack, starts, stops = _ends(item)
-        if isinstance(node, Choice):
-            is_empty, first, last = is_empty or may_lack, first | starts, last | stops
-        else:
-            _check_neighbours(last, starts)
-            first = first | starts if is_empty else first
-            is_empty, last = is_empty and may_lack, last | stops if may_lack else stops
-    return is_empty, first, last
-
-
-def _check_neighbours(last: set[str], first: set[str]) -> None:
-    if last and first and "part" in last | first:
-        raise ValueError(
-            "a schema, regex or grammar touches free text or another one. Put a "
-            "const_string between them"
-        )

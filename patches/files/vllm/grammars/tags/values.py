@@ -5,17 +5,31 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+
+import regex
 
 from ..constraint import Constraint
 from . import envelope
 from .argument_types import ArgumentTypes
-from .envelope import Hole, State, Text, Thread
+from .envelope import Free, Hole, Node, State, Stops, Text, Thread
 from .markers import Markers
 from .parts import Part
 from .reader import read_tag
+from .slots import Site
 from .styles import XmlStyle
+
+_BLANKS = re.compile(r"[ \t\n\r]*")
+_REGEX_SECONDS = 0.01
+_TYPES: dict[type, set[str]] = {
+    type(None): {"null"},
+    bool: {"boolean"},
+    int: {"integer", "number"},
+    float: {"integer", "number"},
+    list: {"array"},
+    dict: {"object"},
+}
 
 
 def find_fault(
@@ -24,64 +38,103 @@ def find_fault(
     """What is wrong with a value in the text, if it has no reading without a fault.
 
     `check` says that for a schema and a value, both as JSON. The result is empty for a
-    sound text, and for one that is cut off.
+    sound text, and for one that cannot be read as the tag or its beginning.
     """
-    start = read_tag(
-        tag, _AsText(names), lambda part, site: Hole(part, site.stops), True
-    )
-    arrivals: defaultdict[int, list[Thread]] = defaultdict(list)
-    arrivals[0].append((start.start, None, None))
-    state: State = frozenset()
     faults = []
-    for at in range(len(text) + 1):
-        state |= envelope.settled(arrivals.pop(at, ()))
-        tried: set[Thread] = set()
-        while holes := {t for t in state if t and isinstance(t[0], Hole)} - tried:
-            tried |= holes
-            for place, _, rest in filter(None, holes):
-                assert isinstance(place, Hole)
-                part: Part = place.piece
-                for end, value in _values(part, text, at):
-                    if (
-                        fault := ""
-                        if part.is_best_effort
-                        else check(part.constraint.text, value)
-                    ):
-                        faults.append(fault)
-                    else:
-                        arrivals[end].append(rest)
-            state |= envelope.settled(arrivals.pop(at, ()))
-        for byte in text[at : at + 1].encode(errors="replace"):
-            state = envelope.after_byte(state, byte)
-    return "" if None in state or not faults else faults[-1]
+
+    @cache
+    def is_valid(part: Part, value: str) -> bool:
+        if not part.is_best_effort and (fault := check(part.constraint.text, value)):
+            faults.append(fault)
+            return False
+        return True
+
+    try:
+        start = read_tag(tag, _AsText(names), _node_for, is_loose=True).start
+        if _fits(start, text, is_valid) or not faults:
+            return ""
+        return faults[-1] if _fits(start, text, lambda part, value: True) else ""
+    except (ValueError, RecursionError):
+        return ""
 
 
 class _AsText(Markers):
-    def token(self, name_or_id: object) -> Any:
-        return _Name(super().token(name_or_id).name)
+    def token(self, name_or_id: object) -> Node:
+        return Text(self.name(name_or_id).encode())
 
 
-class _Name(Text):
-    @property
-    def name(self) -> bytes:
-        return self.data
+def _node_for(part: Part, site: Site) -> Node:
+    kind = part.constraint.kind
+    if kind == "json_schema" or (kind == "regex" and site.then):
+        return Hole(part, site.stops, site.then)
+    return Free(Stops())
 
 
-def _values(part: Part, text: str, start: int) -> list[tuple[int, str]]:
-    """Each place at which the part's value may end, with that value as JSON."""
+def _fits(start: Node, text: str, is_valid: Callable[[Part, str], bool]) -> bool:
+    """Whether a reading with only valid values takes all of the text."""
+    arrivals: defaultdict[int, list[Thread]] = defaultdict(list)
+    arrivals[0].append((start, None, None))
+    after_byte = lru_cache(1024)(envelope.after_byte)
+    state: State = frozenset()
+    for at in range(len(text) + 1):
+        tried: set[Thread] = set()
+        while True:
+            if at in arrivals:
+                state |= envelope.settled(arrivals.pop(at))
+            if not (holes := {t for t in state if t and type(t[0]) is Hole} - tried):
+                break
+            tried |= holes
+            for place, _, rest in filter(None, holes):
+                assert isinstance(place, Hole)
+                for end, value in _values(place, text, at):
+                    if value is None or is_valid(place.piece, value):
+                        arrivals[end].append(rest)
+        for byte in text[at : at + 1].encode(errors="replace"):
+            state = after_byte(state, byte)
+    return bool(state)
+
+
+def _values(place: Hole, text: str, start: int) -> Iterator[tuple[int, str | None]]:
+    """Each index at which the hole may end, with its value as JSON if it has one."""
+    part: Part = place.piece
+    if part.constraint.kind == "regex":
+        then = re.escape(place.tail.decode(errors="ignore"))
+        for found in re.compile(f"(?={then})").finditer(text, start):
+            if _may_match(part.constraint.text, text, start, found.start()):
+                yield found.start(), None
+        return
     if part.style:
         types = ArgumentTypes(json.loads(part.constraint.text))
-        return _arguments(part.style, types, text, start)
+        end, values = _arguments(part.style, types, text, start)
+    else:
+        start = _after_blanks(text, start)
+        try:
+            _, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+        except ValueError:
+            return
+        values = [text[start:end]]
+    for at in range(end, _after_blanks(text, end) + 1):
+        yield from ((at, value) for value in values)
+
+
+def _after_blanks(text: str, start: int) -> int:
+    found = _BLANKS.match(text, start)
+    return found.end() if found else start
+
+
+def _may_match(pattern: str, text: str, start: int, end: int) -> bool:
+    """False only if that part of the text is sure not to match."""
     try:
-        _, end = json.JSONDecoder(strict=False).raw_decode(text, start)
-    except ValueError:
-        return []
-    return [(end, text[start:end])]
+        compiled = regex.compile(pattern, regex.DOTALL)
+        return bool(compiled.fullmatch(text[start:end], timeout=_REGEX_SECONDS))
+    except (regex.error, TimeoutError):
+        return True
 
 
 def _arguments(
     style: XmlStyle, types: ArgumentTypes, text: str, at: int
-) -> list[tuple[int, str]]:
+) -> tuple[int, list[str]]:
+    """Where the members end, and their object with and without outer line ends."""
     after_key = re.sub(r"\\{\w+\\}", r"(?P<told>\\w+)", re.escape(style.after_key))
     gap = rf"\s*{re.escape(style.before_value)}" if style.before_value else ""
     member = re.compile(
@@ -89,21 +142,26 @@ def _arguments(
         rf"(?P<value>.*?){re.escape(style.end)}",
         re.DOTALL,
     )
-    members = []
+    whole, trimmed = [], []
     while found := member.match(text, at):
         at, key, raw = found.end(), found["key"], found["value"]
-        if style.trims:
-            raw = raw.removeprefix("\n").removesuffix("\n")
-        is_told_text = found.groupdict().get("told") in ("true", "string")
-        is_text = is_told_text if style.names_types else types.of_key(key) == {"string"}
-        members.append(f"{json.dumps(key)}: {_as_json(raw, is_text)}")
-    blanks = len(text) - at - len(text[at:].lstrip())
-    return [(at + size, f"{{{', '.join(members)}}}") for size in range(blanks + 1)]
+        kinds = types.of_key(key)
+        if style.names_types:
+            kinds = {"string"} if found["told"] in ("true", "string") else set()
+        short = raw.removeprefix("\n").removesuffix("\n")
+        whole.append(f"{json.dumps(key)}: {_as_json(raw, kinds)}")
+        trimmed.append(f"{json.dumps(key)}: {_as_json(short, kinds)}")
+    readings = [trimmed] if style.trims else [trimmed, whole]
+    return at, [f"{{{', '.join(members)}}}" for members in readings]
 
 
-def _as_json(raw: str, is_text: bool) -> str:
+def _as_json(raw: str, types: set[str]) -> str:
+    """The value that a parser makes of this text, for an argument of these types."""
     try:
-        json.loads(raw)
+        value = json.loads(raw)
     except ValueError:
-        is_text = True
+        return json.dumps(raw)
+    if isinstance(value, float) and not value.is_integer():
+        types = types - {"integer"}
+    is_text = "string" in types and not types & _TYPES.get(type(value), set())
     return json.dumps(raw) if is_text else raw

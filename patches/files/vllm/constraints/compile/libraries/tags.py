@@ -9,9 +9,9 @@ from typing import cast
 from vllm.grammars.constraint import Constraint
 from vllm.grammars.tags.markers import Markers
 
-from ...masks.mask_budget import MaskBudget
+from ...tags.allowed import AllowedTokens
 from ...tags.compiled import CompiledTag, markers_of
-from ...tags.matcher import TagMatcher
+from ...tags.matcher import SharedTag
 from ...tags.parts import PartsJob, RewrittenPart, rewrite
 from ...tags.token_search import TokenSearch
 from ..translation import TagTranslation
@@ -19,11 +19,6 @@ from . import Library
 from .llguidance import LLGuidance
 
 _BYTES_PER_CHARACTER = 16
-
-
-class _Tag(CompiledTag):
-    def new_matcher(self, budget: MaskBudget) -> TagMatcher:
-        return TagMatcher(self, budget)
 
 
 class Tags(Library):
@@ -35,16 +30,18 @@ class Tags(Library):
     def try_out(self, job: PartsJob) -> bytes:
         return json.dumps([rewrite(part, self._pieces) for part in job.parts]).encode()
 
-    def build(self, source: Constraint | TagTranslation) -> tuple[CompiledTag, int]:
+    def build(self, source: Constraint | TagTranslation) -> tuple[SharedTag, int]:
         self._pieces.prepare_masks()
         tag = source.tag if isinstance(source, TagTranslation) else source
-        compiled = _Tag(tag, self._markers, self._search, self.compiler.compile)
+        compiled = CompiledTag(tag, self._markers, self._search, self.compiler.compile)
         if isinstance(source, TagTranslation):
             data = source.data
         else:
             data = self.try_out(PartsJob(compiled.parts))
         compiled.load([RewrittenPart(*fields) for fields in json.loads(data)])
-        return compiled, _BYTES_PER_CHARACTER * len(tag.text) + compiled.size
+        allowed = AllowedTokens(compiled)
+        size = _BYTES_PER_CHARACTER * len(tag.text) + len(data) + allowed.size
+        return SharedTag(compiled, allowed), size
 
     @property
     def _pieces(self) -> LLGuidance:
