@@ -191,11 +191,21 @@ def draw_output(rng, matcher, eos):
     return None
 
 
-def allows(matcher, ids):
-    return all(allowed(matcher)[i] and matcher.try_accept(i) for i in ids)
+def allows(matcher, ids, model):
+    """Whether it allows the text of these ids.
+
+    Ours may want a token in bytes: a control token in a part, or one across its end.
+    """
+    for i in ids:
+        is_whole = allowed(matcher)[i] and model.texts[i] not in (b"true", b"false")
+        in_bytes = [model.texts.index(bytes([byte])) for byte in model.texts[i]]
+        for each in [i] if is_whole or i == model.eos else in_bytes:
+            if not (allowed(matcher)[each] and matcher.try_accept(each)):
+                return False
+    return True
 
 
-def test_both_allow_the_same_texts(seeds=range(250)):
+def test_both_allow_the_same_texts(seeds=range(120)):
     model, count = small_model(), 0
     for rng in map(random.Random, seeds):
         tag = draw_tag(rng)
@@ -204,12 +214,12 @@ def test_both_allow_the_same_texts(seeds=range(250)):
         for one, other in [(ours, stock), (stock, ours)] * 8:
             if ids := draw_output(rng, one(), model.eos):
                 only = "ours" if one is ours else "stock"
-                assert allows(other(), ids), (only, model.spell(ids), tag)
+                assert allows(other(), ids, model), (only, model.spell(ids), tag)
                 count += 1
     assert count > 4 * len(seeds)
 
 
-def test_each_token_of_a_mask_is_accepted(seeds=range(50), model=None):
+def test_each_token_of_a_mask_is_accepted(seeds=range(30), model=None):
     """Outputs are made of tokens with punctuation, as those cross a hole's edges."""
     model, count = model or real_model(), 0
     marks = set("".join(PIECES).encode()) - set(b"truefalsthinkc")

@@ -17,6 +17,7 @@ from vllm.grammars.tags.envelope import Hole, State
 from ..masks.mask_budget import stop_if_overrun
 from ..masks.matcher import Matcher
 from .compiled import AtHole, CompiledTag, remembered
+from .parts import may_have_a_head
 from .step import Inside, Readings
 from .token_search import Flags, Ids, either, has, packed, unpacked
 
@@ -24,7 +25,7 @@ _MOST_MASKS, _MOST_TEXTS = 128, 1024
 _MOST_ENDINGS = 32
 """How many ways to end a piece within a longer token are tried for each mask."""
 _MOST_TRIED = 2048
-"""Of the tokens that may enter a regex. For more, it is compiled with their start."""
+"""Of the tokens that may enter a piece. For more, it is compiled with their start."""
 
 
 class _Ending(NamedTuple):
@@ -117,7 +118,7 @@ class AllowedTokens:
         """The tokens that begin with `start`, and go on within the hole."""
         search, found = self._search, []
         is_common = len(search.beginning_with(start)) > _MOST_TRIED
-        if is_common and place.piece.kind == "regex" and start.isascii():
+        if is_common and start.isascii() and may_have_a_head(place.piece):
             flags = unpacked(
                 self._tag.enter(place, start.decode()).next_token_bitmask()
             )

@@ -5,6 +5,7 @@
 import base64
 import hashlib
 import json
+import re
 import time
 from dataclasses import replace
 from functools import cached_property
@@ -77,7 +78,7 @@ class WithTail(NamedTuple):
     piece: Piece
     tail: bytes
     head: str = ""
-    """Text before the piece, which must be a regex."""
+    """Text before the piece, if that `may_have_a_head`."""
     library: str = "llguidance"
     kind: str = "structural_tag"
 
@@ -97,6 +98,14 @@ class WithTail(NamedTuple):
             inner = f"\n{text}".replace("\nstart:", "\nentered:")
             text = f"start: /{head}/ entered{inner}"
         return found._replace(text=text)
+
+
+def may_have_a_head(piece: Piece) -> bool:
+    """Whether text can be put before the piece's grammar, without changing it."""
+    found: Rewritten = piece.grammar.unpack()
+    text = f"\n{found.text}"
+    is_plain = "\nstart:" in text and "%ignore" not in text and not found.places
+    return is_plain and len(re.findall(r"\bstart\b|\bentered\b", text)) == 1
 
 
 def rewrite(part: Part, library: LLGuidance) -> RewrittenPart:

@@ -112,8 +112,8 @@ class _Reader:
                 least, most = _COUNTS.get(kind) or _count(given)
                 if self._is_loose and most != 1:
                     least, most = min(least, 1), None
-                item = self.read(given["content"], around._replace(then=b""))
-                return Loop(item, least, most)
+                inner = around if most == 1 else around._replace(then=b"")
+                return Loop(self.read(given["content"], inner), least, most)
             case "tag":
                 return self._tags([given], around.then)
             case "tags_with_separator":

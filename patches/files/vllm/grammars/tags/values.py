@@ -6,6 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from enum import IntEnum
 from functools import cache, lru_cache
 
 import regex
@@ -32,6 +33,10 @@ _TYPES: dict[type, set[str]] = {
 }
 
 
+class _Fit(IntEnum):
+    NONE, CUT_OFF, WHOLE = range(3)
+
+
 def find_fault(
     tag: Constraint, names: dict[str, int], text: str, check: Callable[[str, str], str]
 ) -> str:
@@ -51,9 +56,9 @@ def find_fault(
 
     try:
         start = read_tag(tag, _AsText(names), _node_for, is_loose=True).start
-        if _fits(start, text, is_valid) or not faults:
-            return ""
-        return faults[-1] if _fits(start, text, lambda part, value: True) else ""
+        fit = _best_fit(start, text, is_valid)
+        is_worse = faults and fit < _best_fit(start, text, lambda part, value: True)
+        return faults[-1] if is_worse else ""
     except (ValueError, RecursionError):
         return ""
 
@@ -70,8 +75,8 @@ def _node_for(part: Part, site: Site) -> Node:
     return Free(Stops())
 
 
-def _fits(start: Node, text: str, is_valid: Callable[[Part, str], bool]) -> bool:
-    """Whether a reading with only valid values takes all of the text."""
+def _best_fit(start: Node, text: str, is_valid: Callable[[Part, str], bool]) -> _Fit:
+    """How the text fits the tag, in a reading that has only valid values."""
     arrivals: defaultdict[int, list[Thread]] = defaultdict(list)
     arrivals[0].append((start, None, None))
     after_byte = lru_cache(1024)(envelope.after_byte)
@@ -91,7 +96,9 @@ def _fits(start: Node, text: str, is_valid: Callable[[Part, str], bool]) -> bool
                         arrivals[end].append(rest)
         for byte in text[at : at + 1].encode(errors="replace"):
             state = after_byte(state, byte)
-    return bool(state)
+    if None in state:
+        return _Fit.WHOLE
+    return _Fit.CUT_OFF if state else _Fit.NONE
 
 
 def _values(place: Hole, text: str, start: int) -> Iterator[tuple[int, str | None]]:
