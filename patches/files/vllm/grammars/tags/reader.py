@@ -203,7 +203,8 @@ class _Reader:
         return self._slot(Part(constraint, style, is_best_effort), excluded, around)
 
     def _language(self, kind: Any, text: str, around: _Around) -> Node:
-        constraint = Constraint("llguidance", kind, *_strings([text]), is_standard=True)
+        (text,) = _strings([text])
+        constraint = Constraint("llguidance", kind, text, is_standard=True)
         found = self._markers.find(text.replace("\\", ""))
         if found and not self._is_loose:
             raise ValueError(f"a {kind} spells the token {found[0]:.100}")
