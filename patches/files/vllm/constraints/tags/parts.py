@@ -113,8 +113,8 @@ def rewrite(part: Part, library: LLGuidance) -> RewrittenPart:
     start, refusal = time.thread_time(), None
     try:
         found = _Rewriter(library).rewrite(part)
-    except ValueError as e:
-        if not part.is_best_effort:
+    except Exception as e:  # A careless schema may have anything in it.
+        if not part.is_best_effort or isinstance(e, MemoryError):
             raise
         anything = replace(part.constraint, text="{}")
         found, refusal = _Rewriter(library).rewrite(Part(anything, part.style)), str(e)

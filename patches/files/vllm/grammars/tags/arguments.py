@@ -10,8 +10,20 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from ..language.characters import intersection, ranges_of
 from ..language.dead_ends import unless_empty
-from ..language.nodes import NOTHING, Node, Rules, alt, both, lexeme
+from ..language.nodes import (
+    NOTHING,
+    Chars,
+    Node,
+    Repeat,
+    Rules,
+    Text,
+    alt,
+    both,
+    descendants,
+    lexeme,
+)
 from ..places import Places
 from ..regex_reader import whole_match
 from ..schema import scalars, strings
@@ -47,6 +59,8 @@ _WHOLE_TYPES = {
     "number": [Shape("number")],
 }
 """For a type, each shape that has all of its values."""
+_LONGEST_WITHIN_A_LINE = 64
+_EOL = ranges_of("\n")
 _ON_ONE_END = whole_match(r"\n[\s\S]*|[\s\S]*\n")
 
 AddPiece = Callable[[Rules, Places | None, str], int]
@@ -167,7 +181,7 @@ class _Writer:
             regex = unless_empty(both([regex], [whole_match(misread)]))
         if style.trims and regex is not NOTHING:
             yield Way(opening + "\n", self._regex(regex), "\n" + style.end)
-            regex = unless_empty(both([regex], [_ON_ONE_END]))
+            regex = _within_a_line(regex)
         if regex is not NOTHING:
             yield Way(opening, self._regex(regex), style.end)
 
@@ -196,3 +210,21 @@ class _Writer:
 
     def _regex(self, regex: Node) -> int:
         return self._add({"start": lexeme(regex)}, None, "regex")
+
+
+def _within_a_line(regex: Node) -> Node:
+    """The matches that need no line ends around them, since the parser trims none.
+
+    It is `NOTHING` where llguidance would take long to tell. The line ends then come.
+    """
+    inside = list(descendants(regex))
+    if not any(
+        "\n" in node.text if isinstance(node, Text) else intersection(node.ranges, _EOL)
+        for node in inside
+        if isinstance(node, Text | Chars)
+    ):
+        return regex
+    counts = (max(n.least, n.most or 0) for n in inside if isinstance(n, Repeat))
+    if max(counts, default=0) > _LONGEST_WITHIN_A_LINE:
+        return NOTHING
+    return unless_empty(both([regex], [_ON_ONE_END]))

@@ -123,15 +123,18 @@ class Later(Node):
 class Other(NamedTuple):
     """A member whose key no keyword names."""
 
-    before: Node
     key: Hole
     after: Node
 
 
 @dataclass(eq=False)
 class Members(Node):
-    """An object's members, with no key twice. Only required keys keep their order."""
+    """An object's members, with no key twice. Only required keys keep their order.
 
+    Its threads hold the keys so far: in a tuple, once `before_key` has come again.
+    """
+
+    before_key: Node
     named: Mapping[str, Node]
     required: list[str]
     others: list[Other] = field(default_factory=list)
@@ -142,17 +145,22 @@ class Members(Node):
 
     def onward(self, used: frozenset[str], rest: Thread) -> Iterator[Thread]:
         """The threads that may follow the members with these keys."""
+        is_met = all(other in used for key, other in self.needs if key in used)
+        if is_met and len(used) >= self.least and used.issuperset(self.required):
+            yield rest
+        if next(self.next_keys(used, rest), None):
+            yield self.before_key, None, (self, (used,), rest)
+
+    def next_keys(self, used: frozenset[str], rest: Thread) -> Iterator[Thread]:
+        """The threads that may follow `before_key` then."""
         due = dict.fromkeys(key for key in self.required if key not in used)
         first = next(iter(due), None)
-        is_met = all(other in used for key, other in self.needs if key in used)
-        if not due and is_met and len(used) >= self.least:
-            yield rest
         has_room = self.most is None or len(used) + len(due) < self.most
         for key, member in self.named.items():
             if key not in used and (key == first if key in due else has_room):
                 yield member, None, (self, used | {key}, rest)
-        for before, key_hole, after in self.others if has_room else ():
-            yield before, None, (key_hole, None, (after, None, (self, used, rest)))
+        for key_hole, after in self.others if has_room else ():
+            yield key_hole, None, (after, None, (self, used, rest))
 
 
 def row(*items: Node) -> Node:
@@ -198,6 +206,8 @@ def settled(threads: Iterable[Thread]) -> State:
             if count != node.most:
                 count = min(count + 1, node.most or node.least)
                 waiting.append((node.item, None, (node, count or None, rest)))
+        elif isinstance(node, Members) and isinstance(done, tuple):
+            waiting += node.next_keys(done[0], rest)
         elif isinstance(node, Members):
             waiting += node.onward(done or frozenset(), rest)
         else:

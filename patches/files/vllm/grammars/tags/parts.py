@@ -79,7 +79,7 @@ def xml_arguments(
     before_value = [gap, fixed(style.before_value)] if style.before_value else []
 
     def value(before: str, body: int | bool, after: str) -> Node:
-        end, inside = fixed(after), []
+        end, inside = fixed(after), list[Node]()
         if body is True:
             inside = [Free(stops)]
         elif body is not False:
@@ -93,16 +93,12 @@ def xml_arguments(
         return row(choice(value(*way) for way in ways), gap)
 
     def members(case: Case) -> Node:
-        named = {
-            key: row(fixed(style.before_key + key), values(ways))
-            for key, ways in case.named.items()
-        }
+        named = {key: row(fixed(key), values(ways)) for key, ways in case.named.items()}
         others = [
-            Other(
-                fixed(style.before_key), Hole(pieces[n], stops, is_key=True), values(w)
-            )
-            for n, w in case.others
+            Other(Hole(pieces[number], stops, is_key=True), values(ways))
+            for number, ways in case.others
         ]
-        return Members(named, case.required, others, case.needs, case.least, case.most)
+        rules = case.needs, case.least, case.most
+        return Members(fixed(style.before_key), named, case.required, others, *rules)
 
     return row(gap, choice(map(members, cases)))
