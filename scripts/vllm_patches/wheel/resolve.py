@@ -14,6 +14,10 @@ from ..series.pin import Release
 from .recipe import Recipe
 
 HEADER = "# Written by `make lock`.\n"
+# instructor is only a client in tests. Its upper bound would hold back the images.
+_UV_SETTINGS = """
+override-dependencies = [{package = {name = "instructor"}, dependencies = ["jiter"]}]
+"""
 
 
 def group(name: str) -> list[str]:
@@ -74,11 +78,12 @@ def pins(
         wanted.write_text("\n".join(requirements))
         # uv keeps the versions that it finds in its output file.
         result.write_text("".join(preferred))
+        (settings := Path(folder, "uv.toml")).write_text(_UV_SETTINGS)
         uv.run(
             "Resolving the requirements",
             *["pip", "compile", str(wanted), "--output-file", str(result)],
             *["--universal", "--python-version", "3.11", "--generate-hashes"],
-            *["--no-header", "--no-annotate"],
+            *["--no-header", "--no-annotate", "--config-file", str(settings)],
             *(["--no-strip-extras"] if keep_extras else []),
             *(_as_vllm(beside, Path(folder), keep_extras) if beside else []),
             main_index_only=main_index_only,
