@@ -61,6 +61,7 @@ AFTER = {
     "request-errors": f"^error .*A fault for one request.*{SERVED}",
     "sampler-limits": "^Raised VLLMValidationError: logit_bias has 1025 entries",
     "stale-weight-files": "Ignoring copy/model_old.safetensors",
+    "tool-calls": r'"arguments":"\{[^}]*color[^}]*(blue|green)',
     "transport-errors": "^error .*seed",
     "vocab-command": "(?s)50304.*50277.*50277-50303",
     "vocab-limit": r"(?s)^0$.*auto masks 128 of 49280 ids",
@@ -146,7 +147,8 @@ def test_it_does_what_the_text_says(name, engines, request, monkeypatch, capfd, 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for language, code in EXAMPLES[name]:
         if "localhost:8000" in code:
-            address = request.getfixturevalue("server").http.base_url.netloc.decode()
+            kind = "full_server" if '"tools"' in code else "server"
+            address = request.getfixturevalue(kind).http.base_url.netloc.decode()
             code = code.replace("localhost:8000", address)
         try:
             if language == "python":

@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The masks of the exact backend, without an engine."""
 
+import json
+
 import pytest
 
 from vllm.config import ModelConfig, VllmConfig
@@ -28,11 +30,17 @@ def backend():
         ('{"type": "object"}', '{\n  "a": 1,\n  "b": 2\n}', '{"a": 1, "a": 2}'),
     ],
 )
-def test_only_valid_answers_can_end(backend, schema, valid, invalid):
+@pytest.mark.parametrize("is_in_a_tag", [False, True])
+def test_only_valid_answers_can_end(backend, schema, valid, invalid, is_in_a_tag):
     def can_end(text):
+        kind, source = StructuredOutputOptions.JSON, schema
+        if is_in_a_tag:
+            tag = {"begin": "<a>", "schema": json.loads(schema), "end": "</a>"}
+            source = json.dumps({"triggers": ["<a>"], "structures": [tag]})
+            kind, text = StructuredOutputOptions.STRUCTURAL_TAG, f"So <a>{text}</a>."
         tokenizer = backend.tokenizer
         ids = tokenizer.encode(text, add_special_tokens=False)
-        grammar = backend.compile_grammar(StructuredOutputOptions.JSON, schema)
+        grammar = backend.compile_grammar(kind, source)
         return grammar.accept_tokens("", [*ids, tokenizer.eos_token_id])
 
     assert can_end(valid)
