@@ -51,6 +51,17 @@ def text(llm, prefer="", **constraint):
     return output.text
 
 
+def tagged(schema, is_older_form=False):
+    """A structural tag by which the schema holds between `Q` and `R`."""
+    tag, given = {"begin": "Q", "end": "R"}, {"triggers": ["Q"]}
+    if is_older_form:
+        given["structures"] = [tag | {"schema": schema}]
+    else:
+        tag["content"] = {"type": "json_schema", "json_schema": schema}
+        given = {"format": given | {"type": "triggered_tags", "tags": [tag]}}
+    return json.dumps({"type": "structural_tag"} | given)
+
+
 def test_response_format_needs_no_option_to_be_exact(padded):
     with engine(padded) as llm:
         outputs = answers(llm, {"n": 4}, json=LETTERS)
@@ -167,6 +178,24 @@ class TestOneEngine:
         with pytest.raises(VLLMValidationError, match=r"at \$.uniqueItems.*Other"):
             answers(llm, json=schema)
 
+    @pytest.mark.parametrize("is_older_form", [False, True])
+    def test_a_tag_constrains_only_a_part_of_the_text(self, llm, is_older_form):
+        tag = tagged({"enum": [1, 2], "not": {"const": 1}}, is_older_form)
+        for prefer, expected in (("Q1", "Q2RQ2R"), ("1Q", "111111")):
+            options = {"logit_bias": preferring(prefer), "temperature": 0}
+            (output,) = answers(llm, options | {"max_tokens": 6}, structural_tag=tag)
+            assert output.text == expected
+
+    @pytest.mark.once
+    def test_a_tag_that_falls_back_is_validated(self, llm):
+        content = {"type": "json_schema", "json_schema": ODD}
+        tag = {"type": "tag", "begin": "Q", "content": content, "end": "R"}
+        tag = json.dumps({"type": "structural_tag", "format": tag})
+        for digit, reason in (("2", "error"), ("3", "stop")):
+            options = {"logit_bias": preferring(digit)}
+            (output,) = answers(llm, options, structural_tag=tag)
+            assert (output.text, output.finish_reason) == (f"Q{digit}R", reason)
+
     def test_beam_search(self, llm):
         given = StructuredOutputsParams(choice=["QRS", "XY"])
         params = BeamSearchParams(2, max_tokens=5, structured_outputs=given)
@@ -237,6 +266,8 @@ def test_named_backends(padded):
             tag = {"type": "const_string", "value": "Q"}
             tag = json.dumps({"type": "structural_tag", "format": tag})
             assert text(llm, structural_tag=tag) == "Q"
+            both = {"structural_tag": tag, "exact_tag": tag.replace("Q", "R")}
+            assert text(llm, **both) == ("Q" if name == "xgrammar" else "R")
             if name == "xgrammar":
                 assert text(llm, "2", json=ODD) == "2"
                 continue
