@@ -353,6 +353,12 @@ class TestJson(EitherStyle):
         assert json.loads(text) == {"hot": 7} and not calls
 
     @once
+    def test_a_wrong_spec_beside_tools_is_refused_as_a_spec(self, server):
+        fields = {"logits_processors": [spec("regex", pattern="(")]}
+        with pytest.raises(openai.BadRequestError, match="spec, .*unterminated"):
+            ask(server, [tool(HOT)], "auto", extra_body=fields)
+
+    @once
     @pytest.mark.parametrize("is_older_form", [False, True])
     def test_a_tag_of_ones_own(self, server, is_older_form):
         schema = {"enum": ["A", "B"], "not": {"const": "A"}}

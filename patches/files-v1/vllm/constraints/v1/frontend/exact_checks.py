@@ -82,12 +82,13 @@ class ExactChecks(RequestChecks):
         try:
             yield from self._admit_either(checked)
         except LogitsSpecError as e:
+            if _needs_exact(checked):
+                refusal = f"Invalid constraint spec, or strict tool beside it: {e}."
+                raise VLLMValidationError(refusal) from None
             refusal = f"Invalid {_kind_of(checked)} specification: {e}."
             # What is too costly may be a tool that is not strict, which stock serves.
             may_be_loose = checked.exact_tag and isinstance(e, TooCostly)
-            if _needs_exact(checked) or (
-                self._configured == "exact" and not may_be_loose
-            ):
+            if self._configured == "exact" and not may_be_loose:
                 raise VLLMValidationError(refusal, parameter=SOURCE) from None
             yield from self._fall_back(checked, refusal)
             checked.refusal = str(e)
