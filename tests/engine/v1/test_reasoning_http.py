@@ -242,7 +242,7 @@ def test_the_rule_is_the_same_wherever_a_constraint_runs(server, place):
 
     assert reply("talk", YES) == Reply(THOUGHT, "yes")
     # A tool call would end the reasoning, so it must suit the constraint.
-    rushed = reply("rush", YES, tool_choice="auto", thinking_token_budget=8)
+    rushed = reply("rush", YES, thinking_token_budget=8)
     assert rushed.content == "yes" and not rushed.tools
     called = reply("rush", spec("grammar", grammar=CALL_GRAMMAR), tool_choice="auto")
     assert called == Reply(THOUGHT, "", ["weather"])
