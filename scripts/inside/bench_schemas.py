@@ -9,9 +9,9 @@ schema without a type for an object's or an array's.
 import json
 import multiprocessing
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +25,17 @@ from vllm.v1.structured_output.utils import allocate_token_bitmask
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PATIENCE_SECONDS = 120
 """For one schema. Stock has no limit of its own."""
+OPTIONS: dict[str, Any] = {}
+"""Further options of the model, to be set before `server` is first called."""
+
+Serve = Callable[[Any], tuple[Served, Callable[[Any], str]]]
+"""Gives a schema as it is served, and what gives the verdict on each of its tests."""
 
 
 @cache
 def server() -> StockServer:
     """This process's own, as the threads of its trials would not survive a fork."""
-    return (StockServer if STOCK else PatchedServer)(MODEL)
+    return (StockServer if STOCK else PatchedServer)(MODEL, **OPTIONS)
 
 
 @cache
@@ -102,22 +107,27 @@ def verdict(served: Served, schema: Any, test: dict[str, Any]) -> str:
     return "blocked"
 
 
-def judge(entry: dict[str, Any]) -> dict[str, Any]:
+def as_structured_outputs(schema: Any) -> tuple[Served, Callable[[Any], str]]:
+    served = server().serve(schema)
+    return served, partial(verdict, served, schema)
+
+
+def judge(entry: dict[str, Any], serve: Serve) -> dict[str, Any]:
     """The schema's report."""
-    serve, schema = server().serve, entry["schema"]
+    server()  # Its failure is no refusal.
     try:
-        served = serve(schema)
+        served, verdict_on = serve(entry["schema"])
         mask_allows(served.new_grammar(), 0)
     except Exception as e:
         return {"fault": "refused", "cause": str(e)[:300]}
     try:
-        verdicts = [verdict(served, schema, test) for test in entry["tests"]]
+        verdicts = list(map(verdict_on, entry["tests"]))
     except Exception as e:
         return {"backend": served.backend, "fault": "failed", "cause": str(e)[:300]}
     return {"backend": served.backend, "verdicts": verdicts}
 
 
-def judge_all(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def judge_all(entries: list[dict[str, Any]], serve: Serve) -> list[dict[str, Any]]:
     """The reports, from a child that is replaced when a schema hangs or crashes it."""
     results: list[dict[str, Any]] = []
     while len(results) < len(entries):
@@ -125,7 +135,7 @@ def judge_all(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
             for entry in entries[len(results) :]:
                 try:
                     results.append(
-                        pool.apply_async(judge, [entry]).get(PATIENCE_SECONDS)
+                        pool.apply_async(judge, [entry, serve]).get(PATIENCE_SECONDS)
                     )
                 except multiprocessing.TimeoutError:
                     results.append({"fault": "refused", "cause": "it does not answer"})
@@ -135,4 +145,4 @@ def judge_all(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 if __name__ == "__main__":
     corpus = json.loads(Path(sys.argv[2]).read_text())
-    Path(sys.argv[1]).write_text(json.dumps(judge_all(corpus)))
+    Path(sys.argv[1]).write_text(json.dumps(judge_all(corpus, as_structured_outputs)))

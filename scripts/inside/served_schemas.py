@@ -30,14 +30,17 @@ class Served(NamedTuple):
 class StockServer:
     """Upstream's choice of a backend, which depends on the schema."""
 
-    def __init__(self, model: str) -> None:
-        self.config = VllmConfig(model_config=ModelConfig(model))
+    def __init__(self, model: str, **options: Any) -> None:
+        self.config = VllmConfig(model_config=ModelConfig(model, **options))
         self.manager = StructuredOutputManager(self.config)
         self.tokenizer = self.manager.tokenizer
 
     def serve(self, schema: Any) -> Served:
         """The schema's backend and grammars. Raises if it is refused."""
-        params = _params(schema)
+        return self.serve_params(_params(schema))
+
+    def serve_params(self, params: SamplingParams) -> Served:
+        """`serve` for any constraint in a request's `structured_outputs`."""
         params._validate_structured_outputs(
             self.config.model_config,
             self.config.structured_outputs_config,
@@ -54,27 +57,41 @@ class StockServer:
 class PatchedServer(StockServer):
     """`exact`, or else upstream's choice and then the validation of the answer."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, **options: Any) -> None:
         from vllm.constraints.v1.core.exact_backend import ExactBackend
         from vllm.constraints.v1.frontend.exact_checks import ExactChecks
 
-        super().__init__(model)
+        super().__init__(model, **options)
         size = self.config.model_config.get_vocab_size()
         self._checks = ExactChecks(self.config, self.tokenizer)
         self._exact = ExactBackend(self.config, self.tokenizer, size, count().__next__)
 
-    def serve(self, schema: Any) -> Served:
-        from vllm.constraints.compile.translation import Translation
+    def serve_params(self, params: SamplingParams) -> Served:
+        from vllm.constraints.compile.translation import TagTranslation, Translation
         from vllm.constraints.v1.standard_fields import constraint_of
 
-        params = self._checks.admit(_params(schema))
+        params = self._checks.admit(params)
         if (given := params.structured_outputs)._backend != "exact":
             lets_out = partial(self._is_valid, params)
             return self._by_upstream(given)._replace(lets_out=lets_out)
-        served = self._by_exact(Translation(given._translation))
         constraint = constraint_of(given, self.config.structured_outputs_config)
+        if given.structural_tag is not None:
+            return self._by_exact(TagTranslation(constraint, given._translation))
+        served = self._by_exact(Translation(given._translation))
         if not constraint.declared_keys_only:
             return served
+        return self._with_opened(served, constraint)
+
+    def with_declared_keys(self, schema: Any) -> Served:
+        """The schema on `exact`, with the rule for undeclared keys, as in a tag."""
+        from vllm.constraints.v1.standard_fields import constraint_of
+
+        given = _params(schema).structured_outputs
+        constraint = constraint_of(given, self.config.structured_outputs_config)
+        closed = dataclasses.replace(constraint, declared_keys_only=True)
+        return self._with_opened(self._by_exact(closed), closed)
+
+    def _with_opened(self, served: Served, constraint: Any) -> Served:
         opened = dataclasses.replace(constraint, declared_keys_only=False)
         return served._replace(with_any_keys=partial(self._by_exact, opened))
 

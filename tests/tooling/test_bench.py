@@ -132,3 +132,13 @@ def test_a_broken_table_stops_the_run_before_it_measures(run, docs, lost):
 def test_a_suite_that_a_release_lacks(run):
     with pytest.raises(Failure, match="nothing for that release"):
         run("jumps", "0.3.3")
+
+
+def test_a_corpus_as_tools_times_nothing(run, docs, tmp_path, monkeypatch):
+    (corpus := tmp_path / "a.jsonl").write_text('{"schema": {}, "tests": []}')
+    monkeypatch.setattr(bench, "install", lambda release, stock=False: stock)
+    monkeypatch.setattr(bench.tool_schemas, "judge", lambda *given: [str(given[:2])])
+    run("tools", "0.35.0", speed("New", 1.0))
+    with pytest.raises(Failure, match=r"Missed: \(False, True\)"):
+        bench.bench([pin.load("0.35.0")], "tools", "cpu", str(corpus))
+    assert run.calls == 1

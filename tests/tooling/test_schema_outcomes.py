@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from vllm_patches.checks.bench import schemas
+from vllm_patches.checks.bench import schemas, tool_schemas
 from vllm_patches.checks.bench.outcomes import judged, missed_goals
 from vllm_patches.host import paths
 
 REFUSED = {"fault": "refused", "cause": "no"}
+OBJECT = {"type": "object"}
 
 
 def entry(valid, schema=None):
@@ -30,6 +31,8 @@ def report(verdict):
         (True, "allowed", "blocked", ("passed", "blocked"), None),
         (True, None, "allowed", ("refused", "passed"), "only on stock"),
         (False, "blocked", "allowed", ("passed", "widened"), None),
+        (False, "coerced", "allowed", ("passed", "widened"), None),
+        (True, "garbled", "blocked", ("widened", "blocked"), "invalid instance"),
         (False, "allowed", "allowed", ("widened", "widened"), "invalid instance"),
     ],
 )
@@ -50,7 +53,7 @@ def test_only_a_large_corpus_is_timed(count, tmp_path, monkeypatch):
         }[script]()
 
     few_jumps = {"tokens": 10, "jumped": 1, "jumps": 1, "other_tokenization": 0}
-    monkeypatch.setattr(schemas, "_run", run)
+    monkeypatch.setattr(schemas, "run_on", run)
     monkeypatch.setattr(schemas, "install", lambda release, stock=False: tmp_path)
     monkeypatch.setattr(paths, "DIST", tmp_path)
     corpus = tmp_path / "corpus.jsonl"
@@ -63,3 +66,42 @@ def test_only_a_large_corpus_is_timed(count, tmp_path, monkeypatch):
         assert missed == ["20% of the tokens jumped"]
         assert [figure.met for figure in figures] == [False, True, True, True]
         assert [figure.pairs for figure in figures[2:]] == [[(1, 1)], [(1, 10)]]
+
+
+def judged_as_tools(monkeypatch, tmp_path, entries, num_blocked):
+    """The missed goals, and the entries that were judged, by parser."""
+    seen = {}
+
+    def run(python, script, data, parser):
+        seen[parser] = data
+        allowed = [report("allowed")] * (len(data) - num_blocked)
+        return [report("blocked")] * num_blocked + allowed
+
+    monkeypatch.setattr(tool_schemas, "run_on", run)
+    monkeypatch.setattr(paths, "DIST", tmp_path)
+    return tool_schemas.judge(tmp_path, tmp_path, entries), seen
+
+
+def as_tool(schema):
+    return {"name": "a", "schema": schema, "tests": [{"valid": True, "data": {}}]}
+
+
+def test_only_objects_are_judged_as_tools(tmp_path, monkeypatch):
+    recursive = {"$ref": "#/$defs/A", "$defs": {"A": OBJECT}}
+    given = [OBJECT, True, {"type": "array", "$defs": {"A": OBJECT}}, recursive]
+    entries = list(map(as_tool, given))
+    entries[0]["tests"].append({"valid": False, "data": 1})
+    missed, seen = judged_as_tools(monkeypatch, tmp_path, entries, 0)
+    assert missed == []
+    wanted = [as_tool(OBJECT), as_tool(recursive)]
+    assert seen == {"hermes": wanted, "qwen3_coder": wanted}
+
+
+@pytest.mark.parametrize(
+    ("count", "num_blocked", "parsers"),
+    [(26, 1, ["hermes", "qwen3_coder"]), (500, 10, []), (500, 11, ["hermes"])],
+)
+def test_the_share_of_exact_tools(count, num_blocked, parsers, tmp_path, monkeypatch):
+    entries = [as_tool(OBJECT)] * count
+    missed, _ = judged_as_tools(monkeypatch, tmp_path, entries, num_blocked)
+    assert [goal.split()[1] for goal in missed] == parsers

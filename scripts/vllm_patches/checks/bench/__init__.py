@@ -13,6 +13,7 @@ from ...host.errors import Failure, say
 from ...series import build_version, whole
 from ...series.pin import Release
 from ...wheel import recipe
+from ..engine_env import install
 from . import (
     build,
     constraints,
@@ -24,7 +25,10 @@ from . import (
     steps,
     storm,
     tables,
+    tool_schemas,
+    tools,
 )
+from .corpus import read_corpus
 from .figures import Figure
 
 _ON_ANY_ENGINE = ("engines", "steps", "wheel")
@@ -40,6 +44,7 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
         "engines": engines.measure,
         "constraints": constraints.measure,
         "jumps": jumps.measure,
+        "tools": tools.measure,
         "budget": servers.measure_budget,
         "bodies": servers.measure_bodies,
         "steps": partial(steps.measure, device=device),
@@ -52,8 +57,8 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
         raise Failure(f"Unknown suite {suite!r}. Choose from: {known}.")
     if newest.engine != "v1" and suite not in ("", *_ON_ANY_ENGINE):
         raise Failure(f"SUITE={suite} has nothing for that release. Omit RELEASE=.")
-    if corpus and suite != "schemas":
-        raise Failure("Only one suite reads CORPUS. Add SUITE=schemas.")
+    if corpus and suite not in ("schemas", "tools"):
+        raise Failure("Two suites read CORPUS. Add SUITE=schemas or SUITE=tools.")
     recipe.check_device(device)
     tables.read()  # A broken page stops the run now, and not after a suite.
     if suite == "schemas":
@@ -62,6 +67,10 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
             print("", tables.HEADER, sep="\n")
             missed += _publish(figures, suite, newest)
         return _fail_for(missed)
+    if corpus:
+        entries = read_corpus(corpus)
+        ours, stock = install(newest), install(newest, stock=True)
+        return _fail_for(tool_schemas.judge(ours, stock, entries))
 
     every = list(suites if newest.engine == "v1" else _ON_ANY_ENGINE)
     if device == "cpu" and "gpu" in every:

@@ -2,12 +2,15 @@
 
 import gzip
 import json
+import tempfile
 import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ...host.errors import Failure
+from ..engine_env import run_script
+from .servers import ONE_THREAD
 
 _FORM = '{"name": ..., "schema": ..., "tests": [{"valid": true, "data": ...}]}'
 
@@ -30,6 +33,13 @@ def read_corpus(name: str) -> list[dict[str, Any]]:
     if not entries:
         raise Failure(f"{name} is empty. Give it lines like {_FORM}.")
     return entries
+
+
+def run_on(python: Path, script: str, data: Any, *args: str) -> Any:
+    """The report of a script whose last argument is a JSON file of the data."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "corpus.json")).write_text(json.dumps(data))
+        return run_script(python, script, *args, str(path), **ONE_THREAD)
 
 
 def _entry(line: str, where: str) -> dict[str, Any]:

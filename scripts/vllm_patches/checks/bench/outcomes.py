@@ -57,8 +57,9 @@ def _worst(
         return Outcome(report["fault"], backend, report["cause"])
     outcome = Outcome("passed", backend)
     for index, test in enumerate(entry["tests"]):
-        is_allowed = report["verdicts"][index] == "allowed"
-        if is_allowed == test["valid"] or index in left_out:
+        verdict = report["verdicts"][index]
+        is_allowed = verdict in ("allowed", "garbled")
+        if (is_allowed == test["valid"] and verdict != "garbled") or index in left_out:
             continue
         text = json.dumps(test["data"], ensure_ascii=False)[:300]
         if is_allowed:
