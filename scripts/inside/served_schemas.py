@@ -110,7 +110,7 @@ class PatchedServer(StockServer):
         request = EngineCoreRequest("", [], None, params, None, 0, None, None, None)
         try:
             if answers := self._checks.answers.of(request):
-                run_check(answers.validate(ids))
+                run_check(self._checks.answers.validate(answers.questions[0], ids))
         except VLLMValidationError:
             return False
         return True
