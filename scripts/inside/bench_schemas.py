@@ -55,7 +55,8 @@ def is_generated(served: Served, ids: list[int]) -> bool:
         if not mask_allows(grammar, token_id):
             return False
         if not grammar.accept_tokens("", [token_id]):
-            raise RuntimeError("it rejects a token that its mask allows")
+            failure = getattr(grammar, "failure", None)
+            raise RuntimeError(failure or "it rejects a token that its mask allows")
     return served.lets_out(ids)
 
 
