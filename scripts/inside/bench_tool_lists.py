@@ -22,16 +22,19 @@ from bench_inputs import new_tools
 from tool_requests import tokenizer_with_markers
 
 TOOLS, ROUNDS, KNOWN_ROUNDS, LARGE_ROUNDS = 128, 7, 31, 3
+MEMORY_TOOLS = 20 * TOOLS
 
 
 def first_token(server: Server, tools: list[Any]) -> float:
-    """Seconds until an answer of one token. Encoding the request does not count."""
+    """Seconds until a stream of one token. Encoding the request does not count."""
     body = {"model": "bench", "messages": [{"role": "user", "content": PROMPT}]}
-    more = {"tools": tools, "tool_choice": "required", "max_tokens": 1}
+    more = {"tools": tools, "tool_choice": "required", "max_tokens": 1, "stream": True}
     content = json.dumps(body | more).encode()
     start = time.perf_counter()
-    server.client.post("/chat/completions", content=content, cast_to=str)
-    return time.perf_counter() - start
+    events = server.client.post("/chat/completions", content=content, cast_to=str)
+    seconds = time.perf_counter() - start
+    assert '"finish_reason":"length"' in events, events
+    return seconds
 
 
 def in_turn(ours: Callable[[], float], other: Callable[[], float], n: int) -> Pairs:
@@ -70,18 +73,21 @@ def with_one_changed(server: Server) -> Pairs:
 
 
 def megabytes(server: Server) -> float:
-    """The proportional resident memory of the server and all its descendants."""
+    """The resident memory of the server and all its descendants, without files."""
     parent = psutil.Process(server.process.pid)
     tree = (parent, *parent.children(recursive=True))
-    return sum(process.memory_full_info().pss for process in tree) / 1e6
+    return sum(m.rss - m.shared for m in (each.memory_info() for each in tree)) / 1e6
 
 
 def added_megabytes(server: Server, count: int) -> float:
-    """What the server holds more for each new list of that many tools."""
-    before = megabytes(server)
-    for _ in range(LARGE_ROUNDS):
+    """What the server holds more for each new list of that many tools.
+
+    It sends as many tools in all whatever the count, as a few fit into freed memory.
+    """
+    before, lists = megabytes(server), MEMORY_TOOLS // count
+    for _ in range(lists):
         new_list(server, count)
-    return (megabytes(server) - before) / LARGE_ROUNDS
+    return max((megabytes(server) - before) / lists, 0.01)
 
 
 def check_that_none_fell_back(server: Server) -> None:

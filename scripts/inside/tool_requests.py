@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
 
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.parser.parser_manager import ParserManager
@@ -32,6 +32,7 @@ def tokenizer_with_markers(model: str, folder: Path) -> str:
         eos_token=own.eos_token,
         chat_template=_WITHOUT_TOOLS,
     ).save_pretrained(folder)
+    AutoConfig.from_pretrained(model).save_pretrained(folder)  # vLLM looks for it.
     return str(folder)
 
 
