@@ -9,20 +9,22 @@ import json
 import re
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from bench_budget import Pairs, Server
 from bench_engine import MODEL, PROMPT
 from bench_inputs import new_tools
-from tool_requests import tokenizer_with_markers
+from tool_requests import ToolRequest, tokenizer_with_markers
+from vllm.config import ModelConfig, VllmConfig
+from vllm.constraints.v1.core.exact_backend import ExactBackend
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.v1.structured_output.backend_types import StructuredOutputOptions
 
 TOOLS, ROUNDS, KNOWN_ROUNDS, LARGE_ROUNDS = 128, 7, 31, 3
-MEMORY_TOOLS = 20 * TOOLS
 
 
 def first_token(server: Server, tools: list[Any]) -> float:
@@ -72,22 +74,29 @@ def with_one_changed(server: Server) -> Pairs:
     return in_turn(changed, partial(first_token, server, known), KNOWN_ROUNDS)
 
 
-def megabytes(server: Server) -> float:
-    """The resident memory of the server and all its descendants, without files."""
-    parent = psutil.Process(server.process.pid)
-    tree = (parent, *parent.children(recursive=True))
-    return sum(m.rss - m.shared for m in (each.memory_info() for each in tree)) / 1e6
+def peak_megabytes(tokenizer: str) -> Pairs:
+    """The most that Python allocates for a long new list, and for a short one.
 
-
-def added_megabytes(server: Server, count: int) -> float:
-    """What the server holds more for each new list of that many tools.
-
-    It sends as many tools in all whatever the count, as a few fit into freed memory.
+    That is for the parser, the rewriting, the core's grammar and its first mask, all in
+    this process: a server's resident memory does not show a short list at all.
     """
-    before, lists = megabytes(server), MEMORY_TOOLS // count
-    for _ in range(lists):
-        new_list(server, count)
-    return max((megabytes(server) - before) / lists, 0.01)
+    config = VllmConfig(model_config=ModelConfig(MODEL, tokenizer=tokenizer))
+    loaded = cached_tokenizer_from_config(config.model_config)
+    backend = ExactBackend(config, loaded, config.model_config.get_vocab_size())
+
+    def peak(count: int) -> float:
+        tools = new_tools(count, strict=True)
+        tracemalloc.start()
+        request = ToolRequest("hermes", loaded, tools=tools, tool_choice="required")
+        tag = request.params(1).structured_outputs.exact_tag
+        grammar = backend.compile_grammar(StructuredOutputOptions.STRUCTURAL_TAG, tag)
+        grammar.fill_bitmask(backend.allocate_token_bitmask(1), 0)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most / 1e6
+
+    peak(2)  # It builds the tokenizer's tables.
+    return [(peak(10 * TOOLS), peak(TOOLS))]
 
 
 def check_that_none_fell_back(server: Server) -> None:
@@ -100,23 +109,24 @@ def check_that_none_fell_back(server: Server) -> None:
 
 def main() -> None:
     flags = ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
-    flags.append(f"--tokenizer={tokenizer_with_markers(MODEL, Path('markers'))}")
+    tokenizer = tokenizer_with_markers(MODEL, Path("markers"))
+    flags.append(f"--tokenizer={tokenizer}")
     ours, stock = (Server(p, "uni", *flags) for p in (sys.executable, sys.argv[2]))
     for side in (ours, stock) * 3:
         new_list(side, 2)
-    # The short lists come first, or they would fit into what the long ones have freed.
-    short, long = (added_megabytes(ours, count) for count in (TOOLS, 10 * TOOLS))
     many, few = (partial(new_list, ours, count) for count in (10 * TOOLS, TOOLS))
     report = {
         "strict": against_stock(ours, stock, True),
         "unsaid": against_stock(ours, stock, None),
         "changed": with_one_changed(ours),
-        "tenfold": {"s": in_turn(many, few, LARGE_ROUNDS), "MB": [(long, short)]},
+        "tenfold": in_turn(many, few, LARGE_ROUNDS),
     }
     check_that_none_fell_back(ours)
     for side in (ours, stock):
         side.stop()
-    Path(sys.argv[1]).write_text(json.dumps(report))
+    Path(sys.argv[1]).write_text(
+        json.dumps(report | {"peak": peak_megabytes(tokenizer)})
+    )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,10 @@ from .outcomes import Judged
 
 PARSERS = ("hermes", "qwen3_coder")
 EXACT_SHARE, LARGE = 0.98, 400
-"""In a corpus of `LARGE` tools that share is the goal, for hermes. Below, all are."""
+"""In a corpus of `LARGE` tools that share is the goal. Below, all are.
+
+A large one is judged only in JSON, as stock takes minutes for some schemas in XML.
+"""
 
 
 def judge(ours: Path, stock: Path, entries: list[dict[str, Any]]) -> list[str]:
@@ -22,9 +25,11 @@ def judge(ours: Path, stock: Path, entries: list[dict[str, Any]]) -> list[str]:
     tools = [_as_tool(entry) for entry in entries if _is_an_object(entry["schema"])]
     if not tools:
         say("No schema is of type object, so none is judged as a tool.")
+        return []
+    parsers = PARSERS[:1] if len(tools) >= LARGE else PARSERS
     return [
         f"as {parser} tools, {goal}"
-        for parser in (PARSERS if tools else ())
+        for parser in parsers
         for goal in _judge(ours, stock, tools, parser)
     ]
 
@@ -40,12 +45,12 @@ def _judge(
         )
     results = [outcomes.judged(*each) for each in zip(tools, *reports, strict=True)]
     outcome_tables.show(f"As strict {parser} tools", results, f"tools-{parser}.jsonl")
-    return outcomes.missed_goals(results) + _missed_share(results, parser)
+    return outcomes.missed_goals(results) + _missed_share(results)
 
 
-def _missed_share(results: list[Judged], parser: str) -> list[str]:
+def _missed_share(results: list[Judged]) -> list[str]:
     exact = sum(r.patched[:2] == ("passed", "exact") for r in results)
-    goal = 1 if len(results) < LARGE else EXACT_SHARE if parser == "hermes" else 0
+    goal = 1 if len(results) < LARGE else EXACT_SHARE
     if exact >= goal * len(results):
         return []
     return [f"{goal:.0%} exact: {exact:,} of {len(results):,}"]

@@ -55,6 +55,6 @@ def _lists(ours: Path, stock: Path) -> Iterator[Figure]:
             yield Figure(f"{first}: 128 {tools}, {age} list", STOCK, "s", "≤ 1", pairs)
     work = f"{first}: 128 strict tools, one changed"
     yield Figure(work, "A known list", "s", "≤ 2", report["changed"])
-    for what, unit in (("first token", "s"), ("added memory", "MB")):
-        work = f"A new list of 1,280 strict tools: {what}"
-        yield Figure(work, "128 tools", unit, "≤ 12", report["tenfold"][unit])
+    work = "A new list of 1,280 strict tools"
+    yield Figure(f"{work}: first token", "128 tools", "s", "≤ 12", report["tenfold"])
+    yield Figure(f"{work}: Python's memory", "128 tools", "MB", "≤ 12", report["peak"])

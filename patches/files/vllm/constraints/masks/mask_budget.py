@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The processor time that one request's masks may take of a step."""
 
+import gc
 import math
 import threading
 import time
@@ -26,6 +27,7 @@ with many sequences fit.
 
 class _Clock(threading.local):
     refunded = 0.0
+    collecting_since = 0.0
     deadline = math.inf
     """When the budget of the running work is spent, in `charged_seconds`."""
 
@@ -45,6 +47,17 @@ def charged_seconds() -> float:
 def refund_since(start: float) -> None:
     """Set `charged_seconds` back to `start`: other sequences caused the work since."""
     _clock.refunded += charged_seconds() - start
+
+
+def _refund_full_collection(phase: str, info: dict[str, int]) -> None:
+    """Python's collector walks the whole heap, within whichever call sets it off."""
+    if info["generation"] == 2 and phase == "start":
+        _clock.collecting_since = charged_seconds()
+    elif info["generation"] == 2:
+        refund_since(_clock.collecting_since)
+
+
+gc.callbacks.append(_refund_full_collection)
 
 
 def stop_if_overrun() -> None:

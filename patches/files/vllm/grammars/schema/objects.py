@@ -3,10 +3,11 @@
 """Writes the shape of an object as a part of a rule.
 
 Required keys come in the schema's order, and other named keys at any point. Unnamed
-keys come after the required ones. Where keys are counted, they come after all named
-ones, and last come the keys by which the object fails a negated schema (see `Witness`),
-in a fixed order. Where unnamed keys have to be different keys, as for `minProperties`,
-and no matcher can see to that, they differ in their first or else last character.
+keys come after the required ones, unless the object has key patterns. Where keys are
+counted, they come after all named ones, and last come the keys by which the object
+fails a negated schema (see `Witness`), in a fixed order. Where unnamed keys have to be
+different keys, as for `minProperties`, and no matcher can see to that, they differ in
+their first or else last character.
 
 All named keys keep the schema's order where `maxProperties` could leave no room for a
 dependency or a witness. So they do where `AnyOrder` has too few bits for them, unless
@@ -89,6 +90,9 @@ class _Object:
         self._note = Note(shape, values={key: [] for key in self._keys})
         self._note.single_keys = set(self._keys)
         self._members = {key: self._named_member(key) for key in self._keys}
+        self._has_patterns = bool(shape.required) and any(
+            r.patterns for r in shape.rules
+        )
         self._endings: dict[int, Node] = {}
 
     def write(self, always_required: set[str]) -> Note:
@@ -128,7 +132,10 @@ class _Object:
             free |= self._listed_members(self._unnamed)
         most_keys = len(self._required) + len(free) + len(shape.witnesses)
         is_tight = shape.most is not None and shape.most < most_keys
-        if not (free or needed) or (is_tight and (shape.needs or shape.witnesses)):
+        has_any_order = (
+            free or needed or (self._has_patterns and not self._is_counted())
+        )
+        if not has_any_order or (is_tight and (shape.needs or shape.witnesses)):
             return None
         num_bits, loose = most_free_keys(len(ordered)) - len(needed), {}
         if (
@@ -168,7 +175,7 @@ class _Object:
             other = self._lists.new_rule(alt([*loose.values(), other]))
         fewest = [self._members[key] for key in required] or [alt([single, other])]
         shortest = seq(*fewest, self._needed_by(*required))
-        return provided(order.among(other, bool(loose)), shortest)
+        return provided(order.among(other, bool(loose) or self._has_patterns), shortest)
 
     @cached_property
     def _unnamed(self) -> Kinds:

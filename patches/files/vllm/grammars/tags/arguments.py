@@ -41,7 +41,7 @@ from .styles import Way, XmlStyle
 _KEY = r"""[^\x00-\x20<>"'&=]+"""
 """The keys that the model may make up."""
 _MARKUP_IN_A_KEY = re.compile(r"""^$|^\s|\s$|[<>"&]""")
-_NUMBER = r"\s*[-+._eE]*\d[-+._eE\d]*\s*"
+_NUMBER = r"\s*[-+]?(?:\d[\d_]*\.?|\.\d)[\d_]*(?:[eE][-+]?\d[\d_]*)?\s*"
 _JSON = rf'{_NUMBER}|\s*(?:true|false|null)\s*|\s*[\[{{"][\s\S]*'
 _READ_AS = {
     "null": "(?i:null)",

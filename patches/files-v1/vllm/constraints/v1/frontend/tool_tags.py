@@ -108,6 +108,9 @@ def _calls(
             _trigger_on_the_function(each)
         elif model == "llama" and each.get("at_least_one"):
             _part_by_semicolons(each)
+        elif str(each.get("end")).startswith("\n</function>"):
+            # The arguments bring that line end. A call without any has only one.
+            each["end"] = each["end"].removeprefix("\n")
     return calls
 
 
