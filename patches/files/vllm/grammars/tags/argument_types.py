@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+ANY = "any"
 _MOST_BRANCHES = 1024
 """For one value. The types of any further branches are not seen."""
 _CHOICES = ("anyOf", "oneOf")
@@ -46,7 +47,10 @@ class ArgumentTypes:
         return self.of(self.others if key is None else self.named.get(key, self.others))
 
     def of(self, schemas: list[Any]) -> set[str]:
-        """The types that any of the schemas names or implies, or else "string"."""
+        """The types that any of the schemas names or implies.
+
+        Where one says nothing of its type, they have "string" and `ANY`.
+        """
         found: set[str] = set()
         implied: set[str] = set()
         for branch in self._branches(schemas):
@@ -63,10 +67,10 @@ class ArgumentTypes:
             is_typed = given or values
             choices = (each for name in _CHOICES for each in _list(branch.get(name)))
             if not is_typed and any(each in (True, {}) for each in choices):
-                found.add("string")
+                found |= {"string", ANY}
         if found <= {"null"}:
             found |= implied
-        return found or {"string"}
+        return found or {"string", ANY}
 
     def _branches(self, schemas: list[Any]) -> Iterator[dict[str, Any]]:
         """The schemas, and all that apply to the same value by a choice or a `$ref`."""
@@ -95,6 +99,12 @@ class ArgumentTypes:
             else:
                 found = _dict(found).get(step)
         return None if anchor else found
+
+
+def has_type(value: Any, types: set[str]) -> bool:
+    """Whether a parsed JSON value is of one of the types."""
+    own = _TYPE_OF[type(value)]
+    return own in types or ANY in types or (own == "integer" and "number" in types)
 
 
 def _dict(value: object) -> dict[str, Any]:

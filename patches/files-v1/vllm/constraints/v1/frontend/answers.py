@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from functools import partial
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vllm.config import VllmConfig
 from vllm.constraints.admission import ConstraintAdmission
@@ -95,7 +95,7 @@ class AnswerChecks:
         """
         if (start := self._answer_start(question.request, ids)) is None:
             return
-        tokenizer = self._trials.vocabulary.engine_tokenizer
+        tokenizer: Any = self._trials.vocabulary.engine_tokenizer
         # Under `ignore_eos`, free text follows the first EOS.
         answer = list(takewhile(lambda i: i != tokenizer.eos_token_id, ids[start:]))
         decode = partial(

@@ -6,15 +6,15 @@ The parsers give each argument the type that its schema names. They follow no `$
 read no `const`, so they would return a nested model or a number as a string.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 from cachetools import LRUCache
 
-from vllm.grammars.tags.argument_types import ArgumentTypes
+from vllm.grammars.tags.argument_types import ANY, ArgumentTypes, has_type
 
 _CHOICES = ("allOf", "anyOf", "oneOf")
 _DEEPEST = 64
+_WITHOUT_A_ROOT = ArgumentTypes(None)
 _recent: LRUCache[int, tuple[Any, dict[str, Any]]] = LRUCache(64)
 """By the `id` of a tool's parameters, as a stream asks again for each token."""
 
@@ -36,22 +36,40 @@ def typed_properties(parameters: Any) -> dict[str, Any]:
     if (known := _recent.get(id(parameters))) is None:
         types = ArgumentTypes(parameters)
         found = {key: _typed(types, each, 0) for key, each in types.named.items()}
-        if types.of_key(None) != {"string"}:
+        if types.of_key(None) - {"string", ANY}:
             found = _WithOthers(found)
             found.others = _typed(types, types.others, 0)
         known = _recent[id(parameters)] = parameters, found
     return known[1]
 
 
-def without_unions(properties: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    """The properties for these keys, less those whose type only the JSON can tell."""
-    found = {key: properties[key] for key in keys if key in properties}
-    return {key: each for key, each in found.items() if not _is_union(each)}
+def for_mistyped(
+    properties: dict[str, Any], arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """The properties of those arguments in JSON that hold a value of a wrong type.
+
+    To convert any other could make it invalid, or contradict what a stream has sent.
+    """
+    return {
+        key: properties.get(key)
+        for key, value in arguments.items()
+        if _is_mistyped(value, properties.get(key))
+    }
+
+
+def _is_mistyped(value: Any, schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    if isinstance(value, dict) and isinstance(schema.get("properties"), dict):
+        return bool(for_mistyped(schema["properties"], value))
+    if isinstance(value, list):
+        return any(_is_mistyped(each, schema.get("items")) for each in value)
+    return not has_type(value, _WITHOUT_A_ROOT.of([schema]))
 
 
 def _is_union(schema: Any) -> bool:
     """Whether it has strings and more than null, so both "5" and 5 may be meant."""
-    types = ArgumentTypes(None).of([schema])
+    types = _WITHOUT_A_ROOT.of([schema])
     return "string" in types and bool(types - {"string", "null"})
 
 
