@@ -6,12 +6,14 @@ Upstream's own tag stays beside it, for the other backends. Ours also has the sc
 tools that are not strict, and closes the gaps by which a parser could get other text.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
+from cachetools import LRUCache
 from openai.types.responses import FunctionTool
 
 from vllm.config import StructuredOutputsConfig
@@ -33,6 +35,7 @@ Format = dict[str, Any]
 
 _MARKUP = re.compile(r"<[^<>\s=\"]{1,100}>")
 _QWEN_CALL, _QWEN_FUNCTION = "<tool_call>\n", "<function="
+_recent: LRUCache[object, str] = LRUCache(32 << 20, lambda text: len(text) + (16 << 10))
 
 
 def add_exact_tag(
@@ -60,22 +63,38 @@ def add_exact_tag(
         request.structured_outputs = replace(stock, exact_tag=own.exact_tag)
         return False
     level = parser.default_tool_strict_level if level is None else level
-    if (calls := _calls(request, parser, level, has_answer)) is None:
+    if not (calls := _remembered_calls(request, parser, level, has_answer)):
         return False
-    if spec and any(text in spec.text for text in _markup_in(calls)):
+    if spec and any(text in spec.text for text in _markup_in(json.loads(calls))):
         return False  # It spells out the calls that it allows.
     if has_answer:
         try:
-            calls = {"type": "or", "elements": [calls, _answer(own or spec)]}
+            answer = json.dumps(_answer(own or spec))
         except (LogitsSpecError, ValueError, LookupError, TypeError):
             return False  # Admission says what is wrong with it.
-    tag = json.dumps({"type": "structural_tag", "format": calls})
+        calls = f'{{"type": "or", "elements": [{calls}, {answer}]}}'
+    tag = f'{{"type": "structural_tag", "format": {calls}}}'
     if spec:
         stock = StructuredOutputsParams(structural_tag=tag)
     request.structured_outputs = replace(stock, exact_tag=tag)
     if getattr(request, "text", None) and request.text.format:
         request.text = request.text.model_copy(update={"format": None})
     return spec is not None
+
+
+def _remembered_calls(
+    request: Any, parser: ToolParser, level: ToolStrictLevel, has_answer: bool
+) -> str:
+    """`_calls` as JSON, or an empty text. Agents send the same tools for each turn."""
+    given = request.tools, request.tool_choice, request.parallel_tool_calls
+    text = ascii((given, level, has_answer)).encode()
+    key = type(parser), id(parser.model_tokenizer), hashlib.sha256(text).digest()
+    if (known := _recent.get(key)) is None:
+        calls = _calls(request, parser, level, has_answer)
+        known = json.dumps(calls) if calls else ""
+        if len(known) < _recent.maxsize // 2:
+            _recent[key] = known
+    return known
 
 
 def _calls(
