@@ -64,7 +64,9 @@ def _is_mistyped(value: Any, schema: Any) -> bool:
         return bool(for_mistyped(schema["properties"], value))
     if isinstance(value, list):
         return any(_is_mistyped(each, schema.get("items")) for each in value)
-    return not has_type(value, _WITHOUT_A_ROOT.of([schema]))
+    types = _WITHOUT_A_ROOT.of([schema])
+    means_null = isinstance(value, str) and value.lower() == "null" and "null" in types
+    return means_null or not has_type(value, types)
 
 
 def _is_union(schema: Any) -> bool:
