@@ -16,6 +16,7 @@ from parser_formats import CALLS, tokenized
 from tool_calls import SCHEMAS, VALID, tools, well_formed
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.parser.harmony_utils import get_encoding
+from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser.parser_manager import ParserManager
 from vllm.tool_parsers import ToolParserManager
 
@@ -226,3 +227,42 @@ def test_a_well_formed_call_is_allowed_and_comes_back(name):
         assert request.parsed_whole(request.model.encode(text)) == [(tool, arguments)]
         count += stock_allows(request, text)
     assert count >= 2
+
+
+@pytest.mark.parametrize("name", WITH_A_TAG)
+def test_no_prose_can_take_the_place_of_a_formatted_answer(name):
+    given = {"name": "seven", "schema": {"const": 7}}
+    wanted = {"type": "json_schema", "json_schema": given}
+    request = Request(name, "auto", response_format=wanted)
+    assert not allowed(request.matcher())[request.model.encode("Sure")[0]]
+    assert name == "openai" or request.allows("7")
+
+
+@pytest.mark.parametrize(
+    ("name", "careless"),
+    [("glm47", {"type": "int"}), ("hermes", {"enum": ["<tool_call>"]})],
+)
+def test_a_careless_tool_is_as_on_stock_and_the_others_are_enforced(name, careless):
+    units = {"unit": {"enum": ["c", "f"]}}
+    schemas = {
+        "bad": {"properties": units | {"n": careless}},
+        "ok": {"properties": units},
+    }
+    request = Request(name, "required", schemas=schemas)
+    for arguments in ({"unit": "c", "n": "x"}, {"unit": "k"}, {"other": "x"}):
+        text = well_formed(name, "bad", arguments).replace("bad\n<", "bad<")
+        assert request.allows(text) == stock_allows(request, text), text
+    assert request.allows(well_formed(name, "ok", {"unit": "c"}))
+    assert not request.allows(well_formed(name, "ok", {"unit": "k"}))
+
+
+def test_a_responses_request_keeps_its_format_to_repeat_it():
+    wanted = {"type": "json_schema", "name": "seven", "schema": {"const": 7}}
+    tool = {"type": "function", "name": "ping", "parameters": SCHEMAS["ping"]}
+    body = ResponsesRequest(input="", tools=[tool], text={"format": wanted})
+    parser = ParserManager.get_parser("hermes", None, True)(model(False).tokenizer)
+    tags = [
+        parser.adjust_request(body).extract_structured_outputs().exact_tag for _ in "12"
+    ]
+    assert body.text.format.name == "seven"
+    assert "ping" in tags[0] and tags[0] == tags[1]

@@ -60,6 +60,7 @@ VALID = [
     ),
     ("search", {"query": ["é", "b"], "limit": 12, "near": PLACE, "title": "Hi 5"}),
     ("search", {"query": "cats.", "limit": "all", "near": None, "tags": ["a", "b"]}),
+    ("search", {"query": '[WIP] "a" {b}', "limit": 10}),
     ("ping", {}),
     ("loose", {"counts": {"a": 1, "b c": 2}, "anything": "x", "more": "y"}),
 ]

@@ -54,7 +54,7 @@ class RewrittenPart(NamedTuple):
     """Whether a piece takes too long to compile in a step."""
     seconds: float
     refusal: str | None
-    """Why it allows anything, if it is best-effort and cannot be enforced."""
+    """Why its spare schema serves, if it is best-effort and cannot be enforced."""
 
     def unpack(self) -> tuple[list[Piece], list[Case] | None]:
         """The pieces, with a `Translation` as each one's grammar, and any cases."""
@@ -114,10 +114,11 @@ def rewrite(part: Part, library: LLGuidance) -> RewrittenPart:
     try:
         found = _Rewriter(library).rewrite(part)
     except Exception as e:  # A careless schema may have anything in it.
-        if not part.is_best_effort or isinstance(e, MemoryError):
+        if part.spare is None or isinstance(e, MemoryError):
             raise
-        anything = replace(part.constraint, text="{}")
-        found, refusal = _Rewriter(library).rewrite(Part(anything, part.style)), str(e)
+        last = None if part.spare == "{}" else "{}"
+        spare = Part(replace(part.constraint, text=part.spare), part.style, last)
+        found, refusal = rewrite(spare, library)[:3], str(e)
     return RewrittenPart(*found, time.thread_time() - start, refusal)
 
 

@@ -42,7 +42,11 @@ _KEY = r"""[^\x00-\x20<>"'&=]+"""
 """The keys that the model may make up."""
 _MARKUP_IN_A_KEY = re.compile(r"""^$|^\s|\s$|[<>"&]""")
 _NUMBER = r"\s*[-+]?(?:\d[\d_]*\.?|\.\d)[\d_]*(?:[eE][-+]?\d[\d_]*)?\s*"
-_JSON = rf'{_NUMBER}|\s*(?:true|false|null)\s*|\s*[\[{{"][\s\S]*'
+_JSON = (
+    rf"{_NUMBER}|\s*(?:true|false|null"
+    r'|\[\s*(?:[-\d\[{"tfn][\s\S]*)?\]|\{\s*(?:"[\s\S]*)?\}|"(?:[^"\\]|\\[\s\S])*")\s*'
+)
+"""Any JSON, and some texts that only begin and end like a list or an object."""
 _READ_AS = {
     "null": "(?i:null)",
     "boolean": r"\s*(?i:true|false|0|1)\s*",

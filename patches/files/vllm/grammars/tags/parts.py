@@ -23,7 +23,7 @@ from .markers import Markers
 from .styles import Way, XmlStyle
 
 BEST_EFFORT = "x-best-effort"
-"""A key at the top of a schema. With it, one that is refused allows anything."""
+"""A key at the top of a schema. Its value is a schema to use if that is refused."""
 _LONGEST_TAIL = 32
 _BLANK = choice([Text(b" "), Text(b"\t")])
 _GAP = Loop(
@@ -35,7 +35,12 @@ _GAP = Loop(
 class Part(NamedTuple):
     constraint: Constraint
     style: XmlStyle | None = None
-    is_best_effort: bool = False
+    spare: str | None = None
+    """For a best-effort schema, the one to use if it is refused, as JSON."""
+
+    @property
+    def is_best_effort(self) -> bool:
+        return self.spare is not None
 
 
 class Piece(NamedTuple):

@@ -186,21 +186,27 @@ class _Reader:
         schema = {} if given["json_schema"] is True else given["json_schema"]
         if not isinstance(schema, dict):
             raise ValueError("a schema must be an object, or true")
-        excluded = self._excluded(given)
+        excluded, spare = self._excluded(given), schema.pop(BEST_EFFORT, None)
+        if spare is not None:
+            spare = json.dumps(spare if isinstance(spare, dict) else {})
         if not self._is_loose:
             if given.get("any_order"):
                 raise ValueError("any_order is not supported")
             if not all("<" in text for text in excluded):
                 raise ValueError("a schema's excludes must be markup, such as </a>")
-            _check_excluded(schema, excluded)
+            try:
+                _check_excluded(schema, excluded)
+            except ValueError:
+                if spare is None:
+                    raise
+                schema = {}
         whitespace = given.get("whitespace_pattern", self._tag.whitespace_pattern)
         if (most := given.get("max_whitespace_cnt")) is not None:
             whitespace = rf"[ \t\n\r]{{0,{int(most)}}}"
-        is_best_effort = bool(schema.pop(BEST_EFFORT, False))
         constraint = Constraint(
             "llguidance", "json_schema", json.dumps(schema), True, whitespace, True
         )
-        return self._slot(Part(constraint, style, is_best_effort), excluded, around)
+        return self._slot(Part(constraint, style, spare), excluded, around)
 
     def _language(self, kind: Any, text: str, around: _Around) -> Node:
         (text,) = _strings([text])

@@ -136,7 +136,9 @@ class ExactChecks(RequestChecks):
         tag = yield from self._tags.admit(constraint, GRAMMAR_SECONDS, SOURCE)
         given._translation = tag.translation
         for refusal in tag.refusals:
-            logger.warning("A tool that is not strict gets any arguments: %s.", refusal)
+            logger.warning(
+                "A tool that is not strict is not held to its schema: %s.", refusal
+            )
 
     def _fall_back(self, checked: Checked, refusal: str) -> Check[None]:
         checked._backend = None

@@ -49,6 +49,9 @@ async def check_constraint(request: Any, renderer: "OnlineRenderer") -> None:
         )
     if not given or (given.structural_tag is None and choice != "auto"):
         return
+    if getattr(given, "exact_tag", None) == (given.structural_tag or ""):
+        xgrammar_verdict.set(False)  # An earlier turn has made it, only for `exact`.
+        return
     if renderer not in _trials:
         _trials[renderer] = make_admission(renderer.renderer.config)
     check = _parses(given, _trials[renderer])

@@ -35,6 +35,8 @@ Format = dict[str, Any]
 
 _MARKUP = re.compile(r"<[^<>\s=\"]{1,100}>")
 _QWEN_CALL, _QWEN_FUNCTION = "<tool_call>\n", "<function="
+_SCALARS = ("integer", "number", "boolean", "null")
+_NOT_SHALLOW = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties"}
 _recent: LRUCache[object, str] = LRUCache(32 << 20, lambda text: len(text) + (16 << 10))
 
 
@@ -60,7 +62,7 @@ def add_exact_tag(
     if not (has_stock_tag or has_answer):
         return False
     if own and own.exact_tag:  # The Responses route renders a request for each turn.
-        request.structured_outputs = replace(stock, exact_tag=own.exact_tag)
+        _set_constraint(request, replace(stock, exact_tag=own.exact_tag))
         return False
     level = parser.default_tool_strict_level if level is None else level
     if not (calls := _remembered_calls(request, parser, level, has_answer)):
@@ -76,10 +78,15 @@ def add_exact_tag(
     tag = f'{{"type": "structural_tag", "format": {calls}}}'
     if spec:
         stock = StructuredOutputsParams(structural_tag=tag)
-    request.structured_outputs = replace(stock, exact_tag=tag)
-    if getattr(request, "text", None) and request.text.format:
-        request.text = request.text.model_copy(update={"format": None})
+    _set_constraint(request, replace(stock, exact_tag=tag))
     return spec is not None
+
+
+def _set_constraint(request: Any, given: StructuredOutputsParams) -> None:
+    if getattr(request, "text", None) and request.text.format:
+        request._parser_structured_outputs = given  # The response repeats that format.
+    else:
+        request.structured_outputs = given
 
 
 def _remembered_calls(
@@ -106,7 +113,7 @@ def _calls(
     if not (tools := get_structural_tag_tools(model, request.tools, choice)):
         return None
     if choice != "auto" and level < ToolStrictLevel.PARAMETER:
-        tools = list(map(_following_its_schema, tools))
+        tools = [_following_its_schema(tool, model) for tool in tools]
     changes = {"tools": tools, "tool_choice": "required" if has_answer else choice}
     tag = parser.get_structural_tag(
         request.model_copy(update=changes),
@@ -125,6 +132,8 @@ def _calls(
             each["excludes"] = markup
         elif each.get("triggers") == [_QWEN_CALL + _QWEN_FUNCTION]:
             _trigger_on_the_function(each)
+        elif model == "kimi_k3" and has_answer and each.get("begin") == "":
+            each["content"] = _any_text_of("")  # Or prose could replace the answer.
         elif model == "llama" and each.get("at_least_one"):
             _part_by_semicolons(each)
         elif str(each.get("end")).startswith("\n</function>"):
@@ -140,13 +149,32 @@ def _function_of(tool: Any) -> Any:
     return tool if isinstance(tool, FunctionTool) else None
 
 
-def _following_its_schema(tool: Any) -> Any:
+def _following_its_schema(tool: Any, model: str) -> Any:
     """The tool, or if it does not say whether it is strict, a copy that tries to be."""
     if (function := _function_of(tool)) is None or function.strict is not None:
         return tool
-    parameters = (function.parameters or {"type": "object"}) | {BEST_EFFORT: True}
+    given = function.parameters or {"type": "object"}
+    if given.get("type", "object") != "object":  # Arguments are an object all the same.
+        return tool
+    parameters = given | {BEST_EFFORT: _shallow(given) if model == "glm_4_7" else {}}
     strict = function.model_copy(update={"strict": True, "parameters": parameters})
     return strict if function is tool else tool.model_copy(update={"function": strict})
+
+
+def _shallow(parameters: dict[str, Any]) -> dict[str, Any]:
+    """What upstream's tag for GLM holds a loose tool to: keys, enums and scalars."""
+    properties = parameters.get("properties")
+    is_open = parameters.get("additionalProperties") is True
+    if is_open or parameters.keys() & _NOT_SHALLOW or not isinstance(properties, dict):
+        return {}
+
+    def value(schema: Any) -> dict[str, Any]:
+        given = schema if isinstance(schema, dict) else {}
+        if isinstance(given.get("enum"), list):
+            return {"enum": given["enum"]}
+        return {"type": given["type"]} if given.get("type") in _SCALARS else {}
+
+    return {"properties": {key: value(each) for key, each in properties.items()}}
 
 
 def _put_schemas_in(
