@@ -224,7 +224,7 @@ async def replies(llm, *chunks):
 
     async def inputs():
         for chunk in chunks:
-            yield StreamingInput({"prompt_token_ids": PROMPT}, params(*chunk))
+            yield StreamingInput({"prompt_token_ids": [*PROMPT]}, params(*chunk))
 
     ends = [0]
     async for output in llm.generate(inputs(), params(*chunks[0]), str(chunks)):
