@@ -266,3 +266,12 @@ def test_a_responses_request_keeps_its_format_to_repeat_it():
     ]
     assert body.text.format.name == "seven"
     assert "ping" in tags[0] and tags[0] == tags[1]
+
+
+def test_an_argument_whose_type_the_parser_cannot_find_is_not_lost():
+    named = {"$defs": {"n": {"$anchor": "n", "type": "integer"}}}
+    schemas = {"f": named | {"properties": {"count": {"$ref": "#n"}}}}
+    request = Request("qwen3_coder", "required", schemas=schemas)
+    assert request.allows(well_formed("qwen3_coder", "f", {"count": 1}))
+    with pytest.raises(ValueError, match="take it for a string"):
+        Request("qwen3_coder", "required", True, schemas).matcher()

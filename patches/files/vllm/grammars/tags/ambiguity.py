@@ -4,7 +4,7 @@
 
 from typing import NamedTuple
 
-from .envelope import Choice, Free, Loop, Node, Row
+from .envelope import Choice, Free, Loop, Node, Row, Text, Token
 from .slots import Slot
 
 _DEEPEST = 200
@@ -49,6 +49,9 @@ def _outline(node: Node, depth: int) -> _Outline:
         return _repeated(_outline(node.item, depth + 1), node)
     found = _Outline(isinstance(node, Row))
     for item in node.items if isinstance(node, Row | Choice) else ():
+        if isinstance(item, Text | Token) and isinstance(node, Row):  # Most are.
+            found = _Outline(False, found.first, size=found.size + 1)
+            continue
         join = _then if isinstance(node, Row) else _either
         found = join(found, _outline(item, depth + 1))
         if found.first.num_parts > _MOST_PARTS_AT_ONCE:

@@ -34,7 +34,7 @@ from ..schema.keys import Keys, is_strict
 from ..schema.lists import TooManyStates
 from ..schema.repeats import is_open
 from ..schema.shapes import Goal, Shape
-from .argument_types import ArgumentTypes
+from .argument_types import ANY, ArgumentTypes
 from .parts import Case
 from .styles import Way, XmlStyle
 
@@ -149,6 +149,10 @@ class _Writer:
         style, shapes = self._style, self.algebra.shapes_of(goal)
         self._schema.check_for_a_value(goal, shapes)
         texts = [shape for shape in shapes if shape.kind == "string"]
+        if shapes and not texts and ANY in types and style.is_coerced:
+            raise (*goal, self._root)[0].refusal(
+                "", "the parser would take it for a string. Name its type beside it"
+            )
         if style.is_coerced and "string" not in types:
             texts = []
         bare = [shape._replace(included=()) for shape in shapes]

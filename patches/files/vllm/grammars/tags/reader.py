@@ -187,6 +187,7 @@ class _Reader:
         if not isinstance(schema, dict):
             raise ValueError("a schema must be an object, or true")
         excluded, spare = self._excluded(given), schema.pop(BEST_EFFORT, None)
+        text = json.dumps(schema)
         if spare is not None:
             spare = json.dumps(spare if isinstance(spare, dict) else {})
         if not self._is_loose:
@@ -195,16 +196,16 @@ class _Reader:
             if not all("<" in text for text in excluded):
                 raise ValueError("a schema's excludes must be markup, such as </a>")
             try:
-                _check_excluded(schema, excluded)
+                _check_excluded(schema, excluded if "<" in text else ())
             except ValueError:
                 if spare is None:
                     raise
-                schema = {}
+                text = "{}"
         whitespace = given.get("whitespace_pattern", self._tag.whitespace_pattern)
         if (most := given.get("max_whitespace_cnt")) is not None:
             whitespace = rf"[ \t\n\r]{{0,{int(most)}}}"
         constraint = Constraint(
-            "llguidance", "json_schema", json.dumps(schema), True, whitespace, True
+            "llguidance", "json_schema", text, True, whitespace, True
         )
         return self._slot(Part(constraint, style, spare), excluded, around)
 
@@ -261,9 +262,7 @@ def _strings(given: Any) -> tuple[str, ...]:
 
 def _check_excluded(schema: dict[str, Any], excluded: tuple[str, ...]) -> None:
     """Raises `ValueError` if the schema may demand such a text: a dead end."""
-    if not excluded or "<" not in json.dumps(schema):
-        return
-    for text in _texts_in(schema):
+    for text in _texts_in(schema) if excluded else ():
         for each in filter(text.replace("\\", "").__contains__, excluded):
             raise ValueError(f"a schema spells {each:.100}, which is excluded")
 
