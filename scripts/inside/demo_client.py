@@ -52,7 +52,8 @@ def call(client: openai.OpenAI) -> tuple[bool, str]:
     try:
         Recipe.model_validate_json(arguments)
     except ValidationError:
-        return True, f"{arguments:.100}  (pydantic REJECTS it)"
+        shown = f"{arguments:.100}  (pydantic REJECTS it)"
+        return True, shown if calls else "The answer has no call."
     return False, f"{arguments}  (pydantic accepts it)"
 
 
