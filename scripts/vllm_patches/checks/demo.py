@@ -1,6 +1,9 @@
 """`make demo`: the stock CPU build beside the patched one, on small real models."""
 
+import json
+import tempfile
 from itertools import count
+from pathlib import Path
 from textwrap import indent
 from typing import Any
 
@@ -25,6 +28,7 @@ def demo(release: Release) -> None:
     clients = on_both("demo_client.py") if release.engine == "v1" else []
     stock, patched = on_both("demo_vocab.py")
     last = on_both("demo_hang.py" if release.engine == "v0" else "demo_jumps.py")
+    adapters = _ask_adapter(pythons) if release.engine == "v1" else []
     say("Starting the patched server")
     served = run_script(pythons[1], "demo_server.py", release.server)
 
@@ -35,6 +39,8 @@ def demo(release: Release) -> None:
         _contrast(*(side["result"] for side in clients))
         heading("The same model as a named tool, without strict")
         _contrast(*(side["call"] for side in clients))
+        heading("An adapter from TRL's SFTTrainer, which added chat tokens")
+        _show_adapter(*adapters)
         print()
     print("{model} has {rows:,} rows and {tokens:,} tokens.".format_map(stock))
     heading(f"With vocab_size edited to {stock['tokens']} in config.json")
@@ -58,6 +64,28 @@ def demo(release: Release) -> None:
         print(indent(side["text"], " " * 12))
     if last[1]["steps"] >= last[0]["steps"]:
         raise Failure("Jump-forward has saved no step. Run `make test`.")
+
+
+def _ask_adapter(pythons: list[Path]) -> list[Any]:
+    """The reports of its training, of stock and of the patched wheel."""
+    with tempfile.TemporaryDirectory() as folder:
+        say("Training an adapter with TRL, and asking it on both")
+        trained = run_script(pythons[1], "demo_training.py", folder)
+        ask = "demo_adapter.py", folder, json.dumps(trained["question"])
+        return [trained, *(run_script(python, *ask) for python in pythons)]
+
+
+def _show_adapter(trained: dict[str, Any], *sides: dict[str, str]) -> None:
+    print(f"   {'chat':8} {trained['question'][0]['content']}")
+    print(f"   {'peft':8} {trained['answer']!r}")
+    stock, patched = (
+        (
+            side.get("answer") != trained["answer"],
+            side.get("refusal") or repr(side["answer"]),
+        )
+        for side in sides
+    )
+    _contrast(stock, patched)
 
 
 def _contrast(stock: tuple[bool, str], patched: tuple[bool, str]) -> None:

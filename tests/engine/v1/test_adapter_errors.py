@@ -39,7 +39,7 @@ def widen(folder):
 
 
 BREAKAGES = {
-    "modules_to_save": lambda f: edit_config(f, modules_to_save=["lm_head"]),
+    "modules_to_save": lambda f: edit_config(f, modules_to_save=["norm"]),
     "max_lora_rank": lambda f: edit_config(f, r=64),
     "No adapter found": shutil.rmtree,
     "SafetensorError": lambda f: Path(f, "adapter_model.safetensors").write_text("x"),

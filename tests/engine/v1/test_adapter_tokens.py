@@ -138,45 +138,6 @@ class TestOneEngine:
         (output,) = run(llm, [adapter])
         assert output.text == spelled(output)
 
-    @pytest.mark.parametrize(
-        ("options", "message"),
-        [
-            (
-                {"rows": 1096},
-                r"lm_head.lora_B.weight has shape \(1096, 8\).* 1032 rows.*merge",
-            ),
-            (
-                {"rows": 1096, "targets": ["embed_tokens"]},
-                r"lora_embedding_A has shape \(8, 1096\).* 1032 rows.*merge",
-            ),
-            (
-                {"rows": 900, "targets": ["embed_tokens"]},
-                r"\(8, 900\).* uses 1000 .*trained on",
-            ),
-            (
-                {"rows": 1002, "targets": ["q_proj"]},
-                r"weight has shape \(1002, 128\).* 1032 rows.*save_embedding_layers",
-            ),
-            (
-                {"targets": ["q_proj"], "modules_to_save": ["lm_head"]},
-                r"lm_head.weight has shape \(1032, 128\).*merge",
-            ),
-            (
-                {"targets": ["q_proj"], "trainable_token_indices": [1000, 1001]},
-                r"trainable_tokens_delta has shape \(2, 128\).*merge",
-            ),
-        ],
-    )
-    def test_one_that_does_not_fit_is_refused(
-        self, llm, padded, tmp_path, options, message
-    ):
-        adapter = save_adapter(tmp_path, padded, **options)
-        with pytest.raises(Refusal, match=f"{adapter.lora_name}.*{message}"):
-            run(llm, [adapter])
-        with pytest.raises(Refusal, match=message):
-            llm.llm_engine.add_lora(adapter)
-        assert len(run(llm, [None], max_tokens=1)) == 1
-
     def test_it_follows_the_folder_as_the_workers_may(
         self, llm, padded, pets, tmp_path
     ):
@@ -242,16 +203,6 @@ class TestOneEngine:
         engine.add_request("0", request, params)
         (result,) = llm.wait_for_completion(use_tqdm=False)
         assert set(result.outputs[0].token_ids) <= ADDED.keys()
-
-
-@pytest.mark.once
-def test_what_stock_ignores_is_not_refused(padded, tmp_path):
-    """It skips a head that is not among the modules to adapt, whatever its size."""
-    adapter = save_adapter(tmp_path, padded, rows=1096, targets=["q_proj", "lm_head"])
-    modules = None if HEAD_IS_OPTIONAL else ["qkv_proj"]
-    options = {"enable_lora": True, "lora_target_modules": modules}
-    with engine(padded, dtype="bfloat16", **options) as llm:
-        assert len(run(llm, [adapter])[0].token_ids) == 4
 
 
 @pytest.mark.once

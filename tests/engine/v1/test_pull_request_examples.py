@@ -43,11 +43,13 @@ SERVED = r"\n(length|stop) None\n"
 # What each text promises, as a pattern for the output, the exception and the log.
 AFTER = {
     "adapter-errors": f"^error .*/no/such/folder.*{SERVED}",
+    "adapter-rows": "^'<cat>'$",
     "adapter-tokens": "^'<cat>'$",
     "broken-checkpoints": "^Raised .*The checkpoint has no lm_head.weight",
     "checkpoint-vocab-size": "(?s)^49152$.*Vocabulary sizes differ",
     "decode-unknown-ids": r"^\[''\]$",
     "draft-padding": "They differ only in padding, so the draft gets the target's size",
+    "embedding-lora-batch": "^True$",
     "exact-backend": r"^\[[12], [12]\]$",
     "guidance-rowless-tokens": "^'yes'$",
     "in-process-eos": r"^\[3\]$",

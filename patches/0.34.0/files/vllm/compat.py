@@ -15,6 +15,10 @@ def adapts_head_by_default(config: "LoRAConfig") -> bool:
     return True
 
 
+def enable_embedding_modules(config: "LoRAConfig") -> None:
+    """Nothing to do: adapters' weights for the embedding and the head always apply."""
+
+
 def max_stop_token_ids() -> int | None:
     """The most stop ids that the core takes in one request; None for no limit."""
     return None

@@ -17,6 +17,11 @@ def adapts_head_by_default(config: "LoRAConfig") -> bool:
     return config.enable_embedding_modules
 
 
+def enable_embedding_modules(config: "LoRAConfig") -> None:
+    """Have adapters' weights for the embedding and the head apply by default."""
+    config.enable_embedding_modules = True
+
+
 def max_stop_token_ids() -> int | None:
     """The most stop ids that the core takes in one request; None for no limit."""
     return envs.VLLM_MAX_STOP_TOKEN_IDS

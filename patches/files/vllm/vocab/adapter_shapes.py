@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 
 from .rows import Shapes, VocabRowsError, is_vocab_tensor
-from .shapes import read_file_shapes
+from .shapes import read_file_shapes, read_file_tensors
 
 _FILES = ("adapter_model.safetensors", "adapter_model.bin", "adapter_model.pt")
 _MERGE = (
@@ -21,7 +20,7 @@ _MERGE = (
 def read_adapter_shapes(folder: str) -> Shapes:
     """The shapes of the adapter's tensors. Empty if they cannot be read."""
     try:
-        return read_file_shapes(_weights_file(folder))
+        return read_file_shapes(weights_file(folder))
     except Exception:  # Loading the adapter reports that.
         return {}
 
@@ -30,7 +29,7 @@ def read_changed_ids(folder: str, ids: Collection[int]) -> frozenset[int]:
     """Those of `ids` whose row of the embedding or the head the adapter changes."""
     changed: set[int] = set()
     try:
-        for table in _read_tables(_weights_file(folder)):
+        for table in _read_tables(weights_file(folder)):
             is_changed = (table != 0).any(1).tolist()
             changed.update(i for i in ids if i < len(is_changed) and is_changed[i])
     except Exception:  # Loading the adapter reports that.
@@ -67,24 +66,21 @@ def check_adapter_shapes(
             )
 
 
-def _weights_file(folder: str) -> Path:
-    return next(path for name in _FILES if (path := Path(folder, name)).is_file())
+def weights_file(folder: str) -> Path:
+    """The file that the loader reads. Raises `ValueError` if there is none."""
+    for name in _FILES:
+        if (path := Path(folder, name)).is_file():
+            return path
+    raise ValueError(f"{folder} has no {_FILES[0]}. Name the folder that peft saved.")
 
 
 def _read_tables(path: Path) -> Iterator[torch.Tensor]:
     """The adapter's factors that have a row for each id. Training starts them at 0."""
-    for name in read_file_shapes(path):
+    for name, tensor in read_file_tensors(path).items():
         if _ends_in(name, ".lora_embedding_A"):
-            yield _read_tensor(path, name).T
+            yield tensor.T
         elif _ends_in(name, ".lora_B.weight"):
-            yield _read_tensor(path, name)
-
-
-def _read_tensor(path: Path, name: str) -> torch.Tensor:
-    if path.suffix != ".safetensors":
-        return torch.load(path, map_location="cpu", weights_only=True)[name]
-    with safe_open(path, framework="pt") as file:
-        return file.get_tensor(name)
+            yield tensor
 
 
 def _ends_in(name: str, suffix: str) -> bool:

@@ -11,14 +11,14 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from .limit import default_vocab_limit, parse_vocab_limit
+from .limit import VocabLimit, default_vocab_limit, parse_vocab_limit
 from .report import Checkpoint, Report, make_report
 from .token_ids import format_ids
 
 DESCRIPTION = (
     "Show a model's vocabulary sizes, the ids that would be masked, and whether it "
-    "would load. It needs no GPU and reads no weights. The exit status is 1 if the "
-    "engine would refuse the model, and 2 if the model cannot be read."
+    "would load. It needs no GPU. The exit status is 1 if the engine would refuse "
+    "the model, and 2 if the model cannot be read."
 )
 
 
@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(
-    args: argparse.Namespace, read: Callable[[argparse.Namespace], Checkpoint]
+    args: argparse.Namespace,
+    read: Callable[[argparse.Namespace], Checkpoint],
+    make: Callable[[Checkpoint, VocabLimit], Report] = make_report,
 ) -> int:
     """Print the report, and return the exit status."""
     for handler in logging.getLogger("vllm").handlers:
@@ -46,12 +48,12 @@ def run(
         if any(folder.glob("adapter_config.json")) and not any(folder.glob("config.*")):
             raise ValueError("It is an adapter. Name the model that it was trained on.")
         with redirect_stdout(sys.stderr):
-            report = make_report(read(args), limit)
+            report = make(read(args), limit)
     except Exception as e:
         print(f"Cannot report on {args.model}: {e}", file=sys.stderr)
         return 2
     print(json.dumps(dataclasses.asdict(report)) if args.json else as_text(report))
-    return 1 if report.loads is False else 0
+    return 1 if report.refusal else 0
 
 
 def as_text(report: Report) -> str:
@@ -79,7 +81,7 @@ def as_text(report: Report) -> str:
         "Loads here": loads[report.loads],
         "Loads on stock": stock[report.stock_loads],
         "Edit for stock and transformers": edit,
-    }
+    } | report.more_facts()
     width = max(map(len, facts))
     table = "\n".join(f"{name:{width}}  {value}" for name, value in facts.items())
     return "\n\n".join(filter(None, [table, report.refusal, *report.notes]))

@@ -57,6 +57,10 @@ class Report:
     """What to set in config.json for stock and transformers, if that is of use."""
     notes: list[str] = field(default_factory=list)
 
+    def more_facts(self) -> dict[str, str]:
+        """The lines that a subclass adds to the text."""
+        return {}
+
 
 def make_report(checkpoint: Checkpoint, limit: VocabLimit) -> Report:
     """The report for an engine that generates text with this `vocab_limit`.

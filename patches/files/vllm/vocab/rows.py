@@ -44,6 +44,11 @@ def is_vocab_tensor(name: str) -> bool:
     return bool(named) and not _OTHER_PART.search(name)
 
 
+def is_head(name: str) -> bool:
+    """Whether a vocabulary tensor's name is that of the head."""
+    return bool(_HEAD.search(name))
+
+
 def sizes_itself(hf_config: object) -> bool:
     """Whether the model sizes its tensors by another field than `vocab_size`."""
     return any(getattr(hf_config, name, None) for name in _OWN_SIZE_FIELDS)
@@ -173,6 +178,8 @@ class RowPolicy:
     size: int = 0
     padding: Padding = Padding()
     masked: frozenset[int] = frozenset()
+    extra: int = 0
+    """Rows that the model has beyond `size`, for adapters. No checkpoint has them."""
 
     def check(
         self, name: str, shape: Sequence[int], dim: int, want: int, size: int
@@ -216,9 +223,26 @@ class RowPolicy:
         self, name: str, weight: torch.Tensor, dim: int, want: int, size: int
     ) -> torch.Tensor:
         """`weight` with exactly `want` rows, if `check` accepts it."""
+        if self.extra and size == self.size + self.extra:
+            own = self.fit(name, weight, dim, self.size // (size // want), self.size)
+            return with_mean_rows(own, dim, want)
         self.check(name, weight.shape, dim, want, size)
         if weight.shape[dim] >= want:
             return weight.narrow(dim, 0, want)
         missing = list(weight.shape)
         missing[dim] = want - weight.shape[dim]
         return torch.cat([weight, weight.new_zeros(missing)], dim)
+
+
+def with_mean_rows(weight: torch.Tensor, dim: int, want: int) -> torch.Tensor:
+    """`weight` grown to `want` rows, which start at the mean, as in transformers.
+
+    Quantized rows start at zero.
+    """
+    if weight.shape[dim] == want:
+        return weight
+    missing = list(weight.shape)
+    missing[dim] = want - weight.shape[dim]
+    if weight.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+        return torch.cat([weight, weight.new_zeros(missing)], dim)
+    return torch.cat([weight, weight.mean(dim, keepdim=True).expand(missing)], dim)

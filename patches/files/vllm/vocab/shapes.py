@@ -21,6 +21,7 @@ from huggingface_hub import (
     try_to_load_from_cache,
 )
 from safetensors import safe_open
+from safetensors.torch import load_file
 
 from .rows import Shapes, is_vocab_tensor
 
@@ -58,8 +59,39 @@ def read_vocab_shapes(
     `model` is a folder or a Hub id. The keyword arguments are for the Hub. A `.bin`
     shard has no header, so it is downloaded if the caller `will_load` it anyway.
     """
+    source, shards = _find_shards(
+        model, load_format, list_hub_files, revision, cache_dir, token, will_load
+    )
+    return {
+        name: shape
+        for shard in shards
+        for name, shape in source.shapes(shard).items()
+        if _is_wanted(name)
+    }
+
+
+def find_vocab_files(
+    model: str, list_hub_files: Callable[[], list[str]], revision: str | None
+) -> list[Path]:
+    """The files that hold the embedding and the head, after any download."""
+    source, shards = _find_shards(
+        model, "auto", list_hub_files, revision, None, None, True
+    )
+    return [source.path(shard) for shard in shards]
+
+
+def _find_shards(
+    model: str,
+    load_format: str,
+    list_hub_files: Callable[[], list[str]],
+    revision: str | None,
+    cache_dir: str | None,
+    token: str | bool | None,
+    will_load: bool,
+) -> tuple["_Folder", list[str]]:
+    """The model's files, and the names of those to read. Later ones take precedence."""
     if load_format not in _LAYOUTS:
-        return {}
+        return _Folder(model), []
     if constants.HF_HUB_OFFLINE and not os.path.isdir(model):
         model = snapshot_download(
             model, revision=revision, cache_dir=cache_dir, ignore_patterns="*"
@@ -77,13 +109,8 @@ def read_vocab_shapes(
         elif not (shards := set(fnmatch.filter(files, pattern))):
             continue
         # Where an old copy lies beside it, the file with the standard name counts.
-        return {
-            name: shape
-            for shard in sorted(shards, key=lambda s: (f"{s}.index.json" == index, s))
-            for name, shape in source.shapes(shard).items()
-            if _is_wanted(name)
-        }
-    return {}
+        return source, sorted(shards, key=lambda s: (f"{s}.index.json" == index, s))
+    return source, []
 
 
 def read_file_shapes(path: Path) -> Shapes:
@@ -93,6 +120,13 @@ def read_file_shapes(path: Path) -> Shapes:
     with safe_open(path, "pt") as file:
         names = file.keys()
         return {name: file.get_slice(name).get_shape() for name in names}
+
+
+def read_file_tensors(path: Path) -> dict[str, torch.Tensor]:
+    """All tensors in a safetensors or `.bin` file, mapped into memory if it allows."""
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    return torch.load(str(path), "cpu", weights_only=True, mmap=is_zipfile(path))
 
 
 def load_without_data(file: str | Path | BinaryIO) -> dict[str, object]:

@@ -15,6 +15,7 @@ from ...series.pin import Release
 from ...wheel import recipe
 from ..engine_env import install
 from . import (
+    adapters,
     build,
     constraints,
     engines,
@@ -45,6 +46,7 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
         "constraints": constraints.measure,
         "jumps": jumps.measure,
         "tools": tools.measure,
+        "adapters": adapters.measure,
         "budget": servers.measure_budget,
         "bodies": servers.measure_bodies,
         "steps": partial(steps.measure, device=device),

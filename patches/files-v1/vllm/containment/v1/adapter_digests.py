@@ -55,7 +55,8 @@ def digest_of_files(files: list[SavedFile]) -> str:
 def digest_of_tensors(model: "LoRAModel") -> str:
     """A digest of an adapter that came from no file, such as a trainer's."""
     digest = blake3()
-    for name, layer in sorted((model.loras | model.modules_to_save).items()):
+    layers = model.loras | model.modules_to_save | getattr(model, "own_rows", {})
+    for name, layer in sorted(layers.items()):
         digest.update(name.encode())
         for value in vars(layer).values():
             for part in value if isinstance(value, list) else [value]:

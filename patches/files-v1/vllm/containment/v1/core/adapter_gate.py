@@ -139,6 +139,12 @@ class AdapterGate:
                 return False
             if not self._load_or_fail(adapter, in_use):
                 return False
+        if self._loaded.is_whole(adapter_id):
+            assert self._config is not None
+            others = (scheduled | self._passed) - {adapter_id}
+            taken = sum(map(self._loaded.is_whole, others))
+            if taken >= self._config.max_lora_whole_embeddings:
+                return False
         self._passed.add(adapter_id)
         self._follow(request, self._loaded.digests[adapter_id])
         return True

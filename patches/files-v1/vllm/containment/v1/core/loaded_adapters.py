@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from vllm.v1.executor import Executor
 
 _MAX_REMEMBERED = 4096
+_WHOLE = "-whole"
 
 
 class LoadedAdapters:
@@ -25,6 +26,10 @@ class LoadedAdapters:
     def likely_digest(self, adapter: LoRARequest) -> str:
         """The adapter's last known digest, or "". Any thread may ask."""
         return self._last_seen.get(adapter.lora_int_id, "")
+
+    def is_whole(self, adapter_id: int) -> bool:
+        """Whether the adapter is known to replace the whole embedding or head."""
+        return self.digests.get(adapter_id, "").endswith(_WHOLE)
 
     def load(self, adapter: LoRARequest, in_use: Iterable[int]) -> LoadReport | None:
         """Load the adapter on every rank. Returns a failed rank's report, or None.
@@ -50,6 +55,8 @@ class LoadedAdapters:
             return failures[0]
 
         digest = digest_of_ranks({report.digest for report in reports})
+        if any(report.is_whole for report in reports):
+            digest += _WHOLE  # So its running requests are admitted anew if it changes.
         self.digests[adapter_id] = self._last_seen[adapter_id] = digest
         if len(self._last_seen) > _MAX_REMEMBERED:
             del self._last_seen[next(iter(self._last_seen))]

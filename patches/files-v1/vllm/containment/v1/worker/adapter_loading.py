@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 logger = init_logger(__name__)
 
 _digests: "WeakKeyDictionary[LoRAModel, str]" = WeakKeyDictionary()
+_whole_somewhere: "WeakSet[LoRAModel]" = WeakSet()
+"""Under an external launcher, the adapters that take a whole slot on any rank."""
 
 
 @dataclasses.dataclass
@@ -42,6 +44,8 @@ class LoadReport:
     cause: str | None = None
     """Why the adapter could not be loaded."""
     is_out_of_memory: bool = False
+    is_whole: bool = False
+    """Whether it takes one of the slots of `max_lora_whole_embeddings`."""
 
 
 def load_adapter(
@@ -67,6 +71,8 @@ def load_adapter(
         if model not in _digests:
             _digests[model] = digest_of_tensors(model)
         report.digest = _digests[model]
+        own_rows = getattr(model, "own_rows", {})
+        report.is_whole = any(rows.is_whole for rows in own_rows.values())
     except Exception as e:
         logger.exception("Cannot load the adapter %r.", adapter.lora_name)
         if manager.get_adapter(adapter.lora_int_id) is not before:
@@ -76,11 +82,16 @@ def load_adapter(
     report.held = set(manager.list_adapters())
 
     backend = worker.vllm_config.parallel_config.distributed_executor_backend
-    if backend != "external_launcher" or not must_read:
+    if backend != "external_launcher":
+        return [report]
+    if not must_read:
+        report.is_whole = model in _whole_somewhere
         return [report]
     reports = _of_all_ranks(report)
     if report.cause is None and model is not None:
         _digests[model] = digest_of_ranks({each.digest for each in reports})
+        if any(each.is_whole for each in reports):
+            _whole_somewhere.add(model)
     return reports
 
 

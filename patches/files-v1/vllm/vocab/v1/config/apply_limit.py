@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "apply_vocab_limit",
+    "checkpoint_rows",
     "configured_eos_ids",
     "default_vocab_limit",
+    "extra_ids",
     "masked_except",
     "masks_by_tokenizer",
     "needs_tokenizer",
@@ -73,13 +75,28 @@ def configured_eos_ids(model_config: "ModelConfig") -> set[int]:
     )
 
 
+def extra_ids(config: "ModelConfig") -> range:
+    """The ids of rows that the model has only for adapters. They are always masked."""
+    size = config.get_vocab_size()
+    return range(size - getattr(config.hf_text_config, "extra_vocab_rows", 0), size)
+
+
+def checkpoint_rows(config: "ModelConfig") -> int:
+    """How many of the model's rows come from its checkpoint."""
+    return extra_ids(config).start
+
+
 def apply_vocab_limit(vllm_config: "VllmConfig") -> None:
     """Add the ids that `vocab_limit` masks to `masked_token_ids`, once."""
     config = vllm_config.model_config
     if config is None or config.vocab_limit_ids is not None:
         return
     config.vocab_limit_ids = set()
-    if (ids := _select_ids(vllm_config)) or config.masked_token_ids:
+    if (
+        (ids := _select_ids(vllm_config))
+        or config.masked_token_ids
+        or extra_ids(config)
+    ):
         set_limit_ids(config, ids)
 
 
@@ -88,6 +105,8 @@ def set_limit_ids(config: "ModelConfig", ids: Collection[int]) -> None:
 
     The user's own `masked_token_ids` stay. Raises `ValueError` if no id is left.
     """
+    if config.runner_type == "generate":
+        ids = {*ids, *extra_ids(config)}
     given = set(config.masked_token_ids or ()) - (config.vocab_limit_ids or set())
     masked = merge_masks(config.vocab_limit, config.get_vocab_size(), given, ids)
     config.masked_token_ids, config.vocab_limit_ids = masked or None, set(ids) - given
@@ -106,9 +125,13 @@ def masks_by_tokenizer(vllm_config: "VllmConfig") -> bool:
 def _select_ids(vllm_config: "VllmConfig") -> list[int]:
     config = vllm_config.model_config
     limit = config.vocab_limit
-    if limit == "off" or config.runner_type != "generate":
+    if config.runner_type != "generate":
         return []
     if feature := _unmaskable_feature(vllm_config):
+        if extra_ids(config):
+            raise ValueError(f"lora_extra_vocab_size is not supported with {feature}.")
+        if limit == "off":
+            return []
         if limit != "auto":
             raise ValueError(
                 f"vocab_limit={limit} is not supported with {feature}. "
@@ -118,8 +141,8 @@ def _select_ids(vllm_config: "VllmConfig") -> list[int]:
         return []
     return select_masked_ids(
         limit,
-        config.get_vocab_size(),
-        None if isinstance(limit, int) else try_get_tokenizer(config),
+        checkpoint_rows(config),
+        try_get_tokenizer(config) if limit in ("auto", "tokenizer") else None,
         configured_eos_ids(config),
         logger,
     )

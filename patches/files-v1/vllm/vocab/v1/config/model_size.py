@@ -25,7 +25,11 @@ from vllm.vocab.rows import (
 )
 from vllm.vocab.shapes import read_vocab_shapes
 from vllm.vocab.token_ids import has_token
-from vllm.vocab.v1.config.apply_limit import configured_eos_ids, try_get_tokenizer
+from vllm.vocab.v1.config.apply_limit import (
+    configured_eos_ids,
+    extra_ids,
+    try_get_tokenizer,
+)
 
 if TYPE_CHECKING:
     from vllm.config import LoadConfig, ModelConfig, VllmConfig
@@ -156,8 +160,8 @@ def row_policy(vllm_config: "VllmConfig | None") -> RowPolicy:
     if (padding := getattr(config, "vocab_padding", None)) is None:
         return RowPolicy()
     assert config is not None
-    masked = frozenset(config.masked_token_ids or ())
-    return RowPolicy(config.get_vocab_size(), padding, masked)
+    masked, extra = frozenset(config.masked_token_ids or ()), extra_ids(config)
+    return RowPolicy(extra.start, padding, masked, len(extra))
 
 
 def refuse_rowless_token(

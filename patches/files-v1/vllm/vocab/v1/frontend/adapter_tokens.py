@@ -31,13 +31,15 @@ from vllm.vocab.adapter_shapes import (
 from vllm.vocab.limit import log_unmasked
 from vllm.vocab.rows import Padding, Shapes, VocabRowsError
 from vllm.vocab.token_ids import TokenIds, format_ids
-from vllm.vocab.v1.config.apply_limit import masks_by_tokenizer
+from vllm.vocab.v1.config.apply_limit import extra_ids
 from vllm.vocab.v1.saved_tokenizers import SavedTokenizer, SavedTokenizers
 
 logger = init_logger(__name__)
 
 _Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
 _Tokenizer = TypeVar("_Tokenizer", bound=TokenizerLike | None)
+_Fit = Callable[[VllmConfig, str, Shapes], set[int]]
+"""Gives the ids that a folder's adapter has rows for, or raises `VocabRowsError`."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,12 @@ class AdapterTokens:
     The ids travel with each request, so that all ranks agree on them.
     """
 
-    def __init__(self, vllm_config: VllmConfig, *, decodes: bool = True) -> None:
+    def __init__(
+        self, vllm_config: VllmConfig, *, decodes: bool = True, fit: _Fit | None = None
+    ) -> None:
+        """`fit` is for workers that can serve an adapter's own rows."""
         self._vllm_config = vllm_config
+        self._fit = fit
         self._decodes = decodes
         self._lock = threading.Lock()
         self.base_decoder: TokenizerLike | None = None
@@ -92,9 +98,10 @@ class AdapterTokens:
     def own_ids(self, adapter: LoRARequest) -> tuple[int, ...]:
         """The ids that `vocab_limit` masks for others, and that the adapter uses."""
         saved = self.load(adapter)
-        if not masks_by_tokenizer(self._vllm_config):
-            return ()
-        masked = self._vllm_config.model_config.vocab_limit_ids or set()
+        config = self._vllm_config.model_config
+        masked = config.vocab_limit_ids or set()
+        if isinstance(limit := config.vocab_limit, int):
+            masked = {i for i in extra_ids(config) if i < limit}
         if saved:
             return tuple(masked - saved.ids.tokenless)
         if not self._follows_weights:
@@ -122,9 +129,11 @@ class AdapterTokens:
         if folder := _find_folder(adapter.lora_path):
             version = self._version_of(folder)
             shapes = read_adapter_shapes(folder)
-            self._check_shapes(adapter, shapes)
+            brought = self._check_shapes(adapter, folder, shapes)
             saved = self._read_tokenizer(adapter, folder)
-            changed = frozenset() if saved else self._read_changed_ids(adapter, folder)
+            changed = frozenset[int]()
+            if not saved:
+                changed = self._read_changed_ids(adapter, folder, brought)
             known = _Adapter(folder, version, saved, changed)
         with self._lock:
             self._known[_key(adapter)] = known
@@ -182,8 +191,8 @@ class AdapterTokens:
 
     @property
     def _follows_weights(self) -> bool:
-        is_auto = self._vllm_config.model_config.vocab_limit == "auto"
-        return is_auto and not self.mask_is_stated
+        limit = self._vllm_config.model_config.vocab_limit
+        return limit == "off" or (limit == "auto" and not self.mask_is_stated)
 
     @property
     def _adapts_head(self) -> bool:
@@ -193,12 +202,18 @@ class AdapterTokens:
             return adapts_head_by_default(lora)
         return any("lm_head" in name for name in lora.target_modules)
 
-    def _check_shapes(self, adapter: LoRARequest, shapes: Shapes) -> None:
+    def _check_shapes(
+        self, adapter: LoRARequest, folder: str, shapes: Shapes
+    ) -> set[int]:
+        """The ids that the adapter has new rows for. Raises if it does not fit."""
         config = self._vllm_config.model_config
         rows = config.get_vocab_size()
         used = (config.vocab_padding or Padding()).start or rows
         try:
+            if self._fit:
+                return self._fit(self._vllm_config, folder, shapes)
             check_adapter_shapes(shapes, rows, min(used, rows), self._adapts_head)
+            return set()
         except VocabRowsError as e:
             raise VLLMValidationError(
                 f"Cannot serve the adapter {adapter.lora_name!r}. {e}"
@@ -233,11 +248,13 @@ class AdapterTokens:
             )
         return saved
 
-    def _read_changed_ids(self, adapter: LoRARequest, folder: str) -> frozenset[int]:
+    def _read_changed_ids(
+        self, adapter: LoRARequest, folder: str, brought: set[int]
+    ) -> frozenset[int]:
         masked = self._vllm_config.model_config.vocab_limit_ids
         if not (masked and self._follows_weights and self._adapts_head):
             return frozenset()
-        if changed := read_changed_ids(folder, masked):
+        if changed := read_changed_ids(folder, masked) | (brought & masked):
             source = f"the adapter {adapter.lora_name!r}"
             log_unmasked(logger, source, changed, "save the tokenizer in its folder")
         return changed

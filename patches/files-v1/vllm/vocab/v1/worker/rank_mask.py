@@ -23,6 +23,7 @@ from vllm.vocab.rows import Padding, RowPolicy
 from vllm.vocab.token_ids import TokenIds
 from vllm.vocab.v1.config.apply_limit import (
     configured_eos_ids,
+    extra_ids,
     masks_by_tokenizer,
     needs_tokenizer,
     set_limit_ids,
@@ -112,14 +113,15 @@ class VocabMask:
         Call it when the model has weights that belong to the mask's tokenizer.
         """
         self._watch, self._trained = None, frozenset()
-        if self._mask.limit_ids and not self._is_stated:
+        ids = self._mask.limit_ids.difference(extra_ids(self._runner.model_config))
+        if ids and not self._is_stated:
             shards = [
                 (layer, range(held.org_vocab_start_index, held.org_vocab_end_index))
                 for layer in self._runner.get_model().modules()
                 if (held := getattr(layer, "shard_indices", None))
-                and layer.org_vocab_size > max(self._mask.limit_ids)
+                and layer.org_vocab_size > max(ids)
             ]
-            self._watch = PaddingWatch(self._mask.limit_ids, shards)
+            self._watch = PaddingWatch(ids, shards)
         self._install(self._mask)
 
     def compare_weights(self) -> bool:
@@ -241,10 +243,11 @@ class VocabMask:
 
         eos, limit_ids = configured_eos_ids(config), self._mask.limit_ids
         if masks_by_tokenizer(self._runner.vllm_config):
-            known, candidates = self._masked_at_start, tokens.tokenless
+            known, extra = self._masked_at_start, extra_ids(config)
+            candidates = tokens.tokenless.difference(extra)
             if keep_own_tokens:
                 candidates &= known
-            masked = mask_candidates(limit, size, candidates, eos, logger, known)
+            masked = mask_candidates(limit, extra.start, candidates, eos, logger, known)
             limit_ids = frozenset(masked)
         # Prompts keep the engine's tokenizer, so its tokens still need their rows.
         end = max(tokens.end, self._end_at_start)
@@ -257,10 +260,10 @@ class VocabMask:
         if padding and generates and not (fits_next_weights or self._is_stated):
             padding = dataclasses.replace(padding, may_have_grown=True)
         config = self._write_config(mask, padding)
-        size, masked = config.get_vocab_size(), config.masked_token_ids or ()
-        policy = RowPolicy(size, padding or Padding(), frozenset(masked))
+        extra, masked = extra_ids(config), frozenset(config.masked_token_ids or ())
+        policy = RowPolicy(extra.start, padding or Padding(), masked, len(extra))
         for layer in self._runner.get_model().modules():
-            if getattr(layer, "row_policy", RowPolicy()).size == size:
+            if getattr(layer, "row_policy", RowPolicy()).size == policy.size:
                 layer.row_policy = policy
 
     def _write_config(self, mask: _Mask, padding: Padding | None) -> ModelConfig:
