@@ -34,11 +34,13 @@ class AdapterRows:
     def __init__(self, manager: "LoRAModelManager", vllm_config: VllmConfig) -> None:
         """Reserve the memory, and attach it to the model's layers."""
         self._manager, self._config = manager, vllm_config.model_config
-        self._offer = find_offer(vllm_config, manager.lora_config)
-        self._model = VocabLayers(manager.model, manager.vocab_size)
         self._whole_slots: dict[int, int] = {}
         """The whole slot of each slot that was given one."""
         self._slots: dict[Table, EmbeddingSlots | HeadSlots] = {}
+        if self._config is None:  # As in upstream's tests of the manager.
+            return
+        self._offer = find_offer(vllm_config, manager.lora_config)
+        self._model = VocabLayers(manager.model, manager.vocab_size)
         self._runs: dict[Table, bool] = {
             "embedding": get_pp_group().is_first_rank,
             "head": get_pp_group().is_last_rank,
@@ -53,20 +55,11 @@ class AdapterRows:
 
         Raises `ValueError` if any of its weights cannot be served.
         """
-        if (tables := adapter.saved_tables) is None:
+        if adapter.saved_tables is None:
             return
         check_all_are_used(self._manager, adapter)
-        tables = served_tables(tables, self._manager.lora_config)
-        if self._offer.is_tied or (
-            self._config.word_embeddings_untied_by_checkpoint
-            and self._model.share_weights()
-        ):
-            tie(tables)
-        if self._manager.is_pooling_model and not self._must_apply(tables.get("head")):
-            tables.pop("head", None)
-        own = {t: self._compare(t, tables[t]) for t in tables if self._runs[t]}
-        require(find_needs(tables, own, self._offer))
-        adapter.own_rows = {table: rows for table, rows in own.items() if rows}
+        if adapter.saved_tables:
+            adapter.own_rows = self._find_own_rows(adapter.saved_tables)
         adapter.saved_tables = None
 
     def activate(self, slot: int, adapter: "LoRAModel") -> None:
@@ -117,6 +110,19 @@ class AdapterRows:
         head = HeadSlots(room, punica._sampler_indices, has_bias)
         self._model.processor.adapter_rows = head
         return head
+
+    def _find_own_rows(self, tables: dict[Table, SavedTable]) -> dict[Table, OwnRows]:
+        tables = served_tables(tables, self._manager.lora_config)
+        if self._offer.is_tied or (
+            self._config.word_embeddings_untied_by_checkpoint
+            and self._model.share_weights()
+        ):
+            tie(tables)
+        if self._manager.is_pooling_model and not self._must_apply(tables.get("head")):
+            tables.pop("head", None)
+        own = {t: self._compare(t, tables[t]) for t in tables if self._runs[t]}
+        require(find_needs(tables, own, self._offer))
+        return {table: rows for table, rows in own.items() if rows}
 
     def _compare(self, table: Table, saved: SavedTable) -> OwnRows | None:
         if table not in self._model.layers:
