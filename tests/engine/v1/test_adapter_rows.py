@@ -295,6 +295,25 @@ def test_without_upstreams_option(quiet, save):
         assert llm.llm_engine.add_lora(edit(save(base, "resize"), unchanged).request)
 
 
+@pytest.mark.skipif(HEAD_IS_OPTIONAL, reason="Upstream refuses them with the option.")
+@pytest.mark.parametrize("model_type", ["llama", "mistral"])
+def test_prompt_logprobs(tmp_path, save, model_type):
+    save_architecture(tmp_path, model_type, vocab_size=1000)
+    make_tokenizer(1000).save_pretrained(tmp_path)
+    adapters = [save(str(tmp_path), k) for k in ("other tokens in the head", "as TRL")]
+    params = SamplingParams(max_tokens=1, prompt_logprobs=0)
+    with engine(str(tmp_path), **ROOM) as llm:
+        requests = [None, *(adapter.request for adapter in adapters)]
+        results = llm.generate(
+            [[1, 5, 6], PROMPT, PROMPT], params, lora_request=requests
+        )
+    for adapter, result in zip(adapters, results[1:], strict=True):
+        logprobs = adapter.model(torch.tensor([PROMPT])).logits[0].log_softmax(1)
+        for n, token in enumerate(PROMPT[1:]):
+            found = result.prompt_logprobs[n + 1][token].logprob
+            assert found == pytest.approx(logprobs[n, token].item(), abs=0.1)
+
+
 @pytest.mark.once
 def test_modules_that_the_operator_leaves_out(quiet, save, log):
     base = quiet(1032)
