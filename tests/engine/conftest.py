@@ -41,9 +41,12 @@ def count_gpus():
     return torch.cuda.device_count()
 
 
-def is_too_new(item):
-    since = item.get_closest_marker("since")
-    return since and Version(metadata.version("vllm")) < Version(since.args[0])
+def is_for_other_releases(item):
+    release = Version(Version(metadata.version("vllm")).base_version)
+    since, until = map(item.get_closest_marker, ("since", "until"))
+    return (since and release < Version(since.args[0])) or (
+        until and release > Version(until.args[0])
+    )
 
 
 def pytest_addoption(parser):
@@ -72,6 +75,7 @@ def pytest_configure(config):
         "v0: only for the V0 engine (0.3.3)",
         "v1: only for the V1 engine",
         "since(release): needs what upstream has only from that release on",
+        "until(release): needs what upstream has only up to that release",
     ):
         config.addinivalue_line("markers", marker)
     # vLLM reads these at import, so test modules are collected after this.
@@ -120,7 +124,7 @@ def pytest_collection_modifyitems(config, items):
         item
         for item in items
         if any(map(item.get_closest_marker, (elsewhere, other_engine(config))))
-        or is_too_new(item)
+        or is_for_other_releases(item)
     ]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if item not in others]

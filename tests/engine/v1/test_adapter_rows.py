@@ -52,6 +52,12 @@ def save(tmp_path_factory):
     return save
 
 
+@pytest.fixture
+def apart(monkeypatch):
+    """For the Transformers backend, which changes that library's classes on 0.34.0."""
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "1")
+
+
 def cause(llm, adapter):
     """Why loading the adapter is refused."""
     with pytest.raises(Refusal) as refusal:
@@ -76,7 +82,7 @@ def test_own_rows_need_no_new_option(quiet, save):
         assert "lm_head.weight has shape (1032, 128)" in failed.stop_reason
 
 
-def test_each_request_gets_its_own_lora_of_the_embedding(checkpoint, save):
+def test_each_request_gets_its_own_lora_of_the_embedding(checkpoint, save, apart):
     """The model has no padding, and the adapters add nothing."""
     base = checkpoint(1002, 1002, 1002)
     options = {"rows": None, "tokenizer": False}
@@ -111,7 +117,7 @@ def test_each_kind_is_as_close_to_peft_as_a_plain_lora(quiet, save, runner, name
         ("phi", {}),  # Its head has a bias.
     ],
 )
-def test_other_architectures(tmp_path, save, model_type, settings):
+def test_other_architectures(tmp_path, save, apart, model_type, settings):
     save_architecture(tmp_path, model_type, vocab_size=1000, **settings)
     make_tokenizer(1000).save_pretrained(tmp_path)
     base = str(tmp_path)
@@ -295,7 +301,7 @@ def test_without_upstreams_option(quiet, save):
         assert llm.llm_engine.add_lora(edit(save(base, "resize"), unchanged).request)
 
 
-@pytest.mark.skipif(HEAD_IS_OPTIONAL, reason="Upstream refuses them with the option.")
+@pytest.mark.until("0.34.0")  # Later, upstream refuses them beside an adapted head.
 @pytest.mark.parametrize("model_type", ["llama", "mistral"])
 def test_prompt_logprobs(tmp_path, save, model_type):
     save_architecture(tmp_path, model_type, vocab_size=1000)

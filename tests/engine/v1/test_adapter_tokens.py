@@ -264,7 +264,7 @@ def test_over_http(padded, pets, tmp_path, monkeypatch):
 
         body = {"lora_name": "large", "lora_path": large.lora_path}
         refused = server.http.post("/v1/load_lora_adapter", json=body)
-        assert refused.status_code == 400 and "(1096, 8)" in refused.text
+        assert refused.status_code == 400 and "vocab-size=64" in refused.text
 
         # The same server shows what a trainer can do over HTTP.
         assert call("update_vocab_mask", args=[pets.lora_path]).is_success
