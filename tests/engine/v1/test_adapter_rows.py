@@ -71,10 +71,12 @@ def edit(adapter, change):
     return adapter
 
 
-def test_own_rows_need_no_new_option(quiet, save):
+def test_own_rows_need_no_new_option(quiet, save, runner):
     base = quiet(1032)
     kinds = "resize", "tokens", "LoRA on both"
-    with engine(base, **ROWS) as llm:
+    # Stock's warm-up on the CPU, which is on by default, fails with an adapted head.
+    warm_up = {"enable_jit_warmup": runner == "cpu"}
+    with engine(base, kernel_config=warm_up, **ROWS) as llm:
         check_like_peft(llm, base, [save(base, kind) for kind in kinds])
         whole = save(base, "whole head", None)
         assert "--max-lora-whole-embeddings=1 (0.5 MiB)" in cause(llm, whole)

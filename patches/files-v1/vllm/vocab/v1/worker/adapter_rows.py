@@ -6,6 +6,7 @@ Each rank compares, holds and applies only its own part of a table, before upstr
 joins the ranks' results. So adapters' rows add no communication.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import torch
@@ -99,7 +100,7 @@ class AdapterRows:
             slots=offer.max_loras,
             rows_per_slot=min(MAX_OWN_ROWS + offer.extra_rows, num_ids),
             whole_slots=offer.whole_slots,
-            dtype=self._config.head_dtype if table == "head" else layer.params_dtype,
+            dtype=self._dtype(table),
             device=torch.device(self._manager.device),
         )
         if table == "embedding":
@@ -141,7 +142,14 @@ class AdapterRows:
                 saved.weight.name,
                 offer.used,
             )
-        return find_own_rows(saved, model, offer.rows, offer.used)
+        own = find_own_rows(saved, model, offer.rows, offer.used)
+        # It stays in the host's memory, and trainers often save float32.
+        return own and replace(own, weight=own.weight.to(self._dtype(table)))
+
+    def _dtype(self, table: Table) -> torch.dtype:
+        if table == "head":
+            return self._config.head_dtype
+        return self._model.layers[table].params_dtype
 
     @staticmethod
     def _must_apply(saved: SavedTable | None) -> bool:
