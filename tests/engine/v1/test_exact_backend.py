@@ -116,6 +116,41 @@ class TestOneEngine:
     def test_a_bom_changes_nothing(self, llm, field, source):
         assert text(llm, **{field: f"\ufeff{source}"}) == "7"
 
+    @pytest.mark.once
+    @pytest.mark.parametrize(
+        ("written", "is_valid"),
+        [
+            ('{"name":"f","parameters":{"K":null}}', True),
+            ('{"K":7}', True),  # It is no call.
+            ('{"name":"f","parameters":{"K":7}}', False),
+            ('{"arguments":{},"name":"f"}', False),
+            (
+                '{"name": "f", "parameters": {"K":null}}; {"name":"f","arguments":{}}',
+                False,
+            ),
+        ],
+    )
+    def test_an_unusual_call_of_llama_is_validated(self, llm, written, is_valid):
+        from vllm.entrypoints.openai.chat_completion import protocol
+        from vllm.parser.parser_manager import ParserManager
+
+        def write(output_ids, logits):
+            logits[[*map(byte, written), EOS][len(output_ids)]] = 1000
+            return logits
+
+        function = {"name": "f", "parameters": FLAG, "strict": True}
+        tools = [{"type": "function", "function": function}]
+        body = protocol.ChatCompletionRequest(messages=[], tools=tools)
+        parser = ParserManager.get_parser("llama3_json", None, True)(
+            TOKENIZER, body.tools
+        )
+        given = parser.adjust_request(body).extract_structured_outputs()
+        options = {"logits_processors": [write], "max_tokens": 99, "ignore_eos": False}
+        (output,) = generate(llm, structured_outputs=given, **options)
+        assert output.text == written
+        assert output.finish_reason == ("stop" if is_valid else "error")
+        assert is_valid or "did not begin with" in output.stop_reason
+
     def test_a_layout_that_the_model_has_shown_is_jumped(self, llm):
         keys = ["K", "LMNOPQ", "RSTUVW", "XYZ"]
         fields = dict.fromkeys(keys, {"enum": [7]})

@@ -190,9 +190,7 @@ def test_a_random_call_is_parsed_into_valid_arguments(name):
     if name == "kimi_k3":  # It refuses a named tool.
         choices = [each for each in choices if each[0] not in SCHEMAS] * 3
     for choice, strict in choices:
-        if (request := Request(name, choice, strict)).given is None:
-            assert (name, choice) == ("hy_v4", "auto")
-            continue
+        request = Request(name, choice, strict)
         start = (
             well_formed(name, "\0", {}).partition("\0")[0] if choice == "auto" else ""
         )
@@ -215,8 +213,7 @@ def test_a_random_call_is_parsed_into_valid_arguments(name):
 
 @pytest.mark.parametrize("name", WITH_A_TAG)
 def test_a_well_formed_call_is_allowed_and_comes_back(name):
-    choice = "required" if name == "hy_v4" else "auto"
-    request, count = Request(name, choice, strict=True), 0
+    request, count = Request(name, "auto", strict=True), 0
     for tool, arguments in VALID:
         text = well_formed(name, tool, arguments)
         if name == "kimi_k3":

@@ -17,6 +17,10 @@ from vllm.constraints.admission import ConstraintAdmission
 from vllm.constraints.compile.libraries.validator import AnswerJob
 from vllm.constraints.trials.lanes import TooCostly
 from vllm.constraints.v1.frontend.grammar_checks import Checked
+from vllm.constraints.v1.frontend.unmarked_calls import (
+    UNUSUAL_BEGINNING,
+    in_the_usual_form,
+)
 from vllm.constraints.v1.reasoners import Reasoners, SequenceReasoning, will_reason
 from vllm.constraints.v1.standard_fields import schema_of
 from vllm.constraints.waiting import Check, Overloaded, run_check, run_check_async
@@ -36,7 +40,8 @@ class _Question(NamedTuple):
     schema: str
     """Or the structural tag."""
     refusal: str
-    """Why `exact` has refused the schema."""
+    """Why `exact` has refused the schema, if it has."""
+    has_unmarked_calls: bool = False
 
 
 class AnswerChecks:
@@ -104,6 +109,10 @@ class AnswerChecks:
         texts = [decode(answer)]
         if start + len(answer) == len(ids):  # The stop token may be a part of it.
             texts.insert(0, decode(answer[:-1]))
+        if question.has_unmarked_calls and (missed := in_the_usual_form(texts[-1])):
+            texts = [missed]
+        elif not question.refusal:
+            return
         job = AnswerJob(question.schema, tuple(dict.fromkeys(texts)), question.kind)
         try:
             verdict = yield from self._trials.answer_to(job, GRAMMAR_SECONDS, None)
@@ -115,7 +124,7 @@ class AnswerChecks:
         if fault:
             raise VLLMValidationError(
                 f"structured_outputs: the answer is invalid, as {fault}. The schema "
-                f"was not enforced in full: {question.refusal}."
+                f"was not enforced in full: {question.refusal or UNUSUAL_BEGINNING}."
             )
 
     def _answer_start(self, request: EngineCoreRequest, ids: list[int]) -> int | None:
@@ -176,13 +185,15 @@ def _constraint(request: EngineCoreRequest) -> StructuredOutputsParams | None:
 
 
 def _question(request: EngineCoreRequest) -> _Question | None:
-    """None unless the request has a schema that has fallen back."""
+    """None unless the request has a schema that may not be enforced in full."""
     given = _constraint(request)
-    if not (isinstance(given, Checked) and given.refusal):
+    if not (isinstance(given, Checked) and (given.refusal or given.has_unmarked_calls)):
         return None
     if given.structural_tag is not None:
         tag = given.exact_tag or given.structural_tag
-        return _Question(request, "structural_tag", tag, given.refusal)
+        return _Question(
+            request, "structural_tag", tag, given.refusal, given.has_unmarked_calls
+        )
     if (schema := schema_of(given)) is None:
         return None
     return _Question(request, "json_schema", json.dumps(schema), given.refusal)

@@ -70,6 +70,12 @@ def format_of_calls(
     return calls
 
 
+def has_strict_tool(request: Any, level: ToolStrictLevel) -> bool:
+    """Whether a call must follow its tool's schema even under "auto"."""
+    functions = filter(None, map(_function_of, request.tools or ()))
+    return any(f.strict or level >= ToolStrictLevel.PARAMETER for f in functions)
+
+
 def _function_of(tool: Any) -> Any:
     """What has the tool's name, `parameters` and `strict`, or None."""
     if isinstance(tool, ChatCompletionToolsParam):

@@ -19,6 +19,7 @@ from vllm.constraints.v1.frontend.grammar_checks import (
     RequestChecks,
     as_request_errors,
 )
+from vllm.constraints.v1.frontend.unmarked_calls import may_have_unmarked_calls
 from vllm.constraints.v1.standard_fields import constraint_of
 from vllm.constraints.waiting import Check
 from vllm.exceptions import VLLMValidationError
@@ -111,6 +112,7 @@ class ExactChecks(RequestChecks):
     def _admit_either(self, checked: Checked) -> Check[None]:
         """Admit the request's `exact_tag`, or else a format that stands beside it."""
         if checked.exact_tag is not None:
+            checked.has_unmarked_calls = may_have_unmarked_calls(checked.exact_tag)
             tag = StructuredOutputsParams(
                 structural_tag=checked.exact_tag,
                 disable_any_whitespace=checked.disable_any_whitespace,

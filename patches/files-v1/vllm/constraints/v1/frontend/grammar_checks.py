@@ -43,6 +43,8 @@ class Checked(StructuredOutputsParams):
 
     refusal = ""
     """Why `exact` has refused the constraint, if it has fallen back."""
+    has_unmarked_calls = False
+    """Whether the model may call a tool in a way that its tag does not notice."""
 
 
 def is_checked(params: SamplingParams) -> bool:
