@@ -6,6 +6,7 @@ import random
 import re
 
 import jsonschema
+import pytest
 
 from checkpoints import make_tokenizer
 from engines import BIAS_WITH_DRAFTS, metric, run_together
@@ -14,6 +15,9 @@ from processors import spec
 TOKENIZER = make_tokenizer(1000)
 NO_JUMPS = {"logit_bias": {0: 0.0}}
 """It changes no score, but a request with a bias never jumps."""
+ALL_ALLOWED = {"allowed_token_ids": list(range(1000))}
+"""The same, for an engine that takes no bias."""
+PROCESSED = {"logprobs_mode": "processed_logprobs"}
 
 
 def jumped(llm):
@@ -63,26 +67,57 @@ def check_drawn_requests(llm, seed, count=6, prompt_sizes=(2, 20)):
     rng, requests, checks = random.Random(seed), [], []
     # Drafts change which random number a token gets.
     is_greedy = llm.llm_engine.vllm_config.speculative_config is not None
-    no_jumps = NO_JUMPS if BIAS_WITH_DRAFTS or not is_greedy else {"logprobs": 0}
+    no_jumps = NO_JUMPS if BIAS_WITH_DRAFTS or not is_greedy else ALL_ALLOWED
+    is_processed = llm.llm_engine.model_config.logprobs_mode == "processed_logprobs"
     for number in range(count):
         constraint, is_valid = draw_constraint(rng, is_schema=number % 3 == 2)
         prompt = list(range(300, 300 + rng.randint(*prompt_sizes)))
         options = draw_options(rng, is_greedy) | {"logits_processors": [constraint]}
+        if is_processed:
+            options["logprobs"] = [2, 1, 3, None][number % 4]
         requests += [(prompt, options), (prompt, options | no_jumps)]
         checks.append((options, is_valid))
     before = jumped(llm)
     results = run_together(llm, *requests)
-    assert jumped(llm) > before
+    # A stop string may cut a jump short after it was counted.
+    listed = sum(len(each.jumped_positions) for outputs in results for each in outputs)
+    assert 0 < listed <= jumped(llm) - before
     pairs = zip(checks, results[::2], results[1::2], strict=True)
     for (options, is_valid), with_jumps, without in pairs:
         for output, plain in zip(with_jumps, without, strict=True):
             assert output.finish_reason in ("stop", "length"), output
             if output.finish_reason == "stop" and output.stop_reason is None:
                 assert is_valid(output.text), output
+            assert not plain.jumped_positions
+            if options.get("logprobs") is not None:
+                forced = [own_logprobs(output)[i] for i in output.jumped_positions]
+                assert not any(forced)
             if options["logits_processors"][0]["name"] == "regex":
                 assert _outcome(output) == _outcome(plain), options
+                assert_same_logprobs(output, plain)
             else:
                 _assert_same_but_for_tokenization(output, plain)
+
+
+def own_logprobs(output):
+    steps = zip(output.token_ids, output.logprobs, strict=True)
+    return [step[token_id].logprob for token_id, step in steps]
+
+
+def assert_same_logprobs(output, plain):
+    """For a text with one tokenization, where a sampled token may have no rival too."""
+    if plain.logprobs is None:
+        assert output.logprobs is None
+        return
+    total = pytest.approx(plain.cumulative_logprob, abs=1e-3)
+    assert output.cumulative_logprob == total
+    assert own_logprobs(output) == pytest.approx(own_logprobs(plain), abs=1e-3)
+    for ours, theirs in zip(output.logprobs, plain.logprobs, strict=True):
+        assert _by_rank(ours) == pytest.approx(_by_rank(theirs), abs=1e-3)
+
+
+def _by_rank(step):
+    return {each.rank: each.logprob for each in step.values()}
 
 
 def _outcome(output):

@@ -15,7 +15,7 @@ from engines import (
     run_together,
     sampled_ids,
 )
-from jumps import check_drawn_requests
+from jumps import PROCESSED, check_drawn_requests
 from processors import FAULTY, GAMBLER, RECORDER, Counter, faulty, spec
 from scenarios import PADDING, REFERENCE, check_faults, check_guarantees, expected
 
@@ -47,7 +47,7 @@ def llm(request, checkpoint):
     listed = [RECORDER, FAULTY, GAMBLER]
     options = LAYOUTS[request.param] | {"allowed_logits_processors": listed}
     if V1:
-        options |= {"jump_forward": True, "disable_log_stats": False}
+        options |= {"jump_forward": True, "disable_log_stats": False} | PROCESSED
     with cluster, engine(model, **options) as llm:
         yield llm
 

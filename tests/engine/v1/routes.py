@@ -67,6 +67,12 @@ def send(server, route, fields, patience=None):
     return answer.status_code, text
 
 
+def streamed_choices(text):
+    """The choices of all events in a stream's text."""
+    lines = (line[6:] for line in text.splitlines() if line.startswith("data: {"))
+    return [choice for line in lines for choice in json.loads(line)["choices"]]
+
+
 def _error_in(line):
     """The status that an error event stands for, or None for any other line."""
     event = json.loads(line[6:]) if line.startswith("data: {") else {}

@@ -9,8 +9,17 @@ from PIL import Image
 from adapters import LORA, save_adapter
 from checkpoints import EOS, save_architecture
 from engines import NGRAM, PROMPT, engine, greedy, metric, run_together
-from jumps import NO_JUMPS, TOKENIZER, check_drawn_requests, draw_constraint, jumped
+from jumps import (
+    NO_JUMPS,
+    PROCESSED,
+    TOKENIZER,
+    check_drawn_requests,
+    draw_constraint,
+    jumped,
+    own_logprobs,
+)
 from processors import spec
+from routes import BATCH, CHAT, COMPLETIONS, TOKENS, send, streamed_choices
 from scenarios import expected
 from test_reasoning import chat, text
 from thinking import THOUGHT, prompt
@@ -91,7 +100,6 @@ class TestOneEngine:
     def test_a_request_with_other_wishes_does_not_jump(self, llm):
         wishes = [
             {"logprobs": 0},
-            {"prompt_logprobs": 0},
             {"min_tokens": 2},
             {"bad_words": ["X"]},
             {"allowed_token_ids": list(range(259))},
@@ -104,6 +112,23 @@ class TestOneEngine:
         results = run_together(llm, *((PROMPT, asked | wish) for wish in wishes))
         assert [output.text[1:] for (output,) in results] == ["QRS"] * len(wishes)
         assert len(results[0][0].logprobs) == 4 and jumped(llm) == before
+
+    def test_raw_logprobs_follow_a_standard_field_but_no_spec(self, llm):
+        standard = {"structured_outputs": StructuredOutputsParams(regex=PATTERN)}
+        _, of_field = steps_and_output(llm, **standard, logprobs=0, max_tokens=3)
+        _, of_spec = steps_and_output(llm, FORCED, logprobs=0, max_tokens=3)
+        assert own_logprobs(of_field)[1] == 0 and own_logprobs(of_spec)[1] < -1
+        assert not of_field.jumped_positions
+
+    def test_prompt_logprobs_do_not_prevent_a_jump(self, llm):
+        asked = {"logits_processors": [FORCED], "prompt_logprobs": 1, "max_tokens": 24}
+        params = [SamplingParams(**asked, **more) for more in ({}, NO_JUMPS)]
+        result, plain = llm.generate([PROMPT] * 2, params, use_tqdm=False)
+        assert result.outputs[0].jumped_positions == list(range(1, 21))
+        assert len(result.prompt_logprobs) == len(PROMPT)
+        for i, token_id in enumerate(PROMPT[1:], 1):
+            found, right = (r.prompt_logprobs[i][token_id] for r in (result, plain))
+            assert found.logprob == pytest.approx(right.logprob, abs=1e-3)
 
     def test_a_huge_forced_text_harms_no_other_request(self, llm):
         huge, endless = (
@@ -141,7 +166,7 @@ class TestOneEngine:
 
 def test_chunks_preemption_and_the_prefix_cache(padded):
     options = {"num_gpu_blocks_override": 4, "block_size": 32, "max_model_len": 96}
-    with engine(padded, **ON, **options, max_num_batched_tokens=8) as llm:
+    with engine(padded, **ON, **PROCESSED, **options, max_num_batched_tokens=8) as llm:
         check_drawn_requests(llm, seed=2, count=3, prompt_sizes=(24, 30))
         assert metric(llm, "num_preemptions") > 0
         # The next turn of a chat finds the jumped tokens' keys and values.
@@ -160,7 +185,7 @@ def test_speculation(padded, checkpoint, is_async):
     """A model that drafts for itself is always right, if it has followed the jump."""
     same = checkpoint(1000, 1000, 1000)
     drafter = {"method": "draft_model", "model": same, "num_speculative_tokens": 2}
-    options = {"speculative_config": drafter if is_async else dict(NGRAM)}
+    options = {"speculative_config": drafter if is_async else dict(NGRAM)} | PROCESSED
     with engine(padded, **ON, **options, async_scheduling=is_async) as llm:
         check_drawn_requests(llm, seed=3, count=3)
         if is_async:
@@ -229,6 +254,30 @@ def test_streams_and_usage_over_http(full_server):
     assert stream(stop="UV")[:2] == (f"{whole[0]}QRST", 7)
     constraint, is_valid = draw_constraint(random.Random(5), is_schema=True)
     assert is_valid(stream(guided_regex=None, logits_processors=[constraint])[0])
+
+
+@pytest.mark.once
+def test_choices_list_their_jumped_positions(full_server):
+    def choices(route, **fields):
+        asked = {"structured_outputs": {"regex": PATTERN}, "max_tokens": 40}
+        fields |= {"sampling_params": asked} if route == TOKENS else asked
+        status, text = send(full_server, route, fields)
+        assert status == 200, text
+        is_stream = fields.get("stream")
+        return streamed_choices(text) if is_stream else json.loads(text)["choices"]
+
+    right = [*range(1, 21), 24]
+    for route in (COMPLETIONS, CHAT, BATCH, TOKENS):
+        for choice in choices(route, return_token_ids=True):
+            assert choice["jumped_positions"] == right
+    for route in (COMPLETIONS, CHAT, TOKENS):
+        parts = choices(route, return_token_ids=True, stream=True)
+        found = [p.get("jumped_positions") for p in parts if p.get("token_ids")]
+        assert found == [[0] if i in right else None for i in range(25)]
+    # Without tokens to refer to, or without jumps, a response is as on stock.
+    for fields in ({}, {"stream": True}, {"return_token_ids": True} | NO_JUMPS):
+        for route in (COMPLETIONS, CHAT):
+            assert "jumped_positions" not in str(choices(route, **fields))
 
 
 @pytest.mark.once

@@ -5,6 +5,7 @@ import json
 import random
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from checkpoints import EOS, make_tokenizer
@@ -20,6 +21,7 @@ from vllm.tool_parsers import ToolParserManager
 from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest, FinishReason
 from vllm.v1.engine.output_processor import OutputProcessor, RequestOutputCollector
 from vllm.v1.engine.parallel_sampling import ParentRequest
+from vllm.v1.outputs import LogprobsLists, SamplingMaskLists
 
 pytestmark = pytest.mark.once
 
@@ -50,7 +52,7 @@ def front_end(tokenizer, jumps, n, options):
     if jumps:
         from vllm.constraints.v1.frontend.jump_streams import splitting_jumps
 
-        config = SimpleNamespace(jump_forward=True, return_sampling_mask=False)
+        config = SimpleNamespace(jump_forward=True, logprobs_mode="processed_logprobs")
         owner = SimpleNamespace(model_config=config, output_processor=outputs)
         queue = splitting_jumps(queue, request("id"), owner)
     parent = ParentRequest(request("id")) if n > 1 else None
@@ -60,29 +62,53 @@ def front_end(tokenizer, jumps, n, options):
     return outputs, queue, names
 
 
+def step_output(name, ids, width):
+    """Ids that 3 does not divide count as jumped, if they end the step."""
+    step = EngineCoreOutput(name, ids)
+    while step.num_jumped_tokens < len(ids) and ids[-1 - step.num_jumped_tokens] % 3:
+        step.num_jumped_tokens += 1
+    if width is not None:
+        rows = np.array(ids)[:, None] + np.arange(width + 1)
+        ranks = np.ones(len(ids), int)
+        step.new_logprobs = LogprobsLists(rows, (-rows / 7).astype("f"), ranks)
+        offsets = np.arange(len(ids) + 1) * (width + 1)
+        step.new_sampling_mask = SamplingMaskLists(rows.ravel(), offsets)
+    return step
+
+
 def deltas(tokenizer, sequences, *, sizes=(1,), lag=0, jumps=False, **options):
-    """For each sequence of ids, the text, ids and reasons of each part of its stream.
+    """For each sequence of ids, the text, ids, reason and all else of each part.
 
     A step brings one of `sizes` tokens. The reader misses it with the chance `lag`.
     """
     outputs, queue, names = front_end(tokenizer, jumps, len(sequences), options)
     rng, left = random.Random(0), dict(zip(names, sequences, strict=True))
-    found = [[] for _ in sequences]
+    found, counts = [[] for _ in sequences], [0] * len(sequences)
+    jumped = [set() for _ in sequences]
 
     async def read():
         part = None
         while not (part and part.finished):
             part = queue.get_nowait() or await queue.get()
             for each in part.outputs:
-                reasons = each.finish_reason, each.stop_reason
-                found[each.index].append((each.text, list(each.token_ids), *reasons))
+                ids = list(each.token_ids)
+                rest = [each.stop_reason, each.sampling_mask, each.cumulative_logprob]
+                rest += [type(each.logprobs), list(each.logprobs or ())]
+                found[each.index].append((each.text, ids, each.finish_reason, rest))
+                places = range(counts[each.index], counts[each.index] + len(ids))
+                right = [i for i, p in enumerate(places) if p in jumped[each.index]]
+                assert each.jumped_positions == right
+                counts[each.index] += len(ids)
 
     async def run():
         reader = asyncio.create_task(read())
         while left:
             for name, ids in list(left.items()):
                 size = rng.choice(sizes)
-                step, left[name] = EngineCoreOutput(name, ids[:size]), ids[size:]
+                step = step_output(name, ids[:size], options.get("logprobs"))
+                index, left[name] = names.index(name), ids[size:]
+                end = len(sequences[index]) - len(left[name])
+                jumped[index].update(range(end - step.num_jumped_tokens, end))
                 if not left[name]:
                     is_eos = ids[-1] == tokenizer.eos_token_id
                     step.finish_reason = FinishReason["STOP" if is_eos else "LENGTH"]
@@ -173,6 +199,9 @@ def test_the_samples_show_the_fault_in_a_stream_that_is_not_split(role, name):
         {"stop": "never", "stream_interval": 3},
         {"skip_special_tokens": True, "include_stop_str_in_output": True},
         {"detokenize": False},
+        {"logprobs": 0, "stop": ["lo", "da"]},
+        {"logprobs": 2, "stream_interval": 3},
+        {"logprobs": 1, "flat_logprobs": True, "stream_interval": 2},
     ],
     ids=json.dumps,
 )

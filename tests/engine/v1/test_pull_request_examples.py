@@ -52,6 +52,7 @@ AFTER = {
     "guidance-rowless-tokens": "^'yes'$",
     "in-process-eos": r"^\[3\]$",
     "jump-forward": "name='vllm:jump_forward_tokens'.*? value=[1-9]",
+    "jumped-positions": r'"jumped_positions":\[1,2,',
     "llm-abort-on-error": r"^\['Two'\]$",
     "logits-constraints": r"^\{'[35]'(, '[35]')?\}$",
     "logits-specs-http": '"text":"GGG"',  # The shared server's token 74.
@@ -147,7 +148,8 @@ def test_it_does_what_the_text_says(name, engines, request, monkeypatch, capfd, 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for language, code in EXAMPLES[name]:
         if "localhost:8000" in code:
-            kind = "full_server" if '"tools"' in code else "server"
+            needs_flags = name in ("jumped-positions", "tool-calls")
+            kind = "full_server" if needs_flags else "server"
             address = request.getfixturevalue(kind).http.base_url.netloc.decode()
             code = code.replace("localhost:8000", address)
         try:

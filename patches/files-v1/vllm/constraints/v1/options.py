@@ -5,6 +5,7 @@
 import numpy as np
 
 from vllm.config import ModelConfig
+from vllm.config.model import PROCESSED_LOGPROBS_MODES
 from vllm.constraints.masks.bitmask import MAX_SCORE, pack_bitmask
 from vllm.sampling_params import SamplingParams
 from vllm.vocab.v1.config.apply_limit import masked_except
@@ -38,7 +39,9 @@ def _within(ids: list[int], size: int) -> list[int]:
     return [i for i in ids if 0 <= i < size]
 
 
-def wants_logprobs(params: SamplingParams) -> bool:
-    """Whether it asks for logprobs of any kind. Such a request never jumps."""
-    kinds = params.num_logprobs, params.prompt_logprobs, params.prompt_logprob_token_ids
-    return any(kind is not None for kind in kinds)
+def logprobs_allow_jumps(params: SamplingParams, config: ModelConfig) -> bool:
+    """Whether all logprobs that it asks for are known without sampling each token."""
+    if params.num_logprobs is None:
+        return True
+    # -1 stands for the whole vocabulary, which is too wide for many tokens at once.
+    return params.num_logprobs >= 0 and config.logprobs_mode in PROCESSED_LOGPROBS_MODES

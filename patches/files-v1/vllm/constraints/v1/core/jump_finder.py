@@ -5,12 +5,13 @@
 import weakref
 from typing import TYPE_CHECKING
 
+from vllm.config import ModelConfig
 from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.masks.forced import ForcedTokens
 from vllm.constraints.v1.config import make_vocabulary
 from vllm.constraints.v1.core.budgeted_grammar import BudgetedGrammar
 from vllm.constraints.v1.core.exact_grammar import ExactGrammar
-from vllm.constraints.v1.options import can_ban, wants_logprobs
+from vllm.constraints.v1.options import can_ban, logprobs_allow_jumps
 from vllm.logger import init_logger
 from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from vllm.v1.engine.core import EngineCore
 
 logger = init_logger(__name__)
+
+_MOST_LOGPROBS = 1 << 15
+"""In one jump. The front end decodes them all before it serves another request."""
 
 
 class ForcedByGrammars:
@@ -42,12 +46,16 @@ class ForcedByGrammars:
         if own is None or not own.reasoning_ended:
             return []
         if (may_jump := self._may_jump.get(request)) is None:
-            may_jump = self._may_jump[request] = _options_allow_jumps(request)
+            config = self._core.vllm_config.model_config
+            may_jump = self._may_jump[request] = _options_allow_jumps(request, config)
         grammar = own.grammar
         if not may_jump or not isinstance(grammar, ExactGrammar | BudgetedGrammar):
             return []
         if grammar.failure or grammar.is_terminated():
             return []
+        assert request.sampling_params is not None
+        if num_logprobs := request.sampling_params.num_logprobs:
+            room = min(room, _MOST_LOGPROBS // num_logprobs)
         try:
             grammar.budget.optional.add_token(self._core.num_executed_steps)
             return grammar.budget.optional.run(self._ask, grammar, request, room)
@@ -73,7 +81,7 @@ class ForcedByGrammars:
         return ids if self._masked_ids.isdisjoint(ids) else []
 
 
-def _options_allow_jumps(request: Request) -> bool:
+def _options_allow_jumps(request: Request, config: ModelConfig) -> bool:
     """Whether the request's options let it jump.
 
     They do if nothing but its grammar could ban a token, or needs to see each one.
@@ -85,7 +93,7 @@ def _options_allow_jumps(request: Request) -> bool:
     return not (
         has_processor_in_worker
         or request.resumable
-        or wants_logprobs(params)
+        or not logprobs_allow_jumps(params, config)
         or can_ban(params)
         or params.logit_bias
         or params.watermarking

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from vllm.compat import clear_placeholders
+from vllm.constraints.v1.core.jump_outputs import add_jump
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.utils import check_stop
+from vllm.v1.engine import EngineCoreOutput
 from vllm.v1.request import Request, RequestStatus
 
 if TYPE_CHECKING:
@@ -21,12 +23,11 @@ class Jumps:
         self.find_forced: Callable[[Request, int], list[int]] | None = None
         """`(request, n)` gives at most n forced ids. The grammar does not move."""
         self._unsent: dict[str, tuple[int, list[int]]] = {}
+        self._unreported: list[int] = []
         self._num_tokens = 0
 
-    def append_forced(
-        self, scheduler: "Scheduler", request: Request, new_ids: list[int]
-    ) -> bool:
-        """Append the forced ids to the request, and to `new_ids`, its latest output.
+    def append_forced(self, scheduler: "Scheduler", request: Request) -> bool:
+        """Append the forced ids to the request. Call `report_in` before the next one.
 
         Returns whether the forced ids have stopped the request.
         """
@@ -49,13 +50,20 @@ class Jumps:
         start = request.num_tokens
         for token_id in forced:
             request.append_output_token_ids(token_id)
-            new_ids.append(token_id)
+            self._unreported.append(token_id)
             self._num_tokens += 1
             if check_stop(request, scheduler.max_model_len):
                 return True
         _drop_guesses(request, start, has_drafts=scheduler.num_spec_tokens > 0)
         self._unsent[request.request_id] = (start, forced)
         return False
+
+    def report_in(self, output: EngineCoreOutput, request: Request) -> None:
+        """Add the ids that the request has just jumped to its output of this step."""
+        if self._unreported:
+            assert request.sampling_params is not None
+            add_jump(output, self._unreported, request.sampling_params)
+            self._unreported = []
 
     def send_with(self, step: SchedulerOutput) -> None:
         """Give the step the jumps of the requests that it runs."""

@@ -62,7 +62,6 @@ def _obstacle_in_config(config: VllmConfig) -> str | None:
     obstacles = {
         "a model that does not generate": model.runner_type != "generate",
         "engine-wide logits processors": has_processors,
-        "return_sampling_mask": model.return_sampling_mask,
         "outputs such as routed experts": config.aux_output_config.enabled,
         "a KV connector": config.kv_transfer_config,
         "a custom scheduler": config.scheduler_config.scheduler_cls,

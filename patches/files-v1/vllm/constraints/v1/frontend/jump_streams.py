@@ -12,11 +12,16 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from vllm.constraints.v1.options import wants_logprobs
+from vllm.constraints.v1.options import logprobs_allow_jumps
 from vllm.limits.v1.config.request_budget import TURN_SECONDS
-from vllm.outputs import CompletionOutput, PoolingRequestOutput, RequestOutput
+from vllm.outputs import (
+    CompletionOutput,
+    PoolingRequestOutput,
+    RequestOutput,
+    SamplingMask,
+)
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.detokenizer import IncrementalDetokenizer
@@ -35,7 +40,7 @@ def splitting_jumps(
     if not (params and is_constrained and queue.aggregate):
         return queue
     config = engine.model_config
-    if not config.jump_forward or config.return_sampling_mask or wants_logprobs(params):
+    if not config.jump_forward or not logprobs_allow_jumps(params, config):
         return queue
     return _TokenByToken(request, engine.output_processor)
 
@@ -80,6 +85,9 @@ class _TokenByToken(RequestOutputCollector):
             step = next(steps, None)
             part.finished = whole.finished and step is None
             yield part
+            # A stream has these once.
+            whole.prompt_logprobs = None if whole.prompt_logprobs is None else []
+            whole.prompt_token_id_logprobs = None
 
     def _split_completion(self, whole: CompletionOutput) -> Iterator[CompletionOutput]:
         if whole.index not in self._sequences:
@@ -90,28 +98,64 @@ class _TokenByToken(RequestOutputCollector):
         return self._sequences[whole.index].split(whole)
 
 
+class _Token(NamedTuple):
+    """A token, as its place in the output that brought it."""
+
+    source: CompletionOutput
+    place: int
+    is_jumped: bool
+
+
 class _Sequence:
     """Decodes the tokens a second time, to learn where each one's text ends."""
 
     def __init__(self, detokenizer: IncrementalDetokenizer, interval: int) -> None:
         self._detokenizer = detokenizer
         self._interval = interval
-        self._unsent_ids: list[int] = []
+        self._unsent: list[_Token] = []
         self._unsent_text = ""
+        self._sum_of_logprobs = 0.0
 
     def split(self, whole: CompletionOutput) -> Iterator[CompletionOutput]:
         """The first token, then every `stream_interval` of them, and the end."""
         text, start = self._unsent_text + whole.text, 0
-        for token_id in whole.token_ids[:-1] if whole.finished() else whole.token_ids:
-            self._unsent_ids.append(token_id)
+        jumped = set(whole.jumped_positions)
+        for place, token_id in enumerate(whole.token_ids):
+            self._unsent.append(_Token(whole, place, place in jumped))
+            if whole.finished() and place == len(whole.token_ids) - 1:
+                break
+            if whole.logprobs:
+                self._sum_of_logprobs += whole.logprobs[place][token_id].logprob
             self._detokenizer.update([token_id], stop_terminated=False)
             if (self._detokenizer.num_output_tokens() - 1) % self._interval == 0:
                 due = self._detokenizer.get_next_output_text(finished=False, delta=True)
-                ids, self._unsent_ids = self._unsent_ids, []
                 end = start + len(due)
-                yield CompletionOutput(whole.index, text[start:end], ids, None, None)
+                total = None if whole.logprobs is None else self._sum_of_logprobs
+                part = CompletionOutput(whole.index, "", [], total, whole.logprobs)
+                yield self._with_unsent_tokens(part, text[start:end])
                 start = end
         self._unsent_text = text[start:]
         if whole.finished():
-            ids = [*self._unsent_ids, *whole.token_ids[-1:]]
-            yield replace(whole, text=self._unsent_text, token_ids=ids)
+            yield self._with_unsent_tokens(whole, self._unsent_text)
+
+    def _with_unsent_tokens(
+        self, like: CompletionOutput, text: str
+    ) -> CompletionOutput:
+        """A copy of `like` with that text, and the unsent tokens instead of its own."""
+        tokens, self._unsent = self._unsent, []
+        # Slices keep the container's type, which may be `FlatLogprobs`.
+        logprobs = None if like.logprobs is None else like.logprobs[:0]
+        masks = []
+        for source, place, _ in tokens:
+            if logprobs is not None and source.logprobs:
+                logprobs.extend(source.logprobs[place : place + 1])
+            if source.sampling_mask is not None:
+                masks.append(source.sampling_mask.token_ids[place])
+        return replace(
+            like,
+            text=text,
+            token_ids=[token.source.token_ids[token.place] for token in tokens],
+            logprobs=logprobs,
+            sampling_mask=SamplingMask(masks) if masks else None,
+            jumped_positions=[i for i, token in enumerate(tokens) if token.is_jumped],
+        )
