@@ -15,6 +15,8 @@ from recipes import recipe
 from wheel_kind import ON_GPU
 
 NEW_EOS = 1000
+EXACT = {"dtype": "float32"}
+"""Left to itself, vLLM runs a float32 model in 16 bits, which moves the ratio."""
 SMALL = {
     "vllm_gpu_memory_utilization": 0.1,
     "vllm_max_model_length": 96,
@@ -171,6 +173,7 @@ def train_a_new_eos(base, rows):
         rollouts.append(completion_ids)
         return [-len(ids) for ids in completion_ids]
 
+    set_trls_engine(**EXACT if rows == "resized" else {})
     rollouts = []
     model, tokenizer = with_new_eos(base, rows == "resized")
     config = GRPOConfig(
@@ -192,6 +195,7 @@ def follow_recipes(model, address, *titles):
         rollouts.append(completion_ids)
         return list(map(float, range(len(completion_ids))))
 
+    set_trls_engine(**EXACT, kv_cache_memory_bytes=1 << 24)  # Room for two engines.
     options = {"max_completion_length": 64, "learning_rate": 1e-3}
     trl.GRPOConfig = partial(trl.GRPOConfig, **SMALL, **options)
     dataset, reports = Dataset.from_dict({"prompt": ["bada"] * 8}), []
@@ -215,17 +219,15 @@ def report_of(trainer, rollouts):
     }
 
 
-def make_trls_engine_small_and_exact():
-    """Left to itself, vLLM runs a float32 model in 16 bits."""
+def set_trls_engine(**options):
     from trl.generation import vllm_generation
 
-    options = {"dtype": "float32", "kv_cache_memory_bytes": 1 << 24}
-    # With the cache's size, this skips upstream's warm-up. It samples from
-    # uninitialized memory, and Triton's interpreter raises if that holds NaN.
-    options["enforce_eager"] = not ON_GPU
+    if os.environ["TRITON_INTERPRET"] == "1":
+        # These skip upstream's warm-up. It samples from uninitialized memory, and the
+        # interpreter raises if that holds NaN.
+        options |= {"enforce_eager": True, "kv_cache_memory_bytes": 1 << 24}
     vllm_generation.LLM = partial(vllm_generation.LLM, **options)
 
 
 if __name__ == "__main__":
-    make_trls_engine_small_and_exact()
     Path("report.json").write_text(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

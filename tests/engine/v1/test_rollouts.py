@@ -14,6 +14,7 @@ from engines import PROMPT, engine, run_together
 from jumps import NO_JUMPS, PROCESSED, TOKENIZER, assert_same_logprobs, own_logprobs
 from processors import spec
 from recipes import recipe
+from scenarios import expected
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
@@ -116,3 +117,24 @@ def test_processed_logits_are_0_for_a_jumped_token(padded):
         ((output,),) = run_together(llm, (PROMPT, ROLLOUT | FORCED))
     zeros = [i for i, logit in enumerate(own_logprobs(output)) if logit == 0]
     assert zeros == output.jumped_positions == JUMPED
+
+
+@pytest.mark.gpu_runner
+def test_a_jump_after_accepted_drafts(padded, checkpoint):
+    """The model drafts for itself, and the constraint leaves room for three tokens."""
+    same = checkpoint(1000, 1000, 1000)
+    drafter = {"method": "draft_model", "model": same, "num_speculative_tokens": 2}
+    options = TestWithMasks.OPTIONS | {"speculative_config": drafter}
+    free = expected(count=3)
+    size = len(TOKENIZER.decode([A, *free])) - 1
+    asked = ROLLOUT | {"top_k": 1, "output_kind": RequestOutputKind.DELTA}
+    asked["logits_processors"] = [spec("regex", pattern=f"(?s).{{{size}}}QRSTUVWX")]
+    with engine(padded, jump_forward=True, **options) as llm:
+        core, parts = llm.llm_engine, []
+        core.add_request("0", {"prompt_token_ids": PROMPT}, SamplingParams(**asked))
+        while core.has_unfinished_requests():
+            parts += [result.outputs[0] for result in core.step()]
+    _, part = parts  # Two drafts, the Q that is sampled after them, and the jump.
+    assert part.token_ids[:2] == free[1:] and part.jumped_positions == [*range(3, 11)]
+    assert part.sampling_mask.token_ids == [[i] for i in part.token_ids]
+    assert own_logprobs(part) == [0] * 11

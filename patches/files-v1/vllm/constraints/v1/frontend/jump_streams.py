@@ -148,7 +148,7 @@ class _Sequence:
         masks = []
         for source, place, _ in tokens:
             if logprobs is not None and source.logprobs:
-                logprobs.extend(source.logprobs[place : place + 1])
+                logprobs.extend(source.logprobs[place : place + 1])  # type: ignore[arg-type]
             if source.sampling_mask is not None:
                 masks.append(source.sampling_mask.token_ids[place])
         return replace(
