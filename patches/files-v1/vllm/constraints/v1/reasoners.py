@@ -3,13 +3,14 @@
 """Finds where a model's answer begins, with the engine's reasoning parser."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from cachetools import LRUCache
 
 from vllm.config import VllmConfig
 from vllm.constraints.compile.cache import MAX_COMPILED
+from vllm.constraints.v1.config import PerTokenizer, make_vocabulary, recipe_of
 from vllm.grammars.constraint import Constraint
 from vllm.grammars.token_names import mentions
 from vllm.reasoning import ReasoningParser, ReasoningParserManager
@@ -51,20 +52,26 @@ class Reasoners:
 
     def __init__(self, vllm_config: VllmConfig) -> None:
         self._vllm_config = vllm_config
-        self._mentions: LRUCache[tuple[bytes, str], bool] = LRUCache(MAX_COMPILED)
+        self._mentions: LRUCache[tuple[object, ...], bool] = LRUCache(MAX_COMPILED)
+        self._of_adapters = PerTokenizer(partial(make_vocabulary, vllm_config))
 
-    def new(self, kwargs: Mapping[str, Any]) -> ReasoningParser:
-        """A parser, given the request's `reasoning_parser_kwargs`."""
-        tokenizer = cached_tokenizer_from_config(self._vllm_config.model_config)
-        return self._class(tokenizer=tokenizer, **kwargs)
+    def new(self, kwargs: Mapping[str, Any], params: object) -> ReasoningParser:
+        """A parser, given the request's `reasoning_parser_kwargs` and `params`."""
+        return self._class(tokenizer=self.tokenizer_for(params), **kwargs)
+
+    def tokenizer_for(self, params: object) -> Any:
+        """The tokenizer of the request's adapter, or else the engine's."""
+        if recipe := recipe_of(params):
+            return self._of_adapters[recipe].engine_tokenizer
+        return cached_tokenizer_from_config(self._vllm_config.model_config)
 
     def mentions_the_end(
         self, reasoner: ReasoningParser, constraint: Constraint
     ) -> bool:
         """Whether the constraint names the token that ends reasoning, by text or id."""
         text = reasoner.reasoning_end_str or ""
-        if (key := (constraint.key, text)) not in self._mentions:
-            ids = [reasoner.vocab[text]] if text in reasoner.vocab else []
+        ids = [reasoner.vocab[text]] if text in reasoner.vocab else []
+        if (key := (constraint.key, text, *ids)) not in self._mentions:
             self._mentions[key] = mentions(constraint, text, ids)
         return self._mentions[key]
 

@@ -118,17 +118,10 @@ class SavedTokenizers:
         return bool(self.engine_ids and self.engine_ids.tokenless - ids.tokenless)
 
     def _load(self, folder: str) -> SavedTokenizer | None:
-        options: dict[str, Any] = {
-            "tokenizer_mode": self._config.tokenizer_mode,
-            "trust_remote_code": self._trust_remote_code,
-        }
-        tokenizer: TokenizerLike
         try:
-            if Path(folder, "config.json").exists():
-                tokenizer = get_tokenizer(folder, **options)
-            else:  # `get_tokenizer` would log errors, and wait seconds for that file.
-                mode, _, _, options = resolve_tokenizer_args(folder, **options)
-                tokenizer = TokenizerRegistry.load_tokenizer(mode, folder, **options)
+            tokenizer = load_saved_tokenizer(
+                folder, self._config, trust_remote_code=self._trust_remote_code
+            )
         except Exception:  # Most often, it needs code that may not run.
             if listed := self._load_added_tokens(folder):
                 return listed
@@ -153,6 +146,28 @@ class SavedTokenizers:
                 folder,
             )
         return SavedTokenizer(ids)
+
+
+def load_saved_tokenizer(
+    folder: str, config: "ModelConfig", *, trust_remote_code: bool
+) -> TokenizerLike:
+    """The folder's tokenizer, in the engine's mode. Raises whatever loading raises."""
+    options: dict[str, Any] = {
+        "tokenizer_mode": config.tokenizer_mode,
+        "trust_remote_code": trust_remote_code,
+    }
+    if Path(folder, "config.json").exists():
+        return get_tokenizer(folder, **options)
+    # `get_tokenizer` would log errors, and wait seconds for that file.
+    mode, _, _, options = resolve_tokenizer_args(folder, **options)
+    return TokenizerRegistry.load_tokenizer(mode, folder, **options)
+
+
+def digest_of_tokenizer(folder: str, others: tuple[str, ...] = ()) -> bytes:
+    """One digest of its files, and of those that match `others`. Empty if none."""
+    paths = sorted(_find(folder, _VOCABULARIES + _SETTINGS + others))
+    listing = b"".join(path.name.encode() + _digest(path) for path in paths)
+    return listing and hashlib.sha256(listing).digest()
 
 
 def pack(tokenizer: str | TokenizerLike) -> TokenizerFiles:

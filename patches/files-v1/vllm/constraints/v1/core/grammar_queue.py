@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Compiles the core's grammars so that a slow one holds up only its requests."""
 
+import dataclasses
 import math
 import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from vllm.constraints.compile.compiler import Source
 from vllm.constraints.masks.mask_budget import MaskBudget, budget_for
-from vllm.constraints.v1.config import make_vocabulary
+from vllm.constraints.v1.config import PerTokenizer, Recipe, make_vocabulary
 from vllm.constraints.v1.core.exact_backend import ExactBackend
+from vllm.constraints.v1.reasoners import Reasoners
 from vllm.containment.v1.frontend.error_causes import describe
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
@@ -33,13 +35,19 @@ class GrammarQueue:
 
     def __init__(self, core: "EngineCore") -> None:
         config, proxy = core.vllm_config, weakref.proxy(core)
-        self.exact = ExactBackend(
+        self.exact = exact = ExactBackend(
             config,
             cached_tokenizer_from_config(config.model_config),
             config.model_config.get_vocab_size(),
             lambda: proxy.num_executed_steps,
             make_vocabulary(config),
         )
+        self.reasoners = Reasoners(config)
+        self._exact_for = PerTokenizer(
+            lambda own: dataclasses.replace(exact, shared=make_vocabulary(config, own))
+        )
+        self.backends_for = PerTokenizer[dict[str, Any]](lambda _: {})
+        """Upstream's backends for an adapter's tokenizer, by name."""
         # Each rank then has its own scheduler, so no clock may steer one.
         launched = not core.structured_output_manager._use_async_grammar_compilation
         self._in_lockstep = launched and config.parallel_config.world_size > 1
@@ -57,16 +65,18 @@ class GrammarQueue:
         sources: Mapping[int, Source],
         budget: MaskBudget,
         stop_ids: Collection[int] | None = None,
+        recipe: Recipe | None = None,
     ) -> FutureGrammar:
         """A future `ExactGrammar`, which is done at once if all sources are cached."""
-        if known := self.exact.look_up(sources):
+        exact = self._exact_for[recipe] if recipe else self.exact
+        if known := exact.look_up(sources):
             grammar = FutureGrammar()
-            grammar.set_result(self.exact.new_grammar(known, budget, stop_ids))
+            grammar.set_result(exact.new_grammar(known, budget, stop_ids))
             return grammar
         return self.submit(
-            tuple((key, each.key) for key, each in sources.items()),
-            lambda: self.exact.compile(sources),
-            lambda compiled: self.exact.new_grammar(compiled, budget, stop_ids),
+            (recipe, *((key, each.key) for key, each in sources.items())),
+            lambda: exact.compile(sources),
+            lambda compiled: exact.new_grammar(compiled, budget, stop_ids),
         )
 
     def submit(

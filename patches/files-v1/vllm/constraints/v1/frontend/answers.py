@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vllm.config import VllmConfig
 from vllm.constraints.admission import ConstraintAdmission
@@ -95,7 +95,7 @@ class AnswerChecks:
         """
         if (start := self._answer_start(question.request, ids)) is None:
             return
-        tokenizer: Any = self._trials.vocabulary.engine_tokenizer
+        tokenizer = self._reasoners.tokenizer_for(question.request.params)
         # Under `ignore_eos`, free text follows the first EOS.
         answer = list(takewhile(lambda i: i != tokenizer.eos_token_id, ids[start:]))
         decode = partial(
@@ -122,7 +122,8 @@ class AnswerChecks:
         """The index of the first token after any reasoning; None if that never ends."""
         if not self._options.reasoning_parser or self._options.enable_in_reasoning:
             return 0
-        reasoner = self._reasoners.new(request.reasoning_parser_kwargs or {})
+        kwargs = request.reasoning_parser_kwargs or {}
+        reasoner = self._reasoners.new(kwargs, request.params)
         prompt = request.prompt_token_ids or []
         if not will_reason(reasoner, prompt, request.reasoning_ended):
             return 0

@@ -11,6 +11,7 @@ from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.published_metrics import PUBLISHED
 from vllm.constraints.tags.admission import TagAdmission
 from vllm.constraints.trials.lanes import TooCostly
+from vllm.constraints.v1.config import Recipe
 from vllm.constraints.v1.frontend.answers import AnswerChecks
 from vllm.constraints.v1.frontend.grammar_checks import (
     SOURCE,
@@ -50,8 +51,13 @@ class ExactChecks(RequestChecks):
     It also serves the tags that a named `guidance` or `outlines` cannot read.
     """
 
-    def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
-        super().__init__(config, tokenizer)
+    def __init__(
+        self,
+        config: VllmConfig,
+        tokenizer: TokenizerLike | None,
+        recipe: Recipe | None = None,
+    ) -> None:
+        super().__init__(config, tokenizer, recipe)
         self._configured = self._options.backend
         self._under_auto = copy.copy(self._options)
         self._under_auto.backend = "auto"

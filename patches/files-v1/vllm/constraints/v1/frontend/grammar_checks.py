@@ -10,6 +10,7 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -20,7 +21,7 @@ from vllm.constraints.admission import ConstraintAdmission, admission_for
 from vllm.constraints.errors import shorten
 from vllm.constraints.fingerprints import fingerprint
 from vllm.constraints.trials import lanes
-from vllm.constraints.v1.config import make_vocabulary
+from vllm.constraints.v1.config import PerTokenizer, Recipe, make_vocabulary, recipe_of
 from vllm.constraints.v1.frontend.grammar_jobs import backends_to_try, job_for
 from vllm.constraints.waiting import Check, Overloaded, run_check, run_check_async
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
@@ -58,10 +59,17 @@ class RequestChecks:
     Its methods raise `VLLMValidationError`, or `RetryableRequestError` when busy.
     """
 
-    def __init__(self, config: VllmConfig, tokenizer: TokenizerLike | None) -> None:
+    def __init__(
+        self,
+        config: VllmConfig,
+        tokenizer: TokenizerLike | None,
+        recipe: Recipe | None = None,
+    ) -> None:
+        """With a `recipe`, it checks the requests of that tokenizer's adapters."""
         self._config, self._tokenizer = config, tokenizer
         self._options = config.structured_outputs_config
-        self._trials = make_admission(config)
+        self._trials = make_admission(config, recipe)
+        self._of_adapters = PerTokenizer(partial(type(self), config, tokenizer))
         self._known: LRUCache[bytes, StructuredOutputsParams] = LRUCache(
             lanes.MAX_REMEMBERED_BYTES, getsizeof=_size_in_cache
         )
@@ -73,7 +81,8 @@ class RequestChecks:
             return params
         if not (given := self._unchecked(params)):
             return params
-        return self._with(params, self._look_up(given) or run_check(self._check(given)))
+        own = self._checks_for(params)
+        return self._with(params, own._look_up(given) or run_check(own._check(given)))
 
     async def admit_async(self, params: Params) -> Params:
         """`admit` without blocking the event loop. Cancelling it stops the trial."""
@@ -81,8 +90,9 @@ class RequestChecks:
             return params
         admitted = params
         if given := self._unchecked(params):
-            checked = self._look_up(given) or await run_check_async(
-                self._check(given), RetryableRequestError
+            own = self._checks_for(params)
+            checked = own._look_up(given) or await run_check_async(
+                own._check(given), RetryableRequestError
             )
             admitted = self._with(params, checked)
         if params._budget:
@@ -91,6 +101,10 @@ class RequestChecks:
             admitted = copy.copy(admitted)
             admitted._budget = RequestBudget()
         return admitted
+
+    def _checks_for(self, params: SamplingParams) -> "RequestChecks":
+        recipe = recipe_of(params)
+        return self._of_adapters[recipe] if recipe else self
 
     def _unchecked(self, params: SamplingParams) -> StructuredOutputsParams | None:
         """What is to be checked. None too where `verify` refuses whatever it says."""
@@ -161,10 +175,12 @@ class RequestChecks:
         )
 
 
-def make_admission(config: VllmConfig) -> ConstraintAdmission:
+def make_admission(
+    config: VllmConfig, recipe: Recipe | None = None
+) -> ConstraintAdmission:
     """The admission that this engine's specs use too."""
     model_name = str(config.model_config.served_model_name)
-    return admission_for(make_vocabulary(config), model_name)
+    return admission_for(make_vocabulary(config, recipe), model_name)
 
 
 def warm_up_trials(config: VllmConfig) -> None:

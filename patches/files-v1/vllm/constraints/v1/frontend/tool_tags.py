@@ -7,6 +7,7 @@ Upstream's own tag stays beside it, for the other backends.
 
 import hashlib
 import json
+import weakref
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -80,7 +81,8 @@ def _remembered_calls(
     """`format_of_calls` as JSON, or no text. Agents repeat their tools each turn."""
     given = request.tools, request.tool_choice, request.parallel_tool_calls
     text = ascii((given, level, has_answer)).encode()
-    key = type(parser), id(parser.model_tokenizer), hashlib.sha256(text).digest()
+    tokenizer = weakref.ref(parser.model_tokenizer)  # An adapter's may go.
+    key = type(parser), tokenizer, hashlib.sha256(text).digest()
     if (known := _recent.get(key)) is None:
         calls = format_of_calls(request, parser, level, has_answer)
         known = json.dumps(calls) if calls else ""

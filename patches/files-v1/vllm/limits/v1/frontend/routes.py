@@ -12,6 +12,7 @@ from vllm.v1.engine.input_processor import InputProcessor
 
 if TYPE_CHECKING:
     from vllm.engine.protocol import EngineClient
+    from vllm.lora.request import LoRARequest
 
 _Params = TypeVar("_Params", bound=SamplingParams | BeamSearchParams)
 
@@ -24,6 +25,8 @@ class AdmissionMixin:
     """
 
     engine_client: "EngineClient"
+    _adapter: "LoRARequest | None" = None
+    """The request's adapter, if its own tokenizer is to check the request."""
 
     def _new_budget(self, num_prompts: int) -> RequestBudget:
         """A budget for a request with that many prompts."""
@@ -41,6 +44,8 @@ class AdmissionMixin:
             return params
 
         assert isinstance(params, SamplingParams)
+        if self._adapter:
+            params = await processor.adapter_tokens.admit_async(params, self._adapter)
         budget = params._budget = budget or RequestBudget()
         budget.is_shallow_json = is_body_shallow()
         check_values(params, processor.tokenizer)

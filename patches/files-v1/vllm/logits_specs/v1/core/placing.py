@@ -6,10 +6,10 @@ from functools import cached_property, partial
 
 import msgspec
 
-from vllm.constraints.v1.config import make_vocabulary, unsupported_feature
+from vllm.constraints.v1.config import make_vocabulary, recipe_of, unsupported_feature
 from vllm.constraints.v1.core.exact_grammar import ExactGrammar
 from vllm.constraints.v1.core.grammar_queue import FutureGrammar, GrammarQueue
-from vllm.constraints.v1.reasoners import Reasoners, will_reason
+from vllm.constraints.v1.reasoners import will_reason
 from vllm.logits_specs import LogitsSpecError, Registry
 from vllm.logits_specs.placement import (
     Placement,
@@ -39,7 +39,7 @@ class CoreConstraints:
     def __init__(self, queue: GrammarQueue) -> None:
         self._queue = queue
         self._vllm_config = queue.exact.vllm_config
-        self._reasoners = Reasoners(self._vllm_config)
+        self._reasoners = queue.reasoners
 
     def place(self, request: Request, given: EngineCoreRequest) -> None:
         """Set the request's `spec_placement`, and its grammar if the core takes a part.
@@ -72,7 +72,7 @@ class CoreConstraints:
 
         budget = self._queue.budget(getattr(processors, "key", None))
         sources = {position: found[position].source for position in in_core}
-        grammar = self._queue.submit_exact(sources, budget)
+        grammar = self._queue.submit_exact(sources, budget, recipe=recipe_of(params))
         request.structured_output_request = StructuredOutputRequest(
             # Only a grammar's maker would read it.
             StructuredOutputsParams(grammar="logits_processors"),
@@ -114,7 +114,7 @@ class CoreConstraints:
             return None
         if not config.reasoning_parser or config.enable_in_reasoning:
             return None
-        reasoner = self._reasoners.new(kwargs)
+        reasoner = self._reasoners.new(kwargs, request.sampling_params)
         prompt = request.prompt_token_ids or []
         return (
             reasoner if will_reason(reasoner, prompt, given.reasoning_ended) else None

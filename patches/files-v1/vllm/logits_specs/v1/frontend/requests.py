@@ -3,12 +3,18 @@
 """Admits a request's `logits_processors` in the front end."""
 
 import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from vllm import envs
 from vllm.config import VllmConfig
-from vllm.constraints.v1.config import make_vocabulary, unsupported_feature
+from vllm.constraints.v1.config import (
+    PerTokenizer,
+    Recipe,
+    make_vocabulary,
+    recipe_of,
+    unsupported_feature,
+)
 from vllm.constraints.waiting import Check, Overloaded, run_check, run_check_async
 from vllm.exceptions import RetryableRequestError, VLLMValidationError
 from vllm.limits.settings import check_limits
@@ -44,17 +50,22 @@ class LogitsSpecAdmission:
         check_limits()
         self._vllm_config = vllm_config
         self._allow_pickle = envs.VLLM_ALLOW_INSECURE_SERIALIZATION
+        self._of_adapters = PerTokenizer(
+            partial(_new_admission, vllm_config, self._allow_pickle)
+        )
         if isinstance(vllm_config.model_config.allowed_logits_processors, list):
             _ = self._admission  # A wrong name stops the engine from starting.
 
     @cached_property
     def _admission(self) -> Admission:
-        return Admission(
-            make_registry(self._vllm_config),
-            str(self._vllm_config.model_config.served_model_name),
-            crosses_processes=True,
-            allow_pickle=self._allow_pickle,
-        )
+        return _new_admission(self._vllm_config, self._allow_pickle)
+
+    def _admission_for(self, params: SamplingParams) -> Admission:
+        if (recipe := recipe_of(params)) is None:
+            return self._admission
+        own = self._of_adapters[recipe]
+        own.crosses_processes = self._admission.crosses_processes
+        return own
 
     def set_engine_core_in_process(self, in_process: bool) -> None:
         """Note whether the engine core runs in this process.
@@ -111,7 +122,8 @@ class LogitsSpecAdmission:
         admitted = copy.copy(params)
         try:
             has_core = not params.structured_outputs  # It takes only one grammar.
-            checked = yield from self._admission.check(processors, masked, has_core)
+            admission = self._admission_for(params)
+            checked = yield from admission.check(processors, masked, has_core)
         except LogitsSpecError as e:
             raise LogitsSpecValidationError(str(e)) from e.__cause__
         except Overloaded as e:
@@ -120,7 +132,18 @@ class LogitsSpecAdmission:
         return admitted
 
 
-def make_registry(vllm_config: VllmConfig) -> Registry:
+def _new_admission(
+    vllm_config: VllmConfig, allow_pickle: bool, recipe: Recipe | None = None
+) -> Admission:
+    return Admission(
+        make_registry(vllm_config, recipe),
+        str(vllm_config.model_config.served_model_name),
+        crosses_processes=True,
+        allow_pickle=allow_pickle,
+    )
+
+
+def make_registry(vllm_config: VllmConfig, recipe: Recipe | None = None) -> Registry:
     """The engine's processors. Raises `LogitsSpecError` if a listed one is missing."""
     allowed = vllm_config.model_config.allowed_logits_processors or ()
-    return Registry(make_vocabulary(vllm_config), allowed)
+    return Registry(make_vocabulary(vllm_config, recipe), allowed)

@@ -150,13 +150,14 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
         if placement.in_core:
             self._stand_ins[request.req_id] = core_mask
         chain = Chain(
-            self._registry,
+            self._registry_for(sequence.params),
             sequence.params.logits_processors or (),
             dict.fromkeys(placement.in_core, core_mask),
         )
         if for_answer := placement.after_reasoning - {*placement.in_core}:
             kwargs = msgspec.msgpack.decode(placement.parser_kwargs)
-            reasoning = SequenceReasoning(self._reasoners.new(kwargs), sequence.prompt)
+            reasoner = self._reasoners.new(kwargs, sequence.params)
+            reasoning = SequenceReasoning(reasoner, sequence.prompt)
             size = self._registry.vocabulary.size
             for position in for_answer:
                 label, step = chain.steps[position]

@@ -10,7 +10,12 @@ import torch
 
 from vllm.config import VllmConfig
 from vllm.config.model import PROCESSED_LOGPROBS_MODES
-from vllm.constraints.v1.config import make_vocabulary, unsupported_feature
+from vllm.constraints.v1.config import (
+    PerTokenizer,
+    make_vocabulary,
+    recipe_of,
+    unsupported_feature,
+)
 from vllm.containment.v1.worker.request_errors import RequestErrors
 from vllm.distributed import get_tp_group
 from vllm.logits_specs import Registry
@@ -52,6 +57,10 @@ class RequestLogitsProcessors(LogitsProcessor):
         self._errors = errors
         self._sequences: dict[str, _Sequence] = {}
         self._slots: dict[int, _Sequence] = {}
+        allowed = vllm_config.model_config.allowed_logits_processors or ()
+        self._of_adapters = PerTokenizer(
+            lambda recipe: Registry(make_vocabulary(vllm_config, recipe), allowed)
+        )
         # For this step only.
         self._from_core: dict[str, Bitmask] = {}
         self._kernel: GrammarKernel | None = None
@@ -66,6 +75,10 @@ class RequestLogitsProcessors(LogitsProcessor):
         """Applies the allow-list again: not every front end checks it."""
         allowed = self._vllm_config.model_config.allowed_logits_processors or ()
         return Registry(self._builtins.vocabulary, allowed)
+
+    def _registry_for(self, params: SamplingParams) -> Registry:
+        recipe = recipe_of(params)
+        return self._of_adapters[recipe] if recipe else self._registry
 
     def start(self, slot: int, request: NewRequestData) -> None:
         """Take in a request that is new, or back after preemption."""
@@ -184,7 +197,7 @@ class RequestLogitsProcessors(LogitsProcessor):
 
     def _new_chain(self, request: NewRequestData, sequence: ChainedSequence) -> Chain:
         """The sequence's chain. Raises `ProcessorFailure` if it cannot be built."""
-        return Chain(self._registry, self._to_build(request))
+        return Chain(self._registry_for(sequence.params), self._to_build(request))
 
     def _share_errors(self, req_ids: list[str]) -> None:
         """Under an external launcher, each rank has a scheduler that must agree.
