@@ -43,6 +43,7 @@ SERVED = r"\n(length|stop) None\n"
 # What each text promises, as a pattern for the output, the exception and the log.
 AFTER = {
     "adapter-errors": f"^error .*/no/such/folder.*{SERVED}",
+    "adapter-tokenizer": "^'HI!'$",
     "adapter-tokens": "^'<cat>'$",
     "broken-checkpoints": "^Raised .*The checkpoint has no lm_head.weight",
     "checkpoint-vocab-size": "(?s)^49152$.*Vocabulary sizes differ",
