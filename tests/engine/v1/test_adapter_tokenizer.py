@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from peft import LoraConfig, get_peft_model
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoTokenizer
+from transformers import AutoModelForImageTextToText, AutoTokenizer, ByT5Tokenizer
 
 from adapters import LORA, copy_adapter, save_adapter
 from checkpoints import CHAT, EOS, make_tokenizer
@@ -106,23 +106,33 @@ def constrained(**fields):
     return {"structured_outputs": StructuredOutputsParams(**fields)}
 
 
-@pytest.mark.once
-def test_a_chat_is_rendered_as_in_training(checkpoint, tmp_path):
-    """The base has no template, and its operator has chosen another tokenizer."""
-    model = shutil.copytree(checkpoint(1032, 1032, 1000), tmp_path / "model")
+def test_a_chat_is_rendered_as_in_training(padded, tmp_path):
+    """The operator has chosen another tokenizer, which has no template."""
     other = make_tokenizer(990)
     other.chat_template, other.eos_token = None, "<s>"
     other.save_pretrained(tmp_path / "other")
-    copied = save_adapter(tmp_path / "copied", model, BASE, targets=["q_proj"])
+    copied = save_adapter(tmp_path / "copied", padded, BASE, targets=["q_proj"])
     other.add_tokens(["<cat>"])
     other.chat_template = SHOUT + "<cat>"
-    own = save_adapter(tmp_path / "own", model, other, targets=["q_proj"])
-    with engine(str(model), tokenizer=str(tmp_path / "other"), **LORA) as llm:
+    own = save_adapter(tmp_path / "own", padded, other, targets=["q_proj"])
+    with engine(padded, tokenizer=str(tmp_path / "other"), **LORA) as llm:
         assert rendered(llm, own) == chat_ids(other)
         for adapter in (None, copied):
             with pytest.raises(Exception, match="chat template"):
                 rendered(llm, adapter)
         assert complete(llm, copied, logit_bias={1: 100}).stop_reason is None
+
+
+@pytest.mark.once
+def test_a_python_tokenizer(padded, tmp_path):
+    tokenizer = ByT5Tokenizer()
+    tokenizer.save_pretrained(tmp_path / "bytes")
+    tokenizer.add_tokens(["<cat>"])
+    adapter = save_adapter(tmp_path / "own", padded, tokenizer, targets=["q_proj"])
+    with engine(padded, tokenizer=str(tmp_path / "bytes"), **LORA) as llm:
+        assert encoded(llm, adapter) == tokenizer.encode(TEXT)
+        output = complete(llm, adapter, logit_bias={384: 100}, max_tokens=1)
+    assert output.text.strip() == "<cat>"
 
 
 class TestOneEngine:
@@ -359,12 +369,16 @@ def test_a_multimodal_model(tmp_path):
     model, template = tmp_path / "model", "{{ messages[0].content[1].text }}"
     image = "<|vision_start|><|image_pad|><|vision_end|>"
     save_vision_model(model)
+    grown = AutoModelForImageTextToText.from_pretrained(model)
+    grown.resize_token_embeddings(1032, mean_resizing=False)
+    grown.save_pretrained(model)
     (model / "chat_template.jinja").write_text(image + template)
     tokenizer = AutoTokenizer.from_pretrained(model)
     adapters = []
     for name in ("copied", "own"):
         adapters.append(save_vision_adapter(tmp_path / name, model, tokenizer))
-        tokenizer.chat_template = template + image
+        tokenizer.add_tokens(["<cat>"])
+        tokenizer.chat_template = f"{template}<cat>{image}"
     parts = [{"type": "image_pil", "image_pil": Image.new("RGB", (56, 56))}]
     messages = [{"role": "user", "content": [*parts, {"type": "text", "text": "bada"}]}]
     options = {"chat_template_content_format": "openai"}
@@ -374,7 +388,7 @@ def test_a_multimodal_model(tmp_path):
         )
     pictured = [1000, *[1002] * 4, 1001]
     assert base == copied and base[:6] == pictured
-    assert own == BASE.encode("bada") + pictured
+    assert own == [*BASE.encode("bada"), 1004, *pictured]
 
 
 class TestOverHttp:

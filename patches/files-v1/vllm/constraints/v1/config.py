@@ -3,7 +3,7 @@
 """What the engine's configuration means for constraints and logits processors."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary
@@ -26,7 +26,7 @@ _vocabularies: WeakValueDictionary[object, Vocabulary] = WeakValueDictionary()
 """By their recipe and the `id` of their `ModelConfig`, which each keeps alive."""
 
 
-class Recipe(Protocol):
+class Recipe(Hashable, Protocol):
     """Stands for an adapter's own tokenizer. Equal ones make equal tokenizers."""
 
     @property

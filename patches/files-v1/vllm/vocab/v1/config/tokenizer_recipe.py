@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from tokenizers import AddedToken
 
 from vllm.tokenizers import TokenizerLike, cached_tokenizer_from_config
+from vllm.tokenizers.hf import HfTokenizer
 from vllm.vocab.v1.saved_tokenizers import digest_of_tokenizer, load_saved_tokenizer
 
 if TYPE_CHECKING:
@@ -54,11 +55,7 @@ class TokenizerRecipe:
         if not self.changes:
             return engines
         added, roles = json.loads(zlib.decompress(self.changes))
-        made = copy.deepcopy(engines)
-        made.add_tokens([AddedToken(**token) for token in added.values()])
-        for role, text in roles.items():
-            setattr(made, role, text)
-        made = copy.copy(made)  # It caches its vocabulary anew.
+        made = _extended(engines, [AddedToken(**t) for t in added.values()], roles)
         vocab = made.get_vocab()
         if any(vocab.get(token["content"]) != int(i) for i, token in added.items()):
             raise ValueError("its tokens do not follow the engine's")
@@ -82,6 +79,21 @@ def pack_changes(added: dict[int, dict[str, Any]], roles: dict[str, str]) -> byt
     """A recipe's `changes`, from parts of a `TokenizerSettings`."""
     text = json.dumps([added, roles])
     return zlib.compress(text.encode()) if added or roles else b""
+
+
+def _extended(tokenizer: Any, added: list[AddedToken], roles: dict[str, str]) -> Any:
+    """A copy with these tokens, in the wrappers that vLLM has put around the original.
+
+    Those cache its vocabulary, so the change is made beneath them.
+    """
+    wrap, (inner, *_), *_ = tokenizer.__reduce__()
+    if isinstance(inner, HfTokenizer):
+        return wrap(_extended(inner, added, roles))
+    made = copy.deepcopy(tokenizer)
+    made.add_tokens(added)
+    for role, text in roles.items():
+        setattr(made, role, text)
+    return made
 
 
 def _appends_eos(tokenizer: TokenizerLike) -> bool:

@@ -64,7 +64,7 @@ class AdapterRenderers(AdapterTokens):
         admitted = super().admit(params, adapter)
         if isinstance(admitted, SamplingParams):
             reading = self._last_reading(adapter)
-            recipe = reading.served and reading.served.own.recipe
+            recipe = reading.served.own.recipe if reading.served else None
             if recipe and recipe.digest:  # Another adapter's folder may be gone.
                 recipe = dataclasses.replace(recipe, folder=reading.folder or "")
             admitted._adapter_tokenizer = recipe
@@ -140,7 +140,7 @@ class AdapterRenderers(AdapterTokens):
                 return None
             if key not in self._by_files:
                 own, left_out = self._own.read(folder)
-                self._by_files[key] = own and self._shared(own), left_out
+                self._by_files[key] = self._shared(own) if own else None, left_out
             served, left_out = self._by_files[key]
         except Exception as e:
             logger.warning_once(
@@ -166,6 +166,7 @@ class AdapterRenderers(AdapterTokens):
         return served
 
     def _new_renderer(self, own: OwnTokenizer) -> BaseRenderer:
+        assert isinstance(own.tokenizer, HfTokenizer)
         renderer = self._renderer.with_tokenizer(own.tokenizer)
         tokenizer: Any = renderer.tokenizer
         engines: Any = self._renderer.tokenizer
