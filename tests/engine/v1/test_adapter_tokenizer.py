@@ -27,6 +27,12 @@ SHOUT = "{% for m in messages %}{{ m.content | upper }}{% endfor %}!"
 MESSAGES = [{"role": "user", "content": "bada <cat>"}]
 TEXT = "<|im_start|>bada <cat><|im_end|>"
 TO_END = {"logit_bias": {END: 100}}
+# An earlier engine has only one of them.
+LATER = pytest.mark.since("0.35.0")
+BACKENDS = [
+    "guidance",
+    *(pytest.param(b, marks=LATER) for b in ("xgrammar", "outlines")),
+]
 SPEAKER = "test_adapter_tokenizer:say"
 
 
@@ -131,7 +137,7 @@ def test_a_python_tokenizer(padded, tmp_path):
     adapter = save_adapter(tmp_path / "own", padded, tokenizer, targets=["q_proj"])
     with engine(padded, tokenizer=str(tmp_path / "bytes"), **LORA) as llm:
         assert encoded(llm, adapter) == tokenizer.encode(TEXT)
-        output = complete(llm, adapter, logit_bias={384: 100}, max_tokens=1)
+        output = complete(llm, adapter, "a", logit_bias={384: 100}, max_tokens=1)
     assert output.text.strip() == "<cat>"
 
 
@@ -275,7 +281,7 @@ class TestOneEngine:
         assert complete(llm, chatty, **params).token_ids[0] == START
 
     @pytest.mark.once
-    @pytest.mark.parametrize("backend", ["xgrammar", "guidance", "outlines"])
+    @pytest.mark.parametrize("backend", BACKENDS)
     def test_upstreams_backends(self, llm, chatty, backend):
         def run(adapter, **params):
             prompt = {"type": "token", "prompt_token_ids": PROMPT}

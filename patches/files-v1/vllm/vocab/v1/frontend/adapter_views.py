@@ -58,23 +58,21 @@ def by_adapter_tokenizer(beam_search: _Search) -> _Search:
         concurrency_limit: int | None = None,
         priority: Any = None,
     ) -> list[Any]:
-        def search(view: Any, places: Sequence[int]) -> list[Any]:
-            def part(each: Any) -> Any:
-                return [each[i] for i in places] if isinstance(each, Sequence) else each
-
-            given = part(prompts), params, part(lora_request), use_tqdm
-            ranked = {} if priority is None else {"priority": part(priority)}
-            return beam_search(view, *given, concurrency_limit, **ranked)
-
+        options = use_tqdm, concurrency_limit
         if lora_request is None:
-            return search(llm, range(len(prompts)))
-        groups: defaultdict[BaseRenderer, list[int]] = defaultdict(list)
+            return beam_search(llm, prompts, params, None, *options, priority)
         adapters = llm._lora_request_to_seq(lora_request, len(prompts))
+        priorities = llm._priority_to_seq(priority, len(prompts))
+        groups: defaultdict[BaseRenderer, list[int]] = defaultdict(list)
         for place, adapter in enumerate(adapters):
             groups[for_adapter(llm, adapter).renderer].append(place)
         outputs: dict[int, Any] = {}
         for places in groups.values():
-            found = search(for_adapter(llm, adapters[places[0]]), places)
+            given, own, ranks = (
+                [each[i] for i in places] for each in (prompts, adapters, priorities)
+            )
+            view = for_adapter(llm, own[0])
+            found = beam_search(view, given, params, own, *options, ranks)
             outputs.update(zip(places, found, strict=True))
         return [outputs[place] for place in sorted(outputs)]
 
