@@ -44,6 +44,7 @@ SERVED = r"\n(length|stop) None\n"
 AFTER = {
     "adapter-errors": f"^error .*/no/such/folder.*{SERVED}",
     "adapter-rows": "^'<cat>'$",
+    "adapter-tokenizer": "^'HI!'$",
     "adapter-tokens": "^'<cat>'$",
     "broken-checkpoints": "^Raised .*The checkpoint has no lm_head.weight",
     "checkpoint-vocab-size": "(?s)^49152$.*Vocabulary sizes differ",

@@ -38,7 +38,7 @@ logger = init_logger(__name__)
 
 _Params = TypeVar("_Params", bound=SamplingParams | PoolingParams)
 _Tokenizer = TypeVar("_Tokenizer", bound=TokenizerLike | None)
-_Fit = Callable[[VllmConfig, str, Shapes], set[int]]
+Fit = Callable[[VllmConfig, str, Shapes], set[int]]
 """Gives the ids that a folder's adapter has rows for, or raises `VocabRowsError`."""
 
 
@@ -60,7 +60,7 @@ class AdapterTokens:
     """
 
     def __init__(
-        self, vllm_config: VllmConfig, *, decodes: bool = True, fit: _Fit | None = None
+        self, vllm_config: VllmConfig, *, decodes: bool = True, fit: Fit | None = None
     ) -> None:
         """`fit` is for workers that can serve an adapter's own rows."""
         self._vllm_config = vllm_config
