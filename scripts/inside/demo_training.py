@@ -1,7 +1,7 @@
 """Has TRL's `SFTTrainer` teach a model a chat template with new tokens, with LoRA.
 
-The arguments are the report's path and a folder, which gets `adapter`. It gets `model`
-too, unless it has one. The report has the answer that peft gives with the adapter.
+The arguments are the report's path, a folder and the number of steps. The folder gets
+`adapter`, and `model` unless it has one. The report has the answer that peft gives.
 """
 
 import json
@@ -34,7 +34,7 @@ def save_untied(folder: str) -> None:
     AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
 
 
-def train(base: str, folder: str) -> None:
+def train(base: str, folder: str, steps: int) -> None:
     """Save an adapter. The trainer itself decides which rows to add and to train."""
     source = AutoTokenizer.from_pretrained(base, chat_template=TEMPLATE)
     source.add_tokens(["<|user|>", "<|assistant|>"], special_tokens=True)
@@ -46,7 +46,7 @@ def train(base: str, folder: str) -> None:
             scratch,
             chat_template_path=scratch,
             learning_rate=3e-3,
-            max_steps=16,
+            max_steps=steps,
             per_device_train_batch_size=1,
             gradient_checkpointing=False,
             use_cpu=True,
@@ -83,7 +83,7 @@ def main() -> None:
     base, adapter = (str(Path(sys.argv[2], name)) for name in ("model", "adapter"))
     if not Path(base).exists():
         save_untied(base)
-    train(base, adapter)
+    train(base, adapter, int(sys.argv[3]))
     report = {"model": MODEL, "question": QUESTION} | ask_peft(base, adapter)
     Path(sys.argv[1]).write_text(json.dumps(report))
 

@@ -70,7 +70,7 @@ def _ask_adapter(pythons: list[Path]) -> list[Any]:
     """The reports of its training, of stock and of the patched wheel."""
     with tempfile.TemporaryDirectory() as folder:
         say("Training an adapter with TRL, and asking it on both")
-        trained = run_script(pythons[1], "demo_training.py", folder)
+        trained = run_script(pythons[1], "demo_training.py", folder, "16")
         ask = "demo_adapter.py", folder, json.dumps(trained["question"])
         return [trained, *(run_script(python, *ask) for python in pythons)]
 

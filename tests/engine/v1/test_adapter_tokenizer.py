@@ -464,6 +464,11 @@ class TestOverHttp:
         )
         assert answer["choices"][0]["token_ids"] == [START, CAT, END]
 
+    def test_a_jump_has_its_tokens(self, post):
+        body = {"structured_outputs": {"regex": "[0-9]<cat>"}, "return_token_ids": True}
+        answer = post("/v1/completions", prompt="mi", **body)
+        assert answer["choices"][0]["token_ids"][1] == CAT
+
     def test_a_tool_parser_sees_its_markers(self, post, adapter_with):
         tokenizer = chat_tokenizer()
         tokenizer.add_tokens(["<tool_call>", "</tool_call>"], special_tokens=True)

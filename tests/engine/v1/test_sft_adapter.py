@@ -36,7 +36,7 @@ def trained(base, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     (folder / "model").symlink_to(base)
     env = os.environ | {"HF_HUB_OFFLINE": "1", "TORCHDYNAMO_DISABLE": "1"}
-    command = [sys.executable, "-P", SCRIPT, folder / "report.json", folder]
+    command = [sys.executable, "-P", SCRIPT, folder / "report.json", folder, "64"]
     subprocess.run(command, env=env, check=True, cwd=folder)
     report = json.loads((folder / "report.json").read_text())
     return LoRARequest("chat", 1, str(folder / "adapter")), report

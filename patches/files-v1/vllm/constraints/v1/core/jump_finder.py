@@ -3,12 +3,13 @@
 """Which requests may jump, and what their grammars force."""
 
 import weakref
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from vllm.config import ModelConfig
 from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.masks.forced import ForcedTokens
-from vllm.constraints.v1.config import make_vocabulary
+from vllm.constraints.v1.config import Recipe, make_vocabulary, recipe_of
 from vllm.constraints.v1.core.budgeted_grammar import BudgetedGrammar
 from vllm.constraints.v1.core.exact_grammar import ExactGrammar
 from vllm.constraints.v1.options import can_ban, logprobs_allow_jumps
@@ -39,6 +40,7 @@ class ForcedByGrammars:
         )
         self._tokens = ForcedTokens(vocabulary, self._masked_ids)
         self._may_jump = weakref.WeakKeyDictionary[Request, bool]()
+        self._tokens_of_adapter = lru_cache(8)(self._new_tokens)
 
     def find(self, request: Request, room: int) -> list[int]:
         """Up to `room` ids that must follow the request's last one. It never raises."""
@@ -67,6 +69,10 @@ class ForcedByGrammars:
             self._may_jump[request] = False
             return []
 
+    def _new_tokens(self, recipe: Recipe, own_ids: tuple[int, ...]) -> ForcedTokens:
+        vocabulary = make_vocabulary(self._core.vllm_config, recipe)
+        return ForcedTokens(vocabulary, self._masked_ids.difference(own_ids))
+
     def _ask(
         self, grammar: ExactGrammar | BudgetedGrammar, request: Request, room: int
     ) -> list[int]:
@@ -74,7 +80,11 @@ class ForcedByGrammars:
             assert request.sampling_params is not None
             eos_id = request.sampling_params.eos_token_id
             last_id = request.all_token_ids[-1]
-            return self._tokens.find(grammar.matchers.values(), last_id, eos_id, room)
+            tokens = self._tokens
+            if recipe := recipe_of(request.sampling_params):
+                own_ids = request.sampling_params._adapter_token_ids or ()
+                tokens = self._tokens_of_adapter(recipe, own_ids)
+            return tokens.find(grammar.matchers.values(), last_id, eos_id, room)
         if not isinstance(grammar.grammar, GuidanceGrammar):
             return []  # xgrammar can look ahead too, but nothing bounds how long.
         ids = grammar.grammar.ll_matcher.compute_ff_tokens()[:room]
