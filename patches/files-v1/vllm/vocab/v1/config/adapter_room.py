@@ -2,7 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The room that the engine's options give to adapters' own rows."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+
+import torch
 
 from vllm.compat import adapts_head_by_default, enable_embedding_modules
 from vllm.vocab.own_rows.needs import Offer
@@ -78,7 +80,7 @@ def find_offer(vllm_config: "VllmConfig", lora: "LoRAConfig") -> Offer:
     return Offer(
         rows=rows,
         used=min((config.vocab_padding or Padding()).start or rows, rows),
-        row_bytes=config.get_hidden_size() * config.dtype.itemsize,
+        row_bytes=config.get_hidden_size() * cast(torch.dtype, config.dtype).itemsize,
         is_tied=getattr(config.hf_text_config, "tie_word_embeddings", False),
         max_loras=lora.max_loras,
         extra_rows=lora.lora_extra_vocab_size,
