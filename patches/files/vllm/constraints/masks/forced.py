@@ -6,7 +6,6 @@ import copy
 from bisect import bisect_right
 from collections.abc import Collection
 from functools import lru_cache
-from itertools import takewhile
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -28,14 +27,12 @@ class ForcedTokens:
     Raises `LogitsSpecError` if the engine has no tokenizer.
     """
 
-    def __init__(
-        self, vocabulary: Vocabulary, masked_ids: Collection[int] = ()
-    ) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
         self._texts = vocabulary.table.texts
         names = {i: name.encode() for name, i in vocabulary.table.named_ids.items()}
         self._spellings = [t or names.get(i, b"") for i, t in enumerate(self._texts)]
         """With the names of control tokens, which a tag's text may have."""
-        self._named_ids, self._masked_ids = names.keys(), masked_ids
+        self._named_ids = names.keys()
         # The copy, as a fast tokenizer fails when two threads use it at once.
         self._tokenizer = vocabulary.tokenizer
         self._ids = {text: i for i, text in enumerate(self._texts) if text}
@@ -71,7 +68,7 @@ class ForcedTokens:
             del ids[self._count_settled(ids, allowed) :]
         else:
             return []  # The constraints disagree, which the next step will report.
-        return list(takewhile(lambda i: i not in self._masked_ids, ids[:room]))
+        return ids[:room]
 
     def _text_ahead(self, matcher: Matcher) -> bytes:
         """The forced text, and on through each gap that the layout so far settles."""

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from vllm.constraints.compile.compiler import Source
 from vllm.constraints.masks.mask_budget import MaskBudget, budget_for
 from vllm.constraints.v1.config import PerTokenizer, Recipe, make_vocabulary
-from vllm.constraints.v1.core.exact_backend import ExactBackend
+from vllm.constraints.v1.core.exact_backend import Compiled, ExactBackend
 from vllm.constraints.v1.reasoners import Reasoners
+from vllm.constraints.vocabulary import Vocabulary
 from vllm.containment.v1.frontend.error_causes import describe
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
@@ -48,6 +49,8 @@ class GrammarQueue:
         )
         self.backends_for = PerTokenizer[dict[str, Any]](lambda _: {})
         """Upstream's backends for an adapter's tokenizer, by name."""
+        self.prepare: Callable[[Vocabulary], object] = lambda _: None
+        """Builds what else a step will need of a vocabulary, as a part of compiling."""
         # Each rank then has its own scheduler, so no clock may steer one.
         launched = not core.structured_output_manager._use_async_grammar_compilation
         self._in_lockstep = launched and config.parallel_config.world_size > 1
@@ -73,9 +76,15 @@ class GrammarQueue:
             grammar = FutureGrammar()
             grammar.set_result(exact.new_grammar(known, budget, stop_ids))
             return grammar
+
+        def compile_once() -> dict[int, Compiled]:
+            compiled = exact.compile(sources)
+            self.prepare(exact.vocabulary)
+            return compiled
+
         return self.submit(
             (recipe, *((key, each.key) for key, each in sources.items())),
-            lambda: exact.compile(sources),
+            compile_once,
             lambda compiled: exact.new_grammar(compiled, budget, stop_ids),
         )
 

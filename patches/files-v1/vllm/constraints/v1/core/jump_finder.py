@@ -3,16 +3,17 @@
 """Which requests may jump, and what their grammars force."""
 
 import weakref
-from functools import lru_cache
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from vllm.config import ModelConfig
 from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.masks.forced import ForcedTokens
-from vllm.constraints.v1.config import Recipe, make_vocabulary, recipe_of
+from vllm.constraints.v1.config import make_vocabulary, recipe_of
 from vllm.constraints.v1.core.budgeted_grammar import BudgetedGrammar
 from vllm.constraints.v1.core.exact_grammar import ExactGrammar
 from vllm.constraints.v1.options import can_ban, logprobs_allow_jumps
+from vllm.constraints.vocabulary import Vocabulary
 from vllm.logger import init_logger
 from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_guidance import GuidanceGrammar
@@ -34,61 +35,75 @@ class ForcedByGrammars:
 
     def __init__(self, core: "EngineCore") -> None:
         self._core: EngineCore = weakref.proxy(core)
-        vocabulary = make_vocabulary(core.vllm_config)
-        self._masked_ids = frozenset(
-            core.vllm_config.model_config.masked_token_ids or ()
-        )
-        self._tokens = ForcedTokens(vocabulary, self._masked_ids)
-        self._may_jump = weakref.WeakKeyDictionary[Request, bool]()
-        self._tokens_of_adapter = lru_cache(8)(self._new_tokens)
+        self._config = config = core.vllm_config
+        self._masked_ids = frozenset(config.model_config.masked_token_ids or ())
+        self._tables = weakref.WeakKeyDictionary[Vocabulary, ForcedTokens]()
+        self._of_requests = weakref.WeakKeyDictionary[Request, ForcedTokens | None]()
+        """None for those that do not jump."""
+        self.tables_for(core.grammar_queue.exact.vocabulary)
+
+    def tables_for(self, vocabulary: Vocabulary) -> ForcedTokens:
+        """The first call for a vocabulary is slow, so make it outside of a step."""
+        if (known := self._tables.get(vocabulary)) is None:
+            known = self._tables.setdefault(vocabulary, ForcedTokens(vocabulary))
+        return known
 
     def find(self, request: Request, room: int) -> list[int]:
         """Up to `room` ids that must follow the request's last one. It never raises."""
-        own = request.structured_output_request
-        if own is None or not own.reasoning_ended:
+        own, params = request.structured_output_request, request.sampling_params
+        if own is None or params is None or not own.reasoning_ended:
             return []
-        if (may_jump := self._may_jump.get(request)) is None:
-            config = self._core.vllm_config.model_config
-            may_jump = self._may_jump[request] = _options_allow_jumps(request, config)
         grammar = own.grammar
-        if not may_jump or not isinstance(grammar, ExactGrammar | BudgetedGrammar):
+        if not isinstance(grammar, ExactGrammar | BudgetedGrammar):
             return []
         if grammar.failure or grammar.is_terminated():
             return []
-        assert request.sampling_params is not None
-        if num_logprobs := request.sampling_params.num_logprobs:
+        if num_logprobs := params.num_logprobs:
             room = min(room, _MOST_LOGPROBS // num_logprobs)
         try:
+            if request not in self._of_requests:
+                self._of_requests[request] = self._tables_if_it_jumps(request, grammar)
+            if (tables := self._of_requests[request]) is None:
+                return []
             grammar.budget.optional.add_token(self._core.num_executed_steps)
-            return grammar.budget.optional.run(self._ask, grammar, request, room)
+            return grammar.budget.optional.run(
+                self._ask, grammar, tables, request, room
+            )
         except KeyboardInterrupt:
             raise
         except BaseException as e:  # A panic in Rust is no `Exception`.
             if not isinstance(e, LogitsSpecError):
                 logger.exception("Request %s jumps no more.", request.request_id)
-            self._may_jump[request] = False
+            self._of_requests[request] = None
             return []
 
-    def _new_tokens(self, recipe: Recipe, own_ids: tuple[int, ...]) -> ForcedTokens:
-        vocabulary = make_vocabulary(self._core.vllm_config, recipe)
-        return ForcedTokens(vocabulary, self._masked_ids.difference(own_ids))
+    def _tables_if_it_jumps(
+        self, request: Request, grammar: ExactGrammar | BudgetedGrammar
+    ) -> ForcedTokens | None:
+        if not _options_allow_jumps(request, self._config.model_config):
+            return None
+        is_exact = isinstance(grammar, ExactGrammar)  # Only that reads them.
+        recipe = recipe_of(request.sampling_params) if is_exact else None
+        return self.tables_for(make_vocabulary(self._config, recipe))
 
     def _ask(
-        self, grammar: ExactGrammar | BudgetedGrammar, request: Request, room: int
+        self,
+        grammar: ExactGrammar | BudgetedGrammar,
+        tables: ForcedTokens,
+        request: Request,
+        room: int,
     ) -> list[int]:
+        params = request.sampling_params
+        assert params is not None
         if isinstance(grammar, ExactGrammar):
-            assert request.sampling_params is not None
-            eos_id = request.sampling_params.eos_token_id
-            last_id = request.all_token_ids[-1]
-            tokens = self._tokens
-            if recipe := recipe_of(request.sampling_params):
-                own_ids = request.sampling_params._adapter_token_ids or ()
-                tokens = self._tokens_of_adapter(recipe, own_ids)
-            return tokens.find(grammar.matchers.values(), last_id, eos_id, room)
-        if not isinstance(grammar.grammar, GuidanceGrammar):
+            matchers, last_id = grammar.matchers.values(), request.all_token_ids[-1]
+            ids = tables.find(matchers, last_id, params.eos_token_id, room)
+        elif isinstance(grammar.grammar, GuidanceGrammar):
+            ids = grammar.grammar.ll_matcher.compute_ff_tokens()[:room]
+        else:
             return []  # xgrammar can look ahead too, but nothing bounds how long.
-        ids = grammar.grammar.ll_matcher.compute_ff_tokens()[:room]
-        return ids if self._masked_ids.isdisjoint(ids) else []
+        masked, own_ids = self._masked_ids, params._adapter_token_ids or ()
+        return list(takewhile(lambda i: i not in masked or i in own_ids, ids))
 
 
 def _options_allow_jumps(request: Request, config: ModelConfig) -> bool:

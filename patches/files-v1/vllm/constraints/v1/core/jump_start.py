@@ -32,7 +32,9 @@ def start_jump_forward(core: "EngineCore") -> None:
     if (obstacle := _find_obstacle(core)) is None:
         assert isinstance(core.scheduler, Scheduler)
         try:
-            core.scheduler.jumps.find_forced = ForcedByGrammars(core).find
+            forced = ForcedByGrammars(core)
+            core.scheduler.jumps.find_forced = forced.find
+            core.grammar_queue.prepare = forced.tables_for
             return
         except LogitsSpecError as e:
             obstacle = f"this tokenizer ({e})"
