@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from vision import save_vision_model
 from vllm import SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
+from vllm.tokenizers import cached_tokenizer_from_config
 
 START, END, CAT = 1000, 1001, 1002
 CHATML = (
@@ -145,7 +147,9 @@ class TestOneEngine:
     @pytest.fixture(scope="class")
     @classmethod
     def llm(cls, padded, runner):
-        options = {"allowed_logits_processors": [SPEAKER]}
+        options = {"allowed_logits_processors": [SPEAKER], "jump_forward": True}
+        markers = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
+        options["reasoning_config"] = markers
         if runner == "gpu":
             options["speculative_config"] = dict(NGRAM)
         with engine(padded, **LORA, **options) as llm:
@@ -195,6 +199,61 @@ class TestOneEngine:
         assert rendered(llm, adapter) == chat_ids(tokenizer)
         assert rendered(llm, adapter, tools=tools) == BASE.encode("mi")
         assert rendered(llm, adapter, chat_template="rag") == BASE.encode("kelo")
+
+    @pytest.mark.once
+    @pytest.mark.parametrize("text", ["", f"\ufeff{CHAT}"], ids=["empty", "marked"])
+    def test_a_template_as_an_editor_leaves_it(self, llm, adapter_with, text):
+        adapter = adapter_with(files={"chat_template.jinja": text})
+        assert rendered(llm, adapter) == chat_ids(BASE)
+
+    @pytest.mark.once
+    def test_a_template_without_tools_leaves_those_to_the_base(
+        self, llm, adapter_with, monkeypatch
+    ):
+        bases = "{{ tools[0].function.name }}" + CHAT
+        engines = cached_tokenizer_from_config(llm.model_config)
+        monkeypatch.setattr(engines, "chat_template", bases)
+        adapter = adapter_with(files={"chat_template.jinja": SHOUT + "?"})
+        tools = [{"type": "function", "function": {"name": "kelo"}}]
+        as_on_stock = chat_ids(BASE, chat_template=bases, tools=tools)
+        assert rendered(llm, adapter, tools=tools) == as_on_stock
+        own = chat_ids(BASE, chat_template=SHOUT + "?")
+        assert rendered(llm, adapter) == rendered(llm, adapter, tools=[]) == own
+
+    @pytest.mark.once
+    def test_an_ordinary_token_that_pads_stays_text(self, llm, adapter_with):
+        tokenizer = chat_tokenizer()
+        tokenizer.add_special_tokens({"pad_token": "a"})
+        bias = {tokenizer.pad_token_id: 100}
+        assert complete(llm, adapter_with(tokenizer), logit_bias=bias).text == "a" * 12
+
+    def test_a_thinking_budget_has_its_markers(self, llm, adapter_with):
+        tokenizer = make_tokenizer(1000)
+        tokenizer.add_tokens(["<think>", "</think>"])
+        adapters = [adapter_with(tokenizer), None]
+        params = greedily(max_tokens=3, thinking_token_budget=0, ignore_eos=True)
+        results = llm.generate(["<think>"] * 2, params, lora_request=adapters)
+        own, base = (list(each.outputs[0].token_ids) for each in results)
+        assert own[0] == 1001 and base == BASE.encode("</think>")[:3]
+        params.thinking_token_budget = None  # In the same slots.
+        results = llm.generate(["<think>"] * 2, params, lora_request=adapters[0])
+        assert all(each.outputs[0].token_ids[0] != 1001 for each in results)
+
+    @pytest.mark.once
+    def test_no_step_builds_its_tables_for_jumps(self, llm, adapter_with, monkeypatch):
+        from vllm.constraints.v1.core import jump_finder
+
+        def noted(vocabulary, build=jump_finder.ForcedTokens):
+            threads.append(threading.current_thread())
+            return build(vocabulary)
+
+        threads, tokenizer = [], make_tokenizer(1000)
+        monkeypatch.setattr(jump_finder, "ForcedTokens", noted)
+        tokenizer.add_tokens(["<jumped>"])
+        params = constrained(regex="[0-9](<jumped>){6}")
+        output = complete(llm, adapter_with(tokenizer), **params)
+        assert output.token_ids[output.jumped_positions[0]] == 1000
+        assert len(threads) == 1 and threads != [threading.current_thread()]
 
     @pytest.mark.once
     def test_a_given_template_wins(self, llm, chatty, monkeypatch, log):

@@ -33,6 +33,7 @@ class TokenizerSettings:
     """The other tokens' ids. Empty without a tokenizer.json."""
     roles: dict[str, str]
     """The text of `bos_token` and `eos_token`."""
+    pad_token: str | None
     templates: Templates
     eos_ids: list[int]
     """Those in generation_config.json."""
@@ -53,7 +54,7 @@ class TokenizerSettings:
         vocab = whole.get("model", {}).get("vocab", {})
         if isinstance(vocab, list):  # Unigram has pairs of text and score.
             vocab = {text: i for i, (text, _) in enumerate(vocab)}
-        roles = {role: config.get(role) for role in ("bos_token", "eos_token")}
+        roles = {role: _text(config.get(role)) for role in ("bos_token", "eos_token")}
         inline = (config | read("chat_template.json")).get("chat_template")
         return cls(
             {
@@ -61,11 +62,8 @@ class TokenizerSettings:
                 for i, token in sorted(listed.items())
             },
             {text: i for text, i in vocab.items() if i not in listed},
-            {
-                role: token["content"] if isinstance(token, dict) else token
-                for role, token in roles.items()
-                if token
-            },
+            {role: text for role, text in roles.items() if text},
+            _text(config.get("pad_token")),
             _read_template_files(folder) or templates_by_name(inline),
             sorted(merge_eos_ids(read("generation_config.json").get("eos_token_id"))),
         )
@@ -85,8 +83,13 @@ def templates_by_name(chat_template: Any) -> Templates:
     return {"default": chat_template} if chat_template else {}
 
 
+def _text(token: Any) -> str | None:
+    return token["content"] if isinstance(token, dict) else token
+
+
 def _read_template_files(folder: str) -> Templates:
     named = Path(folder).glob("additional_chat_templates/*.jinja")
     paths = {path.stem: path for path in sorted(named)}
     paths["default"] = Path(folder, "chat_template.jinja")
-    return {name: p.read_text("utf-8") for name, p in paths.items() if p.exists()}
+    texts = {name: p.read_text("utf-8-sig") for name, p in paths.items() if p.exists()}
+    return {name: text for name, text in texts.items() if text.strip()}

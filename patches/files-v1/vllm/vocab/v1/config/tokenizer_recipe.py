@@ -7,7 +7,7 @@ import json
 import threading
 import zlib
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from tokenizers import AddedToken
@@ -17,10 +17,22 @@ from vllm.tokenizers.hf import HfTokenizer
 from vllm.vocab.v1.saved_tokenizers import digest_of_tokenizer, load_saved_tokenizer
 
 if TYPE_CHECKING:
-    from vllm.config import ModelConfig
+    from vllm.config import ModelConfig, ReasoningConfig
 
 _built: WeakValueDictionary[object, TokenizerLike] = WeakValueDictionary()
 _lock = threading.Lock()
+
+
+class ReasoningIds(NamedTuple):
+    """What a thinking budget reads of a `ReasoningConfig`."""
+
+    reasoning_start_token_ids: tuple[int, ...]
+    reasoning_end_token_ids: tuple[int, ...]
+    natural_reasoning_end_token_ids: tuple[int, ...]
+
+    @classmethod
+    def of(cls, config: "ReasoningConfig") -> "ReasoningIds":
+        return cls(*(tuple(getattr(config, name) or ()) for name in cls._fields))
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,8 @@ class TokenizerRecipe:
     digest: bytes = b""
     """That of the files in `folder`, if `changes` cannot express the tokenizer."""
     folder: str = field(default="", compare=False)
+    reasoning_ids: ReasoningIds | None = None
+    """None if they are the engine's."""
 
     def build(self, config: "ModelConfig") -> TokenizerLike:
         """The tokenizer, to read only. Raises `ValueError` if it cannot be made."""

@@ -120,7 +120,7 @@ class AdapterRenderers(AdapterTokens):
 
     @cached_property
     def _own(self) -> OwnTokenizers:
-        return OwnTokenizers(self._vllm_config.model_config)
+        return OwnTokenizers(self._vllm_config)
 
     def _last_reading(self, adapter: LoRARequest | None) -> _Reading:
         if adapter is None:

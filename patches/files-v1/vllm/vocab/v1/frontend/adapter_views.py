@@ -114,7 +114,8 @@ async def _view(serving: Any, request: Any) -> Any:
         view.online_renderer = copy.copy(online)
         view.online_renderer.renderer = renderer
         _warn_of_template(renderers, adapter, online.chat_template)
-    if hasattr(serving, "_merge_inline_system") and renderers.has_template(adapter):
+    merges = getattr(serving, "_merge_inline_system", True)
+    if not merges and renderers.has_template(adapter):
         view._merge_inline_system = await _must_merge(view.online_renderer)
     return view
 

@@ -8,11 +8,11 @@ counts: one from the engine's tokenizer, and from the model's own if that is ano
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from vllm.config import ModelConfig
+from vllm.config import ReasoningConfig, VllmConfig
 from vllm.renderers.hf import resolve_chat_template
 from vllm.tokenizers import (
     TokenizerLike,
@@ -22,7 +22,11 @@ from vllm.tokenizers import (
 from vllm.tokenizers.hf import HfTokenizer
 from vllm.vocab.limit import merge_eos_ids
 from vllm.vocab.token_ids import is_placeholder, ordinary_tokens
-from vllm.vocab.v1.config.tokenizer_recipe import TokenizerRecipe, pack_changes
+from vllm.vocab.v1.config.tokenizer_recipe import (
+    ReasoningIds,
+    TokenizerRecipe,
+    pack_changes,
+)
 from vllm.vocab.v1.saved_tokenizers import digest_of_tokenizer
 from vllm.vocab.v1.tokenizer_settings import (
     Templates,
@@ -44,9 +48,10 @@ class OwnTokenizer:
 class OwnTokenizers:
     """Compares adapters' folders with one engine, which must have a tokenizer."""
 
-    def __init__(self, config: ModelConfig) -> None:
-        self._config = config
-        self._engines: Any = cached_tokenizer_from_config(config)
+    def __init__(self, vllm_config: VllmConfig) -> None:
+        self._config = vllm_config.model_config
+        self._reasoning = vllm_config.reasoning_config
+        self._engines: Any = cached_tokenizer_from_config(self._config)
 
     def read(self, folder: str) -> tuple[OwnTokenizer | None, list[str]]:
         """The folder's tokenizer if it differs, and what of it cannot be served.
@@ -80,6 +85,7 @@ class OwnTokenizers:
             ):
                 templates = {}
                 left_out.append("its chat template needs such a token")
+        templates = self._with_tools(templates)
         eos = ids[roles["eos_token"]] if "eos_token" in roles else None
         ends = [eos, self._engines.eos_token_id, *more_eos]
         eos_ids = tuple(dict.fromkeys(i for i in ends if i is not None))
@@ -97,6 +103,7 @@ class OwnTokenizers:
             digest = digest_of_tokenizer(folder)
             recipe = TokenizerRecipe(eos_ids, digest=digest, folder=folder)
             tokenizer = recipe.build(self._config)
+        recipe = replace(recipe, reasoning_ids=self._reasoning_ids(tokenizer))
         return OwnTokenizer(tokenizer, recipe, templates, adds_tokens), left_out
 
     def _bases(self) -> Iterator[Any]:
@@ -151,6 +158,30 @@ class OwnTokenizers:
                 return False
         return bool(templates)
 
+    def _with_tools(self, templates: Templates) -> Templates:
+        """These, and the base's for requests with tools if they would drop those."""
+        if not templates or any("tools" in text for text in templates.values()):
+            return templates
+        bases = resolve_chat_template(
+            self._engines, None, [], model_config=self._config
+        )
+        return (
+            {"tool_use": bases} | templates if bases and "tools" in bases else templates
+        )
+
+    def _reasoning_ids(self, tokenizer: TokenizerLike) -> ReasoningIds | None:
+        """The markers of a thinking budget, if the engine's tokenizer has others."""
+        if (engines := self._reasoning) is None or not engines.enabled:
+            return None
+        own = ReasoningConfig(
+            reasoning_parser=engines.reasoning_parser,
+            reasoning_start_str=engines.reasoning_start_str,
+            reasoning_end_str=engines.reasoning_end_str,
+        )
+        own.initialize_token_ids(self._config, tokenizer)
+        ids = ReasoningIds.of(own)
+        return ids if own.enabled and ids != ReasoningIds.of(engines) else None
+
     def _check_fit(self, saved: TokenizerSettings, has_new_tokens: bool) -> None:
         if not isinstance(self._engines, HfTokenizer):
             raise ValueError("the engine's is not one of transformers")
@@ -160,9 +191,12 @@ class OwnTokenizers:
 
     def _added(self, saved: TokenizerSettings, rows: int) -> dict[int, dict[str, Any]]:
         """The added tokens that the engine's tokenizer lacks, and that have a row."""
-        known = self._engines.added_tokens_decoder
+        known = {i: t.content for i, t in self._engines.added_tokens_decoder.items()}
+        # Scripts pad with "!", which must not become a special token for that.
+        if pad := saved.pad_token:
+            known.setdefault(self._engines.get_vocab().get(pad), pad)
         return {
             i: token
             for i, token in saved.added.items()
-            if i < rows and (i not in known or known[i].content != token["content"])
+            if i < rows and known.get(i) != token["content"]
         }
