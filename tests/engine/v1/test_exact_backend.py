@@ -122,7 +122,9 @@ class TestOneEngine:
         [
             ('{"name":"f","parameters":{"K":null}}', True),
             ('{"K":7}', True),  # It is no call.
+            ('{"name":"f","parameters":{}} is wrong', True),  # Nor is this.
             ('{"name":"f","parameters":{"K":7}}', False),
+            ('{"name":"f","parameters":null}', False),
             ('{"arguments":{},"name":"f"}', False),
             (
                 '{"name": "f", "parameters": {"K":null}}; {"name":"f","arguments":{}}',

@@ -30,9 +30,12 @@ def in_the_usual_form(text: str) -> str:
         try:
             call, end = decoder.raw_decode(rest)
         except (ValueError, RecursionError):
-            break
-        given = call.get("arguments", call.get("parameters"))
-        if "name" in call and given is not None and not rest.startswith(_BEGINNING):
-            calls.append(json.dumps({"name": call["name"], "parameters": given}))
+            return ""
+        values = [call[key] for key in ("arguments", "parameters") if key in call]
+        if "name" not in call or not values:
+            return ""
+        if not rest.startswith(_BEGINNING):
+            calls.append(json.dumps({"name": call["name"], "parameters": values[0]}))
         rest = _BEFORE_A_CALL.sub("", rest[end:], count=1)
-    return "; ".join(calls)
+    # The parser takes it all for text if more follows than a token that ends it.
+    return "; ".join(calls) if not rest or rest.startswith("<|") else ""
