@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, TrainableTokensConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import Qwen2VLForConditionalGeneration
+from transformers import AutoModel, Qwen2VLForConditionalGeneration
 
 from adapters import HEAD_IS_OPTIONAL, LONG_PROMPT, LORA, WEIGHTS
 from checkpoints import EMBEDDING, HEAD, make_tokenizer, make_weights, save_architecture
@@ -24,6 +24,7 @@ from saved_adapters import (
     PROMPT,
     ROOM,
     ROWS,
+    Saved,
     check_like_peft,
     distance,
     sample,
@@ -50,6 +51,15 @@ def save(tmp_path_factory):
         return save_kind(folder, base, rows, **KINDS[kind] | options)
 
     return save
+
+
+@pytest.fixture
+def falsely_tied(quiet, tmp_path):
+    """A model whose config says that it is tied, but that has a head of its own."""
+    config = shutil.copytree(quiet(1032), tmp_path / "model") / "config.json"
+    settings = json.loads(config.read_text()) | {"tie_word_embeddings": True}
+    config.write_text(json.dumps(settings))
+    return str(config.parent)
 
 
 @pytest.fixture
@@ -126,6 +136,32 @@ def test_other_architectures(tmp_path, save, apart, model_type, settings):
     kinds = "resize", "tokens", "whole head", "both whole"
     with engine(base, **ROOM) as llm:
         check_like_peft(llm, base, [save(base, kind) for kind in kinds])
+
+
+@pytest.mark.once
+def test_a_checkpoint_with_a_head_that_its_config_ties(falsely_tied, save):
+    kinds = "tokens", "LoRA on the embedding"
+    with engine(falsely_tied, **ROWS) as llm:
+        check_like_peft(llm, falsely_tied, [save(falsely_tied, k, None) for k in kinds])
+
+
+@pytest.mark.once
+def test_trained_tokens_of_a_tied_pooling_model(tmp_path, save):
+    save_architecture(tmp_path, "qwen3", head_dim=64, tie_word_embeddings=True)
+    adapter = save(str(tmp_path), "tokens", None, tokenizer=False)
+    prompt = PROMPT[:3]  # The last token is a trained one.
+    with engine(str(tmp_path), runner="pooling", **ROWS) as llm:
+        (result,) = llm.embed([prompt], lora_request=adapter.request)
+    states = adapter.model.base_model.model.model(torch.tensor([prompt]))[0]
+    ours = torch.tensor(result.outputs.embedding)
+    assert torch.cosine_similarity(ours, states[0, -1], 0) > 0.999
+
+
+@pytest.mark.once
+def test_saved_copies_are_not_compared_with_random_weights(quiet, save):
+    base = quiet(1032)
+    with engine(base, load_format="dummy", **ROWS) as llm:
+        assert llm.llm_engine.add_lora(save(base, "LoRA on both", None).request)
 
 
 @pytest.mark.once
@@ -241,6 +277,13 @@ class TestOneEngine:
         settings = json.loads(config.read_text()) | {"trainable_token_indices": [1]}
         config.write_text(json.dumps(settings))
         assert "does not give an id for each row" in cause(llm, lost)
+
+    def test_trainable_tokens_without_lora(self, llm, base, tmp_path):
+        config = TrainableTokensConfig(token_indices=[5, 6])
+        model = get_peft_model(AutoModel.from_pretrained(base), config)
+        model.save_pretrained(tmp_path)
+        refusal = cause(llm, LoRARequest("tokens", 1, str(tmp_path)))
+        assert "LoraConfig(trainable_token_indices" in refusal
 
     def test_weight_updates_have_no_extra_rows(self, llm, base, save, quiet):
         def update(weights):
@@ -360,7 +403,22 @@ def test_weights_for_a_vision_tower_are_not_dropped(tmp_path):
 
 
 @pytest.mark.once
-def test_vllm_vocab_says_what_the_engine_does(quiet, save, monkeypatch, capsys):
+def test_lora_of_a_head_that_takes_none_is_not_dropped(tmp_path, apart):
+    """The Transformers backend has this head outside of its language model."""
+    save_vision_model(model := tmp_path / "model")
+    base = Qwen2VLForConditionalGeneration.from_pretrained(model)
+    config = LoraConfig(target_modules=["q_proj", "lm_head"], init_lora_weights=False)
+    get_peft_model(base, config).save_pretrained(folder := tmp_path / "adapter")
+    options = {"model_impl": "transformers", "skip_mm_profiling": True}
+    limits = {"image": 1, "video": 0}
+    with engine(str(model), limit_mm_per_prompt=limits, **ROWS | options) as llm:
+        (output,) = sample(llm, [Saved(LoRARequest("a", 1, str(folder)), base)])
+    assert "this model's head takes no LoRA" in output.stop_reason
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs `vllm vocab --adapter`, and returns its exit status and its text."""
     from vllm.entrypoints.cli.main import main
 
     def run(base, adapter, *flags):
@@ -374,6 +432,11 @@ def test_vllm_vocab_says_what_the_engine_does(quiet, save, monkeypatch, capsys):
         return ended.value.code, printed.out or printed.err
 
     monkeypatch.setattr(logging.getLogger("vllm"), "handlers", [])
+    return run
+
+
+@pytest.mark.once
+def test_vllm_vocab_says_what_the_engine_does(quiet, save, run):
     base, flag = quiet(1000), "--enable-lora-embedding-modules"
     adapter = save(base, "as TRL")
     with engine(base, **ROWS) as llm:
@@ -390,6 +453,27 @@ def test_vllm_vocab_says_what_the_engine_does(quiet, save, monkeypatch, capsys):
     assert status == 0 and json.loads(text)["adapter_rows"] == rows
     status, text = run(base, base)
     assert status == 2 and "has no adapter_model.safetensors" in text
+
+
+@pytest.mark.once
+def test_vllm_vocab_ties_as_the_engine_does(falsely_tied, save, run):
+    flags = "--enable-lora-embedding-modules", "--json"
+    adapter = save(falsely_tied, "LoRA on the embedding", None)
+    status, text = run(falsely_tied, adapter, *flags)
+    assert status == 0 and json.loads(text)["adapter_rows"] == {}
+
+
+@pytest.mark.once
+def test_vllm_vocab_refuses_what_the_loader_does(quiet, save, run):
+    base, flag = quiet(1032), "--max-lora-whole-embeddings=1"
+    adapter = save(base, "resize", modules_to_save=["lm_head", "norm"])
+    status, text = run(base, adapter, flag)
+    assert status == 1 and "Unsupported modules_to_save: ['norm']" in text
+    status, text = run(base, adapter, "--lora-extra-vocab-size=-1")
+    assert status == 2 and "greater than or equal to 0" in text
+    Path(adapter.request.lora_path, "adapter_config.json").write_text("")
+    status, text = run(base, adapter, flag)
+    assert status == 2 and "adapter_config.json is not JSON" in text
 
 
 @pytest.mark.gpu_runner

@@ -25,6 +25,9 @@ class AdapterReport(Report):
     adapter_options: dict[str, int] = field(default_factory=dict)
     """The engine options that it needs, each with the bytes that it reserves."""
 
+    def refuse(self, cause: Exception) -> None:
+        self.refusal = f"Cannot serve the adapter. {cause}"
+
     def more_facts(self) -> dict[str, str]:
         rows = [
             f"the whole {table}"
@@ -47,8 +50,9 @@ def report_on_adapter(
 ) -> AdapterReport:
     """The model's report, with its adapter's. `weights` are those of the model."""
     report = AdapterReport(**vars(model))
-    if offer.is_tied:
-        tie(tables)
+    if tables and offer.is_tied:
+        first, *others = (weights[name] for name in model.checkpoint_rows)
+        tie(tables, all(map(first.equal, others)))
     try:
         own: dict[Table, OwnRows | None] = {}
         for table, saved in tables.items():
@@ -64,7 +68,7 @@ def report_on_adapter(
         require(needs)
         report.adapter_loads = True
     except VocabRowsError as e:
-        report.refusal = f"Cannot serve the adapter. {e}"
+        report.refuse(e)
     return report
 
 

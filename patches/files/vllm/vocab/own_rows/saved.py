@@ -105,23 +105,29 @@ def read_folder_tables(
 ) -> dict[Table, SavedTable]:
     """`read_tables`, by the folder's config. Raises `OSError` or `ValueError`."""
     config = json.loads(Path(folder, "adapter_config.json").read_bytes())
+    if config.get("peft_type") == "TRAINABLE_TOKENS":
+        raise VocabRowsError(
+            "It was made with TrainableTokensConfig, and has no LoRA. Train it with "
+            "LoraConfig(trainable_token_indices=...), or merge it into the model."
+        )
     indices = config.get("trainable_token_indices")
     return read_tables(tensors, config.get("modules_to_save"), indices)
 
 
-def tie(tables: dict[Table, SavedTable]) -> None:
-    """Give each table what it shares with the other in a model that ties them.
+def tie(tables: dict[Table, SavedTable], is_one_tensor: bool) -> None:
+    """Give each table what it shares with the other, if the model's config ties them.
 
-    A copy in `modules_to_save` is not shared: if peft ties it, it saves it twice.
+    A copy in `modules_to_save` is not shared: if peft ties it, it saves it twice. If
+    the checkpoint has two different tensors all the same, only trained tokens are.
     """
     embedding, head = tables.get("embedding"), tables.get("head")
     if embedding:
         head = tables.setdefault("head", SavedTable(embedding.module))
         if not head.token_rows:
             head.token_rows, head.token_ids = embedding.token_rows, embedding.token_ids
-        if not (head.weight or embedding.is_trained):
+        if is_one_tensor and not (head.weight or embedding.is_trained):
             head.weight = embedding.weight
-    if head and not head.is_trained:
+    if is_one_tensor and head and not head.is_trained:
         embedding = tables.setdefault("embedding", SavedTable(head.module))
         embedding.weight = embedding.weight or head.weight
 

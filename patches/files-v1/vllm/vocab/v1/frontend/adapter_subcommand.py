@@ -5,18 +5,20 @@
 import argparse
 import sys
 from functools import partial
+from json import JSONDecodeError
 
 import torch
 
 from vllm.compat import enable_embedding_modules
 from vllm.config import LoRAConfig
 from vllm.entrypoints.cli.types import CLISubcommand
+from vllm.lora.peft_helper import PEFTHelper
 from vllm.transformers_utils.repo_utils import list_repo_files
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.vocab import command
 from vllm.vocab.adapter_shapes import weights_file
 from vllm.vocab.limit import VocabLimit
-from vllm.vocab.own_rows.adapter_report import report_on_adapter
+from vllm.vocab.own_rows.adapter_report import AdapterReport, report_on_adapter
 from vllm.vocab.own_rows.needs import Offer
 from vllm.vocab.own_rows.saved import read_folder_tables
 from vllm.vocab.report import Checkpoint, Report, make_report
@@ -60,23 +62,41 @@ def _make_report(
         return report
     if not (report.loads and report.vocab_size):
         raise ValueError("Its embedding was not found, so no adapter can be compared.")
+    offer = _find_offer(args, checkpoint, limit, report.vocab_size)
     saved = read_file_tensors(weights_file(args.adapter))
-    tables = read_folder_tables(args.adapter, saved)
+    try:
+        tables = read_folder_tables(args.adapter, saved)
+        _check_config(args.adapter)
+    except JSONDecodeError as e:
+        raise ValueError(f"The adapter's adapter_config.json is not JSON: {e}") from e
+    except ValueError as e:
+        refused = AdapterReport(**vars(report))
+        refused.refuse(e)
+        return refused
     weights: dict[str, torch.Tensor] = {}
     if tables:
         names = partial(list_repo_files, args.model, revision=args.revision)
         for path in find_vocab_files(args.model, names, args.revision):
             weights |= read_file_tensors(path)
-    offer = _find_offer(args, checkpoint, limit, report.vocab_size)
     return report_on_adapter(report, weights, tables, offer)
+
+
+def _check_config(folder: str) -> None:
+    """Raise `ValueError` if every engine would refuse the adapter's config."""
+    config = PEFTHelper.from_local_dir(folder, None)
+    config.validate_legal(LoRAConfig(max_lora_rank=512))
 
 
 def _find_offer(
     args: argparse.Namespace, checkpoint: Checkpoint, limit: VocabLimit, rows: int
 ) -> Offer:
     """What an engine with these options, and with 16-bit weights, could serve."""
-    lora = LoRAConfig()
     extra, whole = args.lora_extra_vocab_size, args.max_lora_whole_embeddings
+    lora = LoRAConfig(
+        max_loras=args.max_loras,
+        lora_extra_vocab_size=extra,
+        max_lora_whole_embeddings=whole,
+    )
     if args.enable_lora_embedding_modules or extra or whole:
         enable_embedding_modules(lora)
     padding = Padding.find(checkpoint.tokenizer, limit, checkpoint.eos_ids)
@@ -87,6 +107,6 @@ def _find_offer(
         is_tied=getattr(checkpoint.text_config, "tie_word_embeddings", False),
         max_loras=args.max_loras,
         extra_rows=extra,
-        whole_slots=whole,
+        whole_slots=min(whole, args.max_loras),
         lacks=lacking_options(lora),
     )

@@ -41,6 +41,7 @@ class AdapterRows:
         if self._config is None:  # As in upstream's tests of the manager.
             return
         self._offer = find_offer(vllm_config, manager.lora_config)
+        self._started_random = vllm_config.load_config.load_format == "dummy"
         self._model = VocabLayers(manager.model, manager.vocab_size)
         self._runs: dict[Table, bool] = {
             "embedding": get_pp_group().is_first_rank,
@@ -114,12 +115,10 @@ class AdapterRows:
 
     def _find_own_rows(self, tables: dict[Table, SavedTable]) -> dict[Table, OwnRows]:
         tables = served_tables(tables, self._manager.lora_config)
-        if self._offer.is_tied or (
-            self._config.word_embeddings_untied_by_checkpoint
-            and self._model.share_weights()
-        ):
-            tie(tables)
-        if self._manager.is_pooling_model and not self._must_apply(tables.get("head")):
+        has_trained_head = self._must_apply(tables.get("head"))
+        if self._offer.is_tied or self._config.word_embeddings_untied_by_checkpoint:
+            tie(tables, self._offer.is_tied or self._model.share_weights())
+        if self._manager.is_pooling_model and not has_trained_head:
             tables.pop("head", None)
         own = {t: self._compare(t, tables[t]) for t in tables if self._runs[t]}
         require(find_needs(tables, own, self._offer))
@@ -134,15 +133,20 @@ class AdapterRows:
                 )
             return None
         model, offer = self._model.table(table), self._offer
-        if model.weight is None and saved.weight and not saved.is_trained:
-            logger.warning(
-                "The model's %s is quantized, so it cannot be compared with %s. Only "
-                "that tensor's rows from id %d on are used.",
-                table,
-                saved.weight.name,
-                offer.used,
-            )
         own = find_own_rows(saved, model, offer.rows, offer.used)
+        if saved.weight and not saved.is_trained:
+            name = saved.weight.name
+            if self._started_random and own and own.is_whole and not offer.whole_slots:
+                saved, model = replace(saved, bias=None), replace(model, weight=None)
+                own = find_own_rows(saved, model, offer.rows, offer.used)
+            if model.weight is None:
+                logger.warning(
+                    "The model's %s is quantized or random, so it cannot be compared "
+                    "with %s. Only that tensor's rows from id %d on are used.",
+                    table,
+                    name,
+                    offer.used,
+                )
         # It stays in the host's memory, and trainers often save float32.
         return own and replace(own, weight=own.weight.to(self._dtype(table)))
 

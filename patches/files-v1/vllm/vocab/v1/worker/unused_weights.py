@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from vllm.distributed import get_pp_group
 from vllm.logger import init_logger
 from vllm.model_executor.models.utils import StageMissingLayer
-from vllm.vocab.v1.config.adapter_room import is_vocab_module
+from vllm.vocab.own_rows.saved import table_of
+from vllm.vocab.v1.config.adapter_room import is_vocab_module, lacking_options
 
 if TYPE_CHECKING:
     from vllm.lora.lora_model import LoRAModel
@@ -38,9 +39,7 @@ def check_all_are_used(manager: "LoRAModelManager", adapter: "LoRAModel") -> Non
         and weights.lora_b.any()
     ]
     if manager.lora_config.target_modules is None:
-        # The rules for rows say which option these need.
-        unused = [name for name in unused if not is_vocab_module(name)]
-        unused = _without_encoders(manager, unused)
+        unused = _without_encoders(manager, _without_tables(manager, unused))
     if not unused or get_pp_group().world_size > 1:  # Other stages have other layers.
         return
     if manager.lora_config.target_modules is None and len(unused) == len(adapter.loras):
@@ -54,6 +53,23 @@ def check_all_are_used(manager: "LoRAModelManager", adapter: "LoRAModel") -> Non
         len(unused),
         unused[0],
     )
+
+
+def _without_tables(manager: "LoRAModelManager", unused: list[str]) -> list[str]:
+    """Those outside the embedding and the head. Raises if no option would help one."""
+    stage = get_pp_group()
+    is_run = {
+        "embedding": stage.is_first_rank,
+        "head": stage.is_last_rank and not manager.is_pooling_model,
+    }
+    lacks = lacking_options(manager.lora_config)  # The rules for rows report these.
+    for name in filter(is_vocab_module, unused):
+        if is_run[table := table_of(name)] and table not in lacks:
+            raise ValueError(
+                f"The adapter has weights for {name}, but this model's {table} takes "
+                f"no LoRA. Merge the adapter into the model. {_TO_IGNORE}"
+            )
+    return [name for name in unused if not is_vocab_module(name)]
 
 
 def _without_encoders(manager: "LoRAModelManager", unused: list[str]) -> list[str]:
