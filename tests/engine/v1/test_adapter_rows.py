@@ -403,6 +403,7 @@ def test_weights_for_a_vision_tower_are_not_dropped(tmp_path):
 
 
 @pytest.mark.once
+@pytest.mark.since("0.35.0")  # Before, upstream refuses it.
 def test_lora_of_a_head_that_takes_none_is_not_dropped(tmp_path, apart):
     """The Transformers backend has this head outside of its language model."""
     save_vision_model(model := tmp_path / "model")
