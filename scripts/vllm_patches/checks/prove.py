@@ -135,7 +135,7 @@ def _running(
 
     All run at once. The keys of `pythons` are their logs.
     """
-    env = engine_env.environment(PYTEST_ADDOPTS="")
+    env = engine_env.environment(PYTEST_ADDOPTS="", DEVICE="cpu")
     with ExitStack() as stack:
         runs = []
         for log, python in pythons.items():
