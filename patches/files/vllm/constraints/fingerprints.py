@@ -11,8 +11,6 @@ def fingerprint(value: object) -> bytes | None:
 
     No other value has the same digest: even a list and a set differ. Making it is many
     times quicker than checking the value.
-
-    It is many times quicker than a check, and it tells a list from a set.
     """
     try:
         return hashlib.sha256(pickle.dumps(value)).digest()

@@ -51,6 +51,8 @@ IN_STEP_SECONDS = Limit(SPEC_SECONDS.variable, 3)
 COMPILE_MIB = Limit("VLLM_MAX_COMPILE_MIB", 2048)
 CACHE_MIB = Limit("VLLM_MAX_CONSTRAINT_CACHE_MIB", 512)
 MASK_SECONDS = Limit("VLLM_MAX_MASK_SECONDS", 0.5)
+PROCESSOR_SECONDS = Limit("VLLM_MAX_PROCESSOR_SECONDS", 60)
+"""After which a processor that has not returned makes the server unhealthy."""
 
 
 def check_limits() -> None:

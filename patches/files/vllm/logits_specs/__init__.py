@@ -13,11 +13,14 @@ the `Registry` builds one processor for each sequence.
 from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.vocabulary import Vocabulary
 
+from .batched import Batch, BatchedProcessor
 from .registry import ENTRY_POINT_GROUP, Registry
 from .spec import LogitsSpec
 
 __all__ = [
     "ENTRY_POINT_GROUP",
+    "Batch",
+    "BatchedProcessor",
     "LogitsSpec",
     "LogitsSpecError",
     "Registry",

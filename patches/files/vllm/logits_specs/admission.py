@@ -15,8 +15,10 @@ from vllm.constraints.waiting import Check, Overloaded
 
 from . import metrics
 from .admitted import Admitted, CheckedSpec, checked_spec
+from .batched import BatchedProcessor
 from .builtins import Spent
 from .builtins.token_filters import NO_TOKEN_LEFT
+from .preparing import Preparer
 from .registry import BUILTINS, CONSTRAINTS, TOKEN_LISTS, Registry
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor, name_of
@@ -30,6 +32,10 @@ from .spec import (
 )
 
 _TOO_LARGE = f"a request's args may total {MAX_BYTES >> 20} MiB as JSON"
+_ONLY_AS_A_SPEC = (
+    "a BatchedProcessor is built on every rank, so it cannot be a live object. Pass a "
+    "spec, and list its class in allowed_logits_processors"
+)
 
 
 def _leaves_no_token(entry: object, size: int, masked: set[int]) -> bool:
@@ -66,6 +72,7 @@ class Admission:
             for new in {builtin.new_checker for builtin in BUILTINS.values()}
             if new is not None
         }
+        self._preparer = Preparer(registry)
         # With the size of its args. Small ones count as 16 KiB, to bound their number.
         self._checked: LRUCache[bytes, tuple[CheckedSpec, int]] = LRUCache(
             4 * MAX_BYTES, getsizeof=lambda entry: max(entry[1], 16 << 10)
@@ -124,13 +131,17 @@ class Admission:
                 if callable(entry):
                     admitted.append(self.wrap_live(entry))
                     continue
+                if isinstance(entry, BatchedProcessor):
+                    raise LogitsSpecError(_ONLY_AS_A_SPEC)
                 spec, size = self._plain_copy(LogitsSpec.from_value(entry))
                 if (bytes_left := bytes_left - size) < 0:
                     raise LogitsSpecError(_TOO_LARGE)
                 admitted.append(spec)
                 name = spec_name(entry)
                 if name is None or name not in BUILTINS:
-                    self.registry.check(LogitsSpec.from_value(spec))
+                    own = LogitsSpec.from_value(spec)
+                    prepared = yield from self._preparer.prepare(own)
+                    admitted[-1] = spec.with_prepared(prepared)
                     continue
                 built = self.registry.build_for(spec)
                 if new := BUILTINS[name].new_checker:

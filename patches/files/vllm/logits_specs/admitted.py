@@ -6,10 +6,10 @@ import json
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from .runtime.callables import Processor
 from .runtime.live import LiveProcessor
 
 
@@ -24,8 +24,13 @@ class CheckedSpec(dict[str, Any]):
         """Its JSON on one line, and then what its checker has prepared."""
         self.json, _, self.prepared = text.partition(b"\n")
         super().__init__(json.loads(self.json))
-        self.built: WeakKeyDictionary[object, Processor] = WeakKeyDictionary()
+        self.built: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         """By registry, an unused built-in processor, which sequences get copies of."""
+
+    @cached_property
+    def notes(self) -> dict[str, Any]:
+        """What `Preparer` has found for a user's factory: `is_batched` and `data`."""
+        return json.loads(self.prepared) if self.prepared else {}
 
     def with_prepared(self, data: bytes) -> "CheckedSpec":
         """The same spec, which takes this data to the processes that build it."""

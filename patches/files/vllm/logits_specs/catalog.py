@@ -5,7 +5,7 @@
 import inspect
 from typing import Any
 
-from .registry import Registry
+from .registry import Registry, supplied
 
 _ANY_NUMBER = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -22,10 +22,10 @@ def catalog(registry: Registry) -> dict[str, Any]:
             {
                 "name": each.name,
                 "type": _type_of(each),
-                "required": each.default is each.empty,
+                "required": each.default is each.empty and each.name != "seed",
             }
             for each in parameters
-            if each.name != "tokenizer" and each.kind not in _ANY_NUMBER
+            if each.name not in supplied(factory) and each.kind not in _ANY_NUMBER
         ]
         entries.append({"name": name, "arguments": arguments})
     return {"object": "list", "data": entries}

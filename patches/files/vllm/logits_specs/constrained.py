@@ -19,7 +19,6 @@ from vllm.grammars.constraint import Constraint, Kind
 from vllm.limits.settings import IN_STEP_SECONDS, SPEC_SECONDS
 
 from .builtins import Spent
-from .runtime.callables import Processor
 
 Compiled = TypeVar("Compiled")
 """What `Compiler.compile` gives for the processor's library."""
@@ -83,7 +82,7 @@ class ConstraintChecker:
     def __init__(self, vocabulary: Vocabulary, model_name: str) -> None:
         self._admission = admission_for(vocabulary, model_name)
 
-    def check(self, processor: Processor, spent: Spent) -> Check[bytes]:
+    def check(self, processor: object, spent: Spent) -> Check[bytes]:
         """A check that gives the constraint's translation, if its library has one."""
         assert isinstance(processor, Constrained)
         job = processor.constraint

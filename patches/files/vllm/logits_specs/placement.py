@@ -13,7 +13,7 @@ from typing import Any, cast
 from vllm.grammars.constraint import Constraint
 
 from .constrained import Constrained
-from .registry import BUILTINS, CONSTRAINTS, Registry
+from .registry import BUILTINS, CONSTRAINTS, Registry, is_batched
 from .spec import spec_name
 
 
@@ -73,7 +73,7 @@ def choose_for_core(
     """
     chosen: list[int] = []
     for position, entry in enumerate(processors):
-        if chosen and spec_name(entry) not in BUILTINS:
+        if chosen and not (spec_name(entry) in BUILTINS or is_batched(entry)):
             break
         each = constraints.get(position)
         if each is None or each.constraint.library != "llguidance":

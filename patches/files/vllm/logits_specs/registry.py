@@ -11,30 +11,49 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm.constraints.errors import LogitsSpecError
+from vllm.constraints.fingerprints import fingerprint
 from vllm.constraints.vocabulary import Vocabulary
 
 from .admitted import CheckedSpec
+from .batched import BatchedProcessor
 from .builtins import find_builtins
 from .runtime.callables import Processor
 from .runtime.live import LiveProcessor
-from .runtime.randomness import RandomState, import_on_loan
+from .runtime.randomness import RandomState, Seed, import_on_loan
 from .spec import POSITIONAL, LogitsSpec, spec_name
 
 ENTRY_POINT_GROUP = "vllm.logits_specs"
 
-Factory = Callable[..., Processor]
+Factory = Callable[..., Processor | BatchedProcessor]
 
 BUILTINS = find_builtins()
 CONSTRAINTS = frozenset(n for n, each in BUILTINS.items() if each.kind == "constraint")
 TOKEN_LISTS = frozenset(n for n, each in BUILTINS.items() if each.kind == "token_list")
+BANS = frozenset(n for n, each in BUILTINS.items() if each.kind == "ban")
+SAMPLERS = frozenset(n for n, each in BUILTINS.items() if each.kind == "sampler")
+
+_FROM_THE_ENGINE = object()
 
 _seeded_by: dict[str, bytes] = {}
 """For each factory's module, a digest of the random seeds that importing it set. A
 process imports a module only once.
 """
+
+
+class _Arguments(NamedTuple):
+    by_place: list[Any]
+    by_name: dict[str, Any]
+
+
+class Preparation(NamedTuple):
+    """A factory's `prepare_spec`, with one spec's arguments."""
+
+    call: Callable[[], object]
+    key: object
+    """The same for calls with the same arguments."""
 
 
 class Registry:
@@ -66,50 +85,91 @@ class Registry:
         """The names that a request may use."""
         return list(self.factories)
 
-    def check(self, spec: LogitsSpec) -> None:
-        """Raise `LogitsSpecError` for a wrong name or wrong arguments.
+    def is_batched_class(self, name: str) -> bool:
+        """Whether the listed name is that of a `BatchedProcessor`."""
+        factory = self.factories[name]
+        return isinstance(factory, type) and issubclass(factory, BatchedProcessor)
 
-        A user's factory is not called: it runs once per sequence, in the worker.
+    def preparation(self, spec: LogitsSpec) -> Preparation | None:
+        """The call that prepares the spec, if its factory has a `prepare_spec`.
+
+        It gets those of the factory's arguments that it names, or all for `**kwargs`.
+        Raises `LogitsSpecError` for a wrong name, or arguments that do not fit.
         """
-        make = self._bind(spec)
-        if spec.name in BUILTINS:
-            make()
+        name, bound = self._bind(spec)
+        prepare = getattr(self.factories[name], "prepare_spec", None)
+        if prepare is None or bound is None:
+            return None
+        parameters = inspect.signature(self.factories[name]).parameters.values()
+        given = {p.name: p.default for p in parameters if p.default is not p.empty}
+        by_place = (p.name for p in parameters if p.kind < p.VAR_POSITIONAL)
+        given |= dict(zip(by_place, bound.by_place, strict=False)) | bound.by_name
+        named = inspect.signature(prepare).parameters
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in named.values())
+        args = {
+            key: value
+            for key, value in given.items()
+            if (takes_all or key in named) and value is not _FROM_THE_ENGINE
+        }
 
-    def build(self, spec: LogitsSpec) -> Processor:
+        def call() -> object:
+            own = copy.deepcopy(args)
+            if "tokenizer" in named:
+                own["tokenizer"] = self._copy_for(f"{name} prepare_spec")
+            return prepare(**own)
+
+        return Preparation(call, fingerprint(args) or object())
+
+    def build(self, spec: LogitsSpec, seed: int = 0, prepared: object = None) -> Any:
         """A new processor, for one sequence."""
-        return self._bind(spec)()
+        name, bound = self._bind(spec)
+        factory: Any = self.factories[name]
+        if bound is None:
+            return LiveProcessor(factory, crosses_processes=False).new_copy()
+        own = {"seed": seed, "prepared": prepared}
+        if bound.by_name.get("tokenizer") is _FROM_THE_ENGINE:
+            own["tokenizer"] = self._copy_for(name)
+        items = bound.by_name.items()
+        args = {k: own[k] if v is _FROM_THE_ENGINE else v for k, v in items}
+        return factory(*bound.by_place, **args)
 
-    def build_for(self, entry: object) -> Processor:
+    def build_for(self, entry: object, seed: int = 0) -> Any:
         """Like `build`, for an entry of a request's list, which its sequences share.
 
-        A constraint or a token list reads its arguments only for the first sequence.
+        A built-in reads its arguments only for the first sequence.
         """
         spec = LogitsSpec.from_value(entry)
         if not isinstance(entry, CheckedSpec):  # It has bypassed admission.
-            return self.build(copy.deepcopy(spec))
-        if spec.name not in CONSTRAINTS | TOKEN_LISTS:
+            found = self.preparation(spec)
+            return self.build(copy.deepcopy(spec), seed, found and found.call())
+        if spec.name not in BUILTINS:
             # A factory may keep its arguments, and change them.
-            return self.build(LogitsSpec.from_value(json.loads(entry.json)))
+            own = LogitsSpec.from_value(json.loads(entry.json))
+            return self.build(own, seed, entry.notes.get("data"))
         if self not in entry.built:
-            made: Any = self.build(spec)
+            made = self.build(spec)
             if entry.prepared:
                 made.prepared = entry.prepared
             entry.built[self] = made
         return copy.copy(entry.built[self])
 
-    def new_random_state(self, entry: object) -> RandomState | None:
+    def new_random_state(
+        self, entry: object, seed: Seed, position: int
+    ) -> RandomState | None:
         """A random state for one sequence's processor; None for a built-in.
 
-        If the factory's module has seeded a generator, the states follow from that
-        seed.
+        It follows from the request's seed, or else from any that the factory's module
+        has given a generator.
         """
         name = spec_name(entry)
         if name in BUILTINS:
             return None
+        if seed.is_given:
+            return seed.state_for(position)
         listed = self.listed_name(name or "")
-        if listed and (seed := _seeded_by.get(_module_of(self.factories[listed]))):
+        if listed and (origin := _seeded_by.get(_module_of(self.factories[listed]))):
             self._sequences[listed] += 1
-            return RandomState(seed + f"{listed} {self._sequences[listed]}".encode())
+            return RandomState(origin + f"{listed} {self._sequences[listed]}".encode())
         return RandomState()
 
     def _load(self, name: str) -> Factory:
@@ -129,8 +189,11 @@ class Registry:
             ) from e
         return factory
 
-    def _bind(self, spec: LogitsSpec) -> Callable[[], Processor]:
-        """The spec's factory with its arguments, which fit its signature."""
+    def _bind(self, spec: LogitsSpec) -> tuple[str, _Arguments | None]:
+        """The spec's listed name, and its arguments, which fit the factory.
+
+        Those are None if the name is that of the processor itself.
+        """
         if (name := self.listed_name(spec.name)) is None:
             listable = ":" in spec.name or "." in spec.name or spec.name in BUILTINS
             raise LogitsSpecError(
@@ -141,35 +204,47 @@ class Registry:
         factory, args = self.factories[name], dict(spec.args)
         signature, positional = inspect.signature(factory), args.pop(POSITIONAL, [])
         if positional is None and name not in BUILTINS and _is_a_processor(factory):
-            return LiveProcessor(factory, crosses_processes=False).new_copy
+            return name, None
         if positional and (name in BUILTINS or not isinstance(positional, list)):
             raise LogitsSpecError("give its arguments by name")
         positional = positional or []
-        if "tokenizer" in signature.parameters:
-            # Some libraries would take a string for a repository to download.
-            if "tokenizer" in args:
-                raise LogitsSpecError(
-                    "the engine supplies tokenizer; remove it from args"
-                )
-            args["tokenizer"] = self.vocabulary.engine_tokenizer
+        from_engine = [key for key in supplied(factory) if key in signature.parameters]
+        # Some libraries would take a string as tokenizer for a repository to download.
+        if given := [key for key in from_engine if key in args]:
+            raise LogitsSpecError(f"the engine supplies {given[0]}; remove it from args")
+        if "tokenizer" in from_engine:
+            _ = self.vocabulary.engine_tokenizer  # It raises if there is none.
+        if "seed" in list(signature.parameters)[len(positional) :]:
+            args.setdefault("seed", _FROM_THE_ENGINE)
+        args |= dict.fromkeys(from_engine, _FROM_THE_ENGINE)
         try:
             signature.bind(*positional, **args)
         except TypeError as e:
-            takes = ", ".join(
-                name for name in signature.parameters if name != "tokenizer"
-            )
+            takes = ", ".join(p for p in signature.parameters if p not in from_engine)
             raise LogitsSpecError(f"{e}. It takes: {takes or 'no arguments'}") from None
-        if "tokenizer" not in signature.parameters:
-            return partial(factory, *positional, **args)
-        return lambda: factory(
-            *positional, **args | {"tokenizer": self._copy_for(name)}
-        )
+        return name, _Arguments(positional, args)
 
     def _copy_for(self, name: str) -> object:
         """This factory's own copy of the tokenizer, as libraries may modify it."""
         if name not in self._tokenizers:
             self._tokenizers[name] = copy.deepcopy(self.vocabulary.engine_tokenizer)
         return self._tokenizers[name]
+
+
+def supplied(factory: Factory) -> tuple[str, ...]:
+    """The arguments that only the engine may give this factory, if it names them."""
+    has_preparation = hasattr(factory, "prepare_spec")
+    return ("tokenizer", "prepared") if has_preparation else ("tokenizer",)
+
+
+def is_batched(entry: object) -> bool:
+    """Whether an entry of an admitted list builds a `BatchedProcessor`.
+
+    It imports nothing, so it can be asked on a rank that never builds the others.
+    """
+    if (name := spec_name(entry)) in BUILTINS:
+        return name in BANS | SAMPLERS
+    return isinstance(entry, CheckedSpec) and entry.notes.get("is_batched", False)
 
 
 def _import_factory(name: str) -> Factory:

@@ -20,7 +20,9 @@ from vllm.constraints.waiting import run_check
 
 from .admission import Admission
 from .registry import Registry
-from .runtime.chain import Chain, Job, ProcessorFailure, run_chains
+from .runtime.chain import Job, ProcessorFailure
+from .runtime.on_lists import WholeChain, run_whole_chains
+from .runtime.randomness import Seed
 
 __all__ = ["Generated", "ProcessorFailure", "ProcessorTester"]
 
@@ -77,9 +79,9 @@ class ProcessorTester:
         """Generate one sequence, taking the highest of random scores at each step.
 
         The next token of `prefer` scores highest, so it comes unless a processor
-        objects.
+        objects. `seed` decides those scores, and is the sequence's seed.
         """
-        job, preferred = self._start(processors, prompt), self._ids(prefer)
+        job, preferred = self._start(processors, prompt, seed), self._ids(prefer)
         random = torch.Generator().manual_seed(seed)
         reason = "length"
         while len(job.output) < max_tokens and reason == "length":
@@ -122,15 +124,16 @@ class ProcessorTester:
             job.output.append(token_id)
         return True
 
-    def _start(self, processors: Sequence[object], prompt: Tokens) -> Job:
+    def _start(self, processors: Sequence[object], prompt: Tokens, seed: int = 0) -> Job:
         check = self._admission.check(processors, set(self._padding), has_core=True)
-        admitted = run_check(check)
-        return Job(0, Chain(self._registry, admitted), self._encoded(prompt), [])
+        admitted, ids = run_check(check), self._encoded(prompt)
+        chain = WholeChain(self._registry, admitted, Seed(seed, True), len(ids))
+        return Job(0, chain, ids, [])
 
     def _step(self, job: Job, scores: torch.Tensor) -> torch.Tensor:
         logits = scores.to(self._device, torch.float32, copy=True)[None]
         logits[0, self._padding.start :] = -torch.inf
-        if failures := run_chains([job], logits):
+        if failures := run_whole_chains([job], logits):
             raise failures[0]
         return logits[0]
 

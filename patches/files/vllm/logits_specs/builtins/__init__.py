@@ -14,6 +14,7 @@ from typing import Literal, Protocol
 from vllm.constraints.vocabulary import Vocabulary
 from vllm.constraints.waiting import Check
 
+from ..batched import BatchedProcessor
 from ..runtime.callables import Processor
 
 
@@ -29,7 +30,7 @@ class Spent:
 class Checker(Protocol):
     """Checks in the front end what would take a factory too long. For any thread."""
 
-    def check(self, processor: Processor, spent: Spent) -> Check[bytes]:
+    def check(self, processor: object, spent: Spent) -> Check[bytes]:
         """Gives any data for the processor's `prepared`, and adds its time to `spent`.
 
         Raises `LogitsSpecError` or `Overloaded`.
@@ -38,13 +39,14 @@ class Checker(Protocol):
 
 @dataclass(frozen=True)
 class Builtin:
-    """A processor that only bans ids, so its order among its like changes no score."""
+    """A processor that comes with vLLM."""
 
-    factory: Callable[..., Processor]
+    factory: Callable[..., Processor | BatchedProcessor]
     """Takes the `Vocabulary` and the spec's arguments. Raises `LogitsSpecError`."""
-    kind: Literal["token_list", "constraint"] | None = None
+    kind: Literal["token_list", "constraint", "ban", "sampler"]
     """A token list has one mask for all steps, and a constraint keeps the output in a
-    language. Either is built once for a request, and its sequences get copies."""
+    language. The other two are batched, and change their logits in place: a ban may
+    leave no token, and a sampler never does."""
     new_checker: Callable[[Vocabulary, str], Checker] | None = None
     """Called once for each engine, with its vocabulary and its model's name."""
     library: tuple[str, str] | None = None

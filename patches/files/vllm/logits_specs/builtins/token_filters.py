@@ -1,14 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""The built-in processors that work on token ids."""
+"""`allow_tokens` and `ban_tokens`."""
 
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
 from vllm.constraints.errors import LogitsSpecError
-from vllm.constraints.masks.bitmask import TokenMask, bitmask_without, pack_bitmask
+from vllm.constraints.masks.bitmask import TokenMask, pack_bitmask
 from vllm.constraints.vocabulary import Vocabulary
 
 from . import Builtin
@@ -55,42 +54,7 @@ class AllowTokens(_TokenList):
     _allows_listed = True
 
 
-class NoRepeatNgram(TokenMask):
-    """No `size` tokens in a row occur twice among the last `window` output tokens."""
-
-    padding_byte = b"\xff"
-
-    def __init__(
-        self, vocabulary: Vocabulary, /, size: int, window: int | None = None
-    ) -> None:
-        if type(size) is not int or size < 1:
-            raise LogitsSpecError(f"size must be a positive integer, got {size!r:.40}")
-        if window is not None and (type(window) is not int or window < size):
-            raise LogitsSpecError(
-                f"window must be an integer of at least size, got {window!r:.40}"
-            )
-        self._size, self._window = size, window
-        # For each (size - 1)-gram, where it started and what followed, oldest first.
-        self._followers: dict[tuple[int, ...], deque[tuple[int, int]]] = {}
-        self._indexed = 0
-
-    def next_token_bitmask(self, output_ids: Sequence[int]) -> bytes:
-        count, size = len(output_ids), self._size
-        if count < size:
-            return b""
-        for start in range(self._indexed, count - size + 1):
-            *prefix, follower = output_ids[start : start + size]
-            self._followers.setdefault(tuple(prefix), deque()).append((start, follower))
-        self._indexed = count - size + 1
-
-        seen = self._followers.get(tuple(output_ids[self._indexed :]), deque())
-        while seen and self._window and seen[0][0] < count - self._window:
-            seen.popleft()
-        return bitmask_without({follower for _, follower in seen})
-
-
 BUILTINS = {
     "allow_tokens": Builtin(AllowTokens, "token_list"),
     "ban_tokens": Builtin(BanTokens, "token_list"),
-    "no_repeat_ngram": Builtin(NoRepeatNgram),
 }

@@ -14,6 +14,8 @@ import torch
 
 from vllm.constraints.errors import LogitsSpecError
 
+from ..batched import BatchedProcessor
+
 Processor = Callable[..., object]
 """A logits processor in any form that `as_step` knows. Its result is not trusted."""
 
@@ -35,6 +37,8 @@ def as_step(processor: object) -> Step:
 
     Each processor gets lists of its own, so none can change another's history.
     """
+    if isinstance(processor, BatchedProcessor):
+        raise LogitsSpecError("a BatchedProcessor's factory must be its own class")
     if not callable(processor):
         raise LogitsSpecError(f"a processor must be callable, got {type(processor)}")
     if has_batch_base(processor):

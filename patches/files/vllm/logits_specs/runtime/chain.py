@@ -14,11 +14,12 @@ from vllm.constraints.errors import LogitsSpecError, shorten
 from vllm.constraints.masks.bitmask import MAX_SCORE, TokenMask, apply_masks
 from vllm.constraints.masks.mask_budget import BudgetedMask, budget_for
 
-from ..registry import Registry
+from ..registry import Registry, is_batched
 from ..spec import ProcessorLabel, spec_name
 from .callables import Step, as_step
 from .live import LiveProcessor
-from .randomness import Loan, RandomState
+from .randomness import Loan, RandomState, Seed
+from .watch import running
 
 
 class ProcessorFailure(Exception):
@@ -32,6 +33,18 @@ class ProcessorFailure(Exception):
     """The processor's place in `logits_processors`, if one of them is the cause."""
 
 
+class _Elsewhere(TokenMask):
+    """Keeps a batched processor's position in a chain, which passes over it."""
+
+    padding_byte = b"\xff"
+
+    def next_token_bitmask(self, output_ids: Sequence[int]) -> bytes:
+        return b""
+
+
+_NO_SEED = Seed()
+
+
 class Chain:
     """One sequence's processors. Raises `ProcessorFailure` if one cannot be built.
 
@@ -43,18 +56,21 @@ class Chain:
         registry: Registry,
         processors: Sequence[object],
         stand_ins: Mapping[int, TokenMask] | None = None,
+        seed: Seed = _NO_SEED,
     ) -> None:
+        self._seed = seed
         self.steps: list[tuple[ProcessorLabel, Step | TokenMask]] = []
         self.random_states: dict[int, RandomState] = {}
         """By position, for the processors that are not built in."""
         self.budget = budget_for(getattr(processors, "key", None))
         with Loan() as loan:
             for position, entry in enumerate(processors):
-                if stand_ins and position in stand_ins:
+                stand_in = (stand_ins or {}).get(position)
+                if stand_in or is_batched(entry):
                     label = ProcessorLabel(position, spec_name(entry))
-                    self.steps.append((label, stand_ins[position]))
+                    self.steps.append((label, stand_in or _Elsewhere()))
                     continue
-                if state := registry.new_random_state(entry):
+                if state := registry.new_random_state(entry, seed, position):
                     self.random_states[position] = state
                 with loan.to(state):
                     failure = self._add_step(registry, position, entry)
@@ -85,7 +101,8 @@ class Chain:
                 entry = LiveProcessor(entry, crosses_processes=False)
             if isinstance(entry, LiveProcessor):
                 label = ProcessorLabel(position, entry.name)
-            self.steps.append((label, self._new_step(registry, entry)))
+            with running(label):
+                self.steps.append((label, self._new_step(registry, entry)))
         except BaseException as e:
             return as_failure(label, e)
         return None
@@ -93,7 +110,7 @@ class Chain:
     def _new_step(self, registry: Registry, entry: object) -> Step | TokenMask:
         if isinstance(entry, LiveProcessor):
             return entry.new_step()
-        processor = registry.build_for(entry)
+        processor = registry.build_for(entry, self._seed.value)
         if isinstance(processor, BudgetedMask):
             processor.budget = self.budget
         return processor if isinstance(processor, TokenMask) else as_step(processor)
@@ -138,6 +155,8 @@ def _run_chains(
         masks: dict[tuple[int, ProcessorLabel], bytes] = {}
         for job in jobs:
             label, step = job.chain.steps[position]
+            if isinstance(step, _Elsewhere):
+                continue
             try:
                 with loan.to(job.chain.random_states.get(position)):
                     if isinstance(step, TokenMask):
@@ -145,7 +164,8 @@ def _run_chains(
                             job.output, logits.shape[1]
                         )
                     else:
-                        peaks.append(_apply_step(step, job, logits[job.row]))
+                        with running(label):
+                            peaks.append(_apply_step(step, job, logits[job.row]))
                         sources.append((job.row, label))
             except BaseException as e:
                 failures[job.row] = as_failure(label, e)
@@ -161,10 +181,8 @@ def _run_chains(
     values = torch.cat(peaks).tolist() if peaks else []
     # Backwards, so that the first processor that went wrong is the one named.
     for (row, label), peak in reversed(list(zip(sources, values, strict=True))):
-        if math.isnan(peak):
-            failures[row] = _failure_of(label, "returned NaN")
-        elif peak <= -MAX_SCORE:
-            failures[row] = no_token_left(label)
+        if failure := failure_at_peak(label, peak):
+            failures[row] = failure
     for row in failures:
         logits[row] = 0  # The sampler needs a sound row; its token is dropped.
     return failures
@@ -174,15 +192,27 @@ def _apply_step(step: Step, job: Job, logits: torch.Tensor) -> torch.Tensor:
     """The row's highest score after the step. Ids that were masked stay masked."""
     masked = logits.isneginf()
     # On a copy: a processor may keep or reshape what it is given.
-    result = step(job.prompt, job.output, logits.clone())
+    result = check_result(step(job.prompt, job.output, logits.clone()), logits)
+    logits.copy_(result).masked_fill_(masked, -math.inf).clamp_(max=MAX_SCORE)
+    return logits.amax(0, keepdim=True)
+
+
+def check_result(result: object, logits: torch.Tensor) -> torch.Tensor:
+    """What a processor made of `logits`. Raises `LogitsSpecError` for a wrong form."""
     if not isinstance(result, torch.Tensor):
         raise LogitsSpecError(f"returned {type(result)} instead of a tensor")
     if result.shape != logits.shape:
         raise LogitsSpecError(
             f"returned shape {tuple(result.shape)} instead of {tuple(logits.shape)}"
         )
-    logits.copy_(result.detach()).masked_fill_(masked, -math.inf).clamp_(max=MAX_SCORE)
-    return logits.amax(0, keepdim=True)
+    return result.detach()
+
+
+def failure_at_peak(label: ProcessorLabel, peak: float) -> ProcessorFailure | None:
+    """The failure, if any, that a row's highest score shows after this processor."""
+    if math.isnan(peak):
+        return _failure_of(label, "returned NaN")
+    return no_token_left(label) if peak <= -MAX_SCORE else None
 
 
 def no_token_left(label: ProcessorLabel) -> ProcessorFailure:

@@ -12,7 +12,7 @@ import random
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -64,6 +64,30 @@ class RandomState:
 
     def _seed(self, name: str) -> int:
         return int.from_bytes(_digest(self.origin, name)[:8], "little")
+
+
+class Seed(NamedTuple):
+    """One sequence's seed, from which its processors' random numbers follow."""
+
+    value: int = 0
+    is_given: bool = False
+    """Whether its request has one. Otherwise the engine has drawn it."""
+
+    @classmethod
+    def of(cls, given: int | None, fresh: random.Random) -> "Seed":
+        """The request's seed, or a fresh one. Libraries take no negative ones."""
+        if given is None:
+            return cls(fresh.getrandbits(32))
+        return cls(given % (1 << 64), is_given=True)
+
+    def state_for(self, position: int) -> RandomState:
+        """A state for the processor at this place in the request's list."""
+        return RandomState(_digest(self.value, position))
+
+    def stream_for(self, position: int) -> int:
+        """A signed number of 64 bits for that processor."""
+        digest = _digest(self.value, position, "stream")
+        return int.from_bytes(digest[:8], "little", signed=True)
 
 
 class Loan:

@@ -113,10 +113,10 @@ def _options_allow_jumps(request: Request, config: ModelConfig) -> bool:
     """
     params = request.sampling_params
     assert params is not None
-    in_core = request.spec_placement.in_core if request.spec_placement else ()
-    has_processor_in_worker = len(in_core) < len(params.logits_processors or ())
+    placement, processors = request.spec_placement, params.logits_processors or ()
+    in_core = len(placement.in_core) if placement else 0
     return not (
-        has_processor_in_worker
+        in_core + request.num_samplers < len(processors)
         or request.resumable
         or not logprobs_allow_jumps(params, config)
         or can_ban(params)

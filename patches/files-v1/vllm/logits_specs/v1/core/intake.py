@@ -5,7 +5,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from vllm.logits_specs.registry import TOKEN_LISTS
+from vllm.logits_specs.registry import SAMPLERS, TOKEN_LISTS
 from vllm.logits_specs.runtime.chain import no_token_left
 from vllm.logits_specs.spec import ProcessorLabel, spec_name
 from vllm.logits_specs.v1.failures import report
@@ -29,6 +29,8 @@ class SpecIntake:
         assert params is not None and params.logits_processors
         sent, client_index = params.logits_processors, request.client_index
         params.logits_processors = self._receiver.unpack(sent, client_index)
+        names = map(spec_name, params.logits_processors)
+        request.num_samplers = sum(name in SAMPLERS for name in names)
         if request.use_structured_output:
             _explain_by_token_list(request, params.logits_processors)
 

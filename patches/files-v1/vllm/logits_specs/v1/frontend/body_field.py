@@ -17,8 +17,8 @@ LogitsSpecs = Annotated[
         description=(
             "Logits processors to apply in order, each as a name and its arguments. "
             "Built in: regex (pattern), json_schema (schema), grammar (grammar), "
-            "choice (choices), allow_tokens (ids), ban_tokens (ids) and "
-            "no_repeat_ngram (size, window). The first four hold for the answer of a "
+            "choice (choices), allow_tokens (ids), ban_tokens (ids) and others, which "
+            "GET /v1/logits_processors lists. The first four hold for the answer of a "
             "reasoning model, unless enable_in_reasoning is true. The server's "
             "--allowed-logits-processors adds more."
         ),

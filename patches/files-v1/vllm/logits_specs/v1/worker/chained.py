@@ -21,6 +21,7 @@ from vllm.logits_specs.runtime.chain import (
     as_failure,
     run_chains,
 )
+from vllm.logits_specs.runtime.randomness import Seed
 from vllm.sampling_params import SamplingParams
 from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 from vllm.v1.core.sched.utils import check_sequence_repetition
@@ -39,6 +40,7 @@ class ChainedSequence:
     req_id: str
     params: SamplingParams
     prompt: list[int]
+    seed: Seed
     keeps_scores: bool
     """Whether the request reports logprobs as they are after its processors."""
     output: list[int] = field(default_factory=list)

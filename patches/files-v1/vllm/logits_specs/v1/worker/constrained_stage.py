@@ -122,8 +122,7 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
         rest = blocks[others].reshape(-1, bitmask.shape[1])
         return GrammarOutput([req_ids[index] for index in others], rest)
 
-    def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
-        logits = super().apply(logits, ctx)
+    def _after_all_bans(self, logits: torch.Tensor, ctx: LogitsContext) -> None:
         req_ids = {
             slot: sequence.req_id
             for slot in (ctx.idx_mapping_np.tolist() if self._min_tokens else ())
@@ -137,7 +136,6 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
             except Exception as e:  # No memory is left for it.
                 for req_id in req_ids.values():
                     self._fail(req_id, as_failure(None, e))
-        return logits
 
     def _to_build(self, request: NewRequestData) -> Sequence[object]:
         in_core = (request.spec_placement or Placement()).in_core
@@ -153,6 +151,7 @@ class ConstrainedLogitsProcessors(RequestLogitsProcessors):
             self._registry_for(sequence.params),
             sequence.params.logits_processors or (),
             dict.fromkeys(placement.in_core, core_mask),
+            sequence.seed,
         )
         if for_answer := placement.after_reasoning - {*placement.in_core}:
             kwargs = msgspec.msgpack.decode(placement.parser_kwargs)

@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Runs per-request logits processors, as the last stage of either runner's sampler."""
 
+import random
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -19,8 +20,14 @@ from vllm.constraints.v1.config import (
 from vllm.containment.v1.worker.request_errors import RequestErrors
 from vllm.distributed import get_tp_group
 from vllm.logits_specs import Registry
+from vllm.logits_specs.registry import BUILTINS, is_batched
+from vllm.logits_specs.runtime.batches import BatchedSteps
 from vllm.logits_specs.runtime.chain import Chain, ProcessorFailure, as_failure
+from vllm.logits_specs.runtime.randomness import Seed
+from vllm.logits_specs.spec import spec_name
 from vllm.logits_specs.v1.failures import report
+from vllm.logits_specs.v1.stalls import watch_this_worker
+from vllm.logits_specs.v1.worker.batched import BatchedSequence, BatchedSequences, CheckTokens
 from vllm.logits_specs.v1.worker.chained import ChainedSequence, process_sequences
 from vllm.logits_specs.v1.worker.masked import (
     Bitmask,
@@ -57,6 +64,11 @@ class RequestLogitsProcessors(LogitsProcessor):
         self._errors = errors
         self._sequences: dict[str, _Sequence] = {}
         self._slots: dict[int, _Sequence] = {}
+        self._batched = BatchedSequences(vllm_config, self._fail)
+        self._on_every_rank: set[str] = set()
+        """The requests with a user's batched processor, which may fail on only one."""
+        # Every rank draws the same, and the engine's own generators are left alone.
+        self._fresh_seeds = random.Random(vllm_config.model_config.seed)
         allowed = vllm_config.model_config.allowed_logits_processors or ()
         self._of_adapters = PerTokenizer(
             lambda recipe: Registry(make_vocabulary(vllm_config, recipe), allowed)
@@ -74,11 +86,16 @@ class RequestLogitsProcessors(LogitsProcessor):
     def _registry(self) -> Registry:
         """Applies the allow-list again: not every front end checks it."""
         allowed = self._vllm_config.model_config.allowed_logits_processors or ()
+        watch_this_worker(self._vllm_config.instance_id)
         return Registry(self._builtins.vocabulary, allowed)
 
     def _registry_for(self, params: SamplingParams) -> Registry:
-        recipe = recipe_of(params)
-        return self._of_adapters[recipe] if recipe else self._registry
+        registry, recipe = self._registry, recipe_of(params)
+        return self._of_adapters[recipe] if recipe else registry
+
+    def read_tokens_from(self, token_ids: torch.Tensor) -> None:
+        """Take the runner's table of each slot's prompt and output."""
+        self._batched.token_ids = token_ids
 
     def start(self, slot: int, request: NewRequestData) -> None:
         """Take in a request that is new, or back after preemption."""
@@ -91,7 +108,9 @@ class RequestLogitsProcessors(LogitsProcessor):
             self._fail(req_id, ProcessorFailure(message))
             return
         if req_id not in self._sequences:
-            self._sequences[req_id] = self._new_sequence(request, params)
+            seed = Seed.of(params.seed, self._fresh_seeds)
+            self._sequences[req_id] = self._new_sequence(request, params, seed)
+            self._start_batched(request, params, seed)
         self._slots[slot] = sequence = self._sequences[req_id]
         if isinstance(sequence, ChainedSequence):
             sequence.output = list(request.prefill_token_ids[request.prompt_len :])
@@ -101,6 +120,8 @@ class RequestLogitsProcessors(LogitsProcessor):
         if self._sequences and req_ids:
             for req_id in req_ids:
                 self._sequences.pop(req_id, None)
+                self._batched.by_id.pop(req_id, None)
+                self._on_every_rank.discard(req_id)
             self._slots = {
                 slot: sequence
                 for slot, sequence in self._slots.items()
@@ -116,6 +137,7 @@ class RequestLogitsProcessors(LogitsProcessor):
         """Note the core's masks. The GPU runner also lends its kernel for masks."""
         if self._slots and gpu_worker and batch:
             self._kernel = GrammarKernel(gpu_worker, batch)
+            self._batched.begin_step(batch)
         if output is None or not self._sequences:
             return
         req_ids, bitmask = output.structured_output_request_ids, output.grammar_bitmask
@@ -124,8 +146,11 @@ class RequestLogitsProcessors(LogitsProcessor):
             if req_id in self._sequences:
                 self._from_core[req_id] = blocks[index]
 
-    def end_step(self, batch: _Batch, sampled_token_ids: torch.Tensor) -> None:
-        """Note the tokens, and fail the requests that a model's own sampler skipped."""
+    def end_step(self, batch: _Batch, sampled_token_ids: torch.Tensor) -> CheckTokens:
+        """Note the tokens, and fail the requests that a model's own sampler skipped.
+
+        The runner must call the result with the step's output.
+        """
         self._from_core, self._kernel = {}, None
         tokens = None
         for place, req_id in enumerate(batch.req_ids if self._sequences else ()):
@@ -137,6 +162,7 @@ class RequestLogitsProcessors(LogitsProcessor):
                 if tokens is None:
                     tokens = sampled_token_ids[:, :1].to(torch.int64, copy=True)
                 sequence.last_token, sequence.awaits_token = tokens[place], False
+        return self._batched.end_step()
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
         if not sampling_params.logits_processors:
@@ -162,16 +188,43 @@ class RequestLogitsProcessors(LogitsProcessor):
             except Exception as e:  # No memory is left for it.
                 for each in masked.values():
                     self._fail(each.req_id, as_failure(None, e))
+        req_ids = {place: each.req_id for place, each in (masked | chained).items()}
+        self._batched.apply(req_ids, logits, ctx, bans=True)
         if chained:
             process_sequences(chained, logits, ctx, self._fail)
-            self._share_errors([each.req_id for each in chained.values()])
+        self._after_all_bans(logits, ctx)
+        self._batched.apply(req_ids, logits, ctx, bans=False)
+        self._share_errors(list(req_ids.values()), has_chains=bool(chained))
         return logits
 
+    def _after_all_bans(self, logits: torch.Tensor, ctx: LogitsContext) -> None:
+        """A subclass's last changes before the samplers."""
+
+    def _start_batched(
+        self, request: NewRequestData, params: SamplingParams, seed: Seed
+    ) -> None:
+        """Build the request's batched processors. If one cannot be, the request fails."""
+        req_id, entries = request.req_id, params.logits_processors or ()
+        names = {spec_name(entry) for entry in entries if is_batched(entry)}
+        if has_own := bool(names - BUILTINS.keys()):
+            self._on_every_rank.add(req_id)
+        try:
+            registry = self._registry_for(params) if has_own else self._builtins
+            steps = BatchedSteps(registry, entries, seed, request.prompt_len)
+        except ProcessorFailure as e:
+            self._fail(req_id, e)
+        except Exception as e:
+            self._fail(req_id, as_failure(None, e))
+        else:
+            if names:
+                self._batched.by_id[req_id] = BatchedSequence(req_id, params, steps)
+
     def _new_sequence(
-        self, request: NewRequestData, params: SamplingParams
+        self, request: NewRequestData, params: SamplingParams, seed: Seed
     ) -> _Sequence:
         """The request's state. If its chain cannot be built, the request fails."""
-        config, entries = self._vllm_config.model_config, self._to_build(request)
+        config = self._vllm_config.model_config
+        entries = [each for each in self._to_build(request) if not is_batched(each)]
         if masked := as_masked(request.req_id, params, entries, self._builtins, config):
             return masked
         reports_scores = config.logprobs_mode in PROCESSED_LOGPROBS_MODES
@@ -179,6 +232,7 @@ class RequestLogitsProcessors(LogitsProcessor):
             request.req_id,
             params,
             list(request.prefill_token_ids[: request.prompt_len]),
+            seed=seed,
             keeps_scores=reports_scores and params.num_logprobs is not None,
         )
         try:
@@ -197,22 +251,32 @@ class RequestLogitsProcessors(LogitsProcessor):
 
     def _new_chain(self, request: NewRequestData, sequence: ChainedSequence) -> Chain:
         """The sequence's chain. Raises `ProcessorFailure` if it cannot be built."""
-        return Chain(self._registry_for(sequence.params), self._to_build(request))
+        registry = self._registry_for(sequence.params)
+        return Chain(registry, self._to_build(request), seed=sequence.seed)
 
-    def _share_errors(self, req_ids: list[str]) -> None:
-        """Under an external launcher, each rank has a scheduler that must agree.
+    def _share_errors(self, req_ids: list[str], has_chains: bool) -> None:
+        """Fail on all ranks what has failed on one, where they could differ.
 
-        Each has its own ids for the requests, too, so errors go by order in the batch.
+        Under an external launcher, each rank has a scheduler that must agree. Each has
+        its own ids for the requests, too, so errors go by order in the batch.
         """
         backend = self._vllm_config.parallel_config.distributed_executor_backend
-        if backend == "external_launcher":
-            own = [self._errors.get(req_id) for req_id in req_ids]
-            shared = get_tp_group().broadcast_object(own)
-            for req_id, error in zip(req_ids, shared, strict=True):
-                if error is not None:
-                    self._errors.fail(req_id, error)
+        group = get_tp_group()
+        if group.world_size == 1 or (
+            self._on_every_rank.isdisjoint(req_ids)
+            and not (has_chains and backend == "external_launcher")
+        ):
+            return
+        own = [self._errors.get(req_id) for req_id in req_ids]
+        shared = [own] * group.world_size
+        torch.distributed.all_gather_object(shared, own, group.cpu_group)
+        for req_id, *errors in zip(req_ids, *shared, strict=True):
+            for error in filter(None, errors):
+                self._errors.fail(req_id, error)
+                self._batched.by_id.pop(req_id, None)
 
     def _fail(self, req_id: str, failure: ProcessorFailure) -> None:
         if isinstance(sequence := self._sequences.get(req_id), ChainedSequence):
             sequence.chain = None
+        self._batched.by_id.pop(req_id, None)
         self._errors.fail(req_id, report(req_id, failure))

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""Serves the `guided_*` fields and `response_format` as logits specs."""
+"""Serves `guided_*`, `response_format` and samplers' fields as logits specs."""
 
 from typing import Any
 
@@ -15,18 +15,20 @@ from vllm.logits_specs.guided import (
     schema_of,
     with_spec,
 )
+from vllm.logits_specs.sampler_fields import with_sampler_specs
 
 _BOOLEAN = TypeAdapter(bool)
 _SERVED = (*GUIDED_SPECS, "logits_processors", "response_format")
 
 
 def with_guided_fields_as_specs(body: Any) -> Any:
-    """The body with `guided_*` and `response_format` added as logits specs.
+    """The body with those fields added as logits specs.
 
     Raises `ValueError` for a constraint that this release cannot serve.
     """
     if not isinstance(body, dict):
         return body
+    body = with_sampler_specs(body)
     given, found = constraint_fields_in(body), guided_spec(body)
     # Clients that talk to old and new servers send one constraint in both forms.
     newer = body.get("structured_outputs")

@@ -3,6 +3,7 @@
 """Admits a request's logits processors in the V0 engine."""
 
 import copy
+import random
 from typing import TYPE_CHECKING, Any
 
 from vllm.constraints.published_metrics import register_metrics
@@ -17,6 +18,7 @@ from vllm.logits_specs.runtime.callables import (
     Processor,
 )
 from vllm.logits_specs.runtime.live import LiveProcessor
+from vllm.logits_specs.runtime.randomness import Seed
 from vllm.logits_specs.v0.worker.sampler_stage import RequestProcessors, SharedProcessor
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ class LogitsSpecAdmission(Admission):
     def __init__(self, config: "ModelConfig", tokenizers: "TokenizerGroup") -> None:
         check_limits()
         self._config, self._has_adapters = config, tokenizers.enable_lora
+        self._fresh_seeds = random.Random(config.seed)
         # No other EOS ids: this engine stops only at the tokenizer's.
         vocabulary = Vocabulary(config.get_vocab_size(), lambda: tokenizers.tokenizer)
         registry = Registry(vocabulary, config.allowed_logits_processors or ())
@@ -76,8 +79,9 @@ class LogitsSpecAdmission(Admission):
     def start(self, params: "SamplingParams") -> None:
         """Attach the processors to `params`, the request's own copy."""
         if params.logits_processors:
+            seed = Seed.of(params.seed, self._fresh_seeds)
             params.running_processors = RequestProcessors(
-                self.registry, params.logits_processors
+                self.registry, params.logits_processors, seed
             )
 
 

@@ -29,7 +29,8 @@ def add_first_rows(logits: torch.Tensor, metadata: "SamplingMetadata") -> torch.
     copied: list[int] = []
     for row, group, seq_id, request in list(rows_with_processors(metadata)):
         params = groups[group][1]
-        if params.best_of == 1 or not request.may_differ(seq_id):
+        prompt_length = seq_data[seq_id].get_prompt_len()
+        if params.best_of == 1 or not request.may_differ(seq_id, prompt_length):
             continue
         start = len(logits) + len(copied)
         rows = range(start, start + params.best_of - 1)

@@ -6,6 +6,7 @@ The engine and the only worker that samples share a process, so a request's
 processors live on its own copy of the sampling parameters, and end with it.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,8 +24,10 @@ from vllm.logits_specs.runtime.callables import (
     has_batch_base,
     in_a_row,
 )
-from vllm.logits_specs.runtime.chain import Chain, Job, ProcessorFailure, run_chains
+from vllm.logits_specs.runtime.chain import Chain, Job, ProcessorFailure
 from vllm.logits_specs.runtime.live import LiveProcessor
+from vllm.logits_specs.runtime.on_lists import WholeChain, run_whole_chains
+from vllm.logits_specs.runtime.randomness import Seed
 
 if TYPE_CHECKING:
     from vllm.model_executor.sampling_metadata import SamplingMetadata
@@ -60,12 +63,15 @@ class _InARow(LiveProcessor):
 class RequestProcessors:
     """A chain for each of one request's sequences."""
 
-    def __init__(self, registry: Registry, processors: Sequence[object]) -> None:
+    def __init__(
+        self, registry: Registry, processors: Sequence[object], seed: Seed
+    ) -> None:
+        self._seeds = (seed._replace(value=n) for n in itertools.count(seed.value))
         self._listed = processors
         self._has_state = any(isinstance(entry, dict) for entry in processors)
         if len(processors) > 1 and not self._has_state:
             processors = [_InARow(cast(Sequence[LiveProcessor], processors))]
-        self._new_chain = partial(Chain, registry, processors)
+        self._new_chain = partial(WholeChain, registry, processors)
         self._chains: dict[int, Chain] = {}
         self._forks: defaultdict[int, list[Chain]] = defaultdict(list)
         self.error: str | None = None
@@ -75,13 +81,15 @@ class RequestProcessors:
         self.error = str(failure)
         count_failure(self._listed, failure.position)
 
-    def may_differ(self, seq_id: int) -> bool:
+    def may_differ(self, seq_id: int, prompt_length: int) -> bool:
         """Whether each sequence's chain may make something else of the same logits.
 
         A list of only callables is called once for the prompt, as on stock.
         """
         try:
-            return self._has_state and not self.chain(seq_id, []).only_masks
+            return (
+                self._has_state and not self.chain(seq_id, prompt_length, []).only_masks
+            )
         except ProcessorFailure as e:
             self.fail(e)
             return False
@@ -91,11 +99,15 @@ class RequestProcessors:
         if chain := self._chains.pop(stand_in_id, None):
             self._forks[first_token].append(chain)
 
-    def chain(self, seq_id: int, output: list[int]) -> Chain:
+    def chain(self, seq_id: int, prompt_length: int, output: list[int]) -> Chain:
         """The sequence's chain, made at its first step. Raises `ProcessorFailure`."""
         if seq_id not in self._chains:
             waiting = self._forks.get(output[0]) if output else None
-            self._chains[seq_id] = waiting.pop() if waiting else self._new_chain()
+            self._chains[seq_id] = (
+                waiting.pop()
+                if waiting
+                else self._new_chain(next(self._seeds), prompt_length)
+            )
         return self._chains[seq_id]
 
 
@@ -116,14 +128,13 @@ def apply_logits_processors(
         requests[row] = request
         try:
             if not request.error:
-                chain = request.chain(seq_id, data.output_token_ids)
-                jobs.append(
-                    Job(row, chain, data.prompt_token_ids, data.output_token_ids)
-                )
+                prompt, output = data.prompt_token_ids, data.output_token_ids
+                chain = request.chain(seq_id, len(prompt), output)
+                jobs.append(Job(row, chain, prompt, output))
         except ProcessorFailure as e:
             request.fail(e)
 
-    for row, failure in run_chains(jobs, block).items():
+    for row, failure in run_whole_chains(jobs, block).items():
         requests[row].fail(failure)
     # A forced token's score would overflow half precision, and absorb penalties.
     if rescored := [job.row for job in jobs if not job.chain.only_masks]:
@@ -149,7 +160,7 @@ def rows_with_processors(
             if params.running_processors is None:  # A sampler without an engine.
                 live = [SharedProcessor(p) for p in params.logits_processors]
                 registry = Registry(Vocabulary(0, lambda: None))
-                params.running_processors = RequestProcessors(registry, live)
+                params.running_processors = RequestProcessors(registry, live, Seed())
             for offset, seq_id in enumerate(seq_ids):
                 yield index + offset, group, seq_id, params.running_processors
         index += len(seq_ids)
