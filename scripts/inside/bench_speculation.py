@@ -14,6 +14,14 @@ NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
 PROMPT = '{"id": 1, "ok": true}\n{"id": 2, "ok": false}\n'
 # A regex means the same to both sides. A schema's white space would not.
 PATTERN = r'(\{"id": [0-9], "ok": (true|false)\}\n){4}'
+IDLE_SAMPLERS = {
+    "dry": {"multiplier": 0.8, "allowed_length": 99},
+    "xtc": {"probability": 1, "threshold": 0.5},
+    "top_n_sigma": {"n": 1},
+    "typical": {"p": 0.9999},
+    "no_repeat_ngram": {"size": 99},
+}
+"""Each runs at every step, and changes no greedy token."""
 
 
 def generate(llm: LLM, **options: Any) -> dict[str, Any]:
@@ -39,6 +47,11 @@ def main() -> None:
     if STOCK:
         as_on_stock = StructuredOutputsParams(regex=PATTERN)
         report = {"regex": generate(llm, structured_outputs=as_on_stock)}
+    elif sys.argv[3:] == ["samplers"]:
+        report = {"none": generate(llm)} | {
+            name: generate(llm, logits_processors=[{"name": name, "args": args}])
+            for name, args in IDLE_SAMPLERS.items()
+        }
     else:
         encode = llm.get_tokenizer().encode
         specs = {

@@ -31,13 +31,13 @@ def timed(work: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def in_turn(*sides: Callable[[], float]) -> list[list[float]]:
-    """The first round warms up."""
-    rounds = []
-    for number in range(ROUNDS + 1):
+def in_turn(*sides: Callable[[], float], rounds: int = ROUNDS) -> list[list[float]]:
+    """Each round's times. One more round warms up."""
+    times = []
+    for number in range(rounds + 1):
         found = {side: side() for side in (reversed(sides) if number % 2 else sides)}
-        rounds.append([found[side] for side in sides])
-    return rounds[1:]
+        times.append([found[side] for side in sides])
+    return times[1:]
 
 
 def softmax(logits: torch.Tensor) -> torch.Tensor:

@@ -179,11 +179,11 @@ def thinker(tmp_path_factory):
 def server(checkpoint, tmp_path_factory, pytestconfig):
     """One server for all tests. Its model has 1,032 rows, and 1,000 tokens."""
     from engines import serve
-    from processors import FAULTY, RECORDER
+    from processors import FAULTY, RECORDER, SCANNER
 
     log = tmp_path_factory.mktemp("server") / "log"
     # `make prove` and `make stage` run it on a part of the series.
-    listed = ["--allowed-logits-processors", RECORDER, FAULTY]
+    listed = ["--allowed-logits-processors", RECORDER, FAULTY, SCANNER]
     flags = listed if has_module("vllm.logits_specs") else []
     config = 1000 if has_module("vllm.vocab.rows") else 1032
     with serve(checkpoint(config, 1032, 1000), log, *flags) as server:

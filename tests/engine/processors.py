@@ -1,10 +1,14 @@
 """Users' own processors, importable by workers, and the check of what they saw."""
 
+import ctypes
 import json
+import os
 import random
+import shlex
 import sys
 import uuid
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +16,7 @@ import torch
 from checkpoints import EOS
 
 RECORDER, FAULTY = "processors:Recorder", "processors:Faulty"
-GAMBLER = "processors:Gambler"
+GAMBLER, SCANNER = "processors:Gambler", "processors:Scanner"
 
 
 def spec(name, **args):
@@ -90,10 +94,10 @@ def draw():
 class Gambler:
     """Forces random tokens. It also draws when it is built and released."""
 
-    def __init__(self, seed=None):
-        if seed is not None:
+    def __init__(self, own_seed=None):
+        if own_seed is not None:
             for library in (random.seed, np.random.seed, torch.manual_seed):
-                library(seed)
+                library(own_seed)
         draw()
 
     def __call__(self, output_ids, logits):
@@ -102,6 +106,38 @@ class Gambler:
 
     def __del__(self):
         draw()
+
+
+class Scanner:
+    """Forces one of the tokens that have a letter, by its seed. Logs each scan."""
+
+    @staticmethod
+    def prepare_spec(letter, log, tokenizer):
+        if len(letter) != 1:
+            raise ValueError("letter must be one character")
+        with open(log, "a") as file:
+            file.write(f"{os.getpid()}\n")
+        return [i for i in range(300, 900) if letter in tokenizer.decode([i])]
+
+    def __init__(self, letter, log, prepared, seed):
+        self.ids, self.random = prepared, random.Random(seed)
+
+    def __call__(self, output_ids, logits):
+        logits[self.random.choice(self.ids)] = torch.inf
+        return logits
+
+
+class Staller:
+    """Does not return until there is a file. It may keep other threads from running."""
+
+    def __init__(self, until, holds_the_lock):
+        libc = (ctypes.PyDLL if holds_the_lock else ctypes.CDLL)(None)
+        wait = f"until [ -e {shlex.quote(until)} ]; do sleep 0.1; done"
+        self.wait = partial(libc.system, wait.encode())
+
+    def __call__(self, output_ids, logits):
+        self.wait()
+        return logits
 
 
 class Faulty:

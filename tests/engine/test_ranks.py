@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 
+from batched_processors import ECHO, check_batched_faults, check_like_the_tester
 from engines import (
     PROMPT,
     V1,
@@ -44,7 +45,7 @@ def llm(request, checkpoint):
         1000, 1048, 1000, head_rows=1032, loud=PADDING, layout="sharded-bin"
     )
     cluster = ray_cluster() if request.param == "ray" else contextlib.nullcontext()
-    listed = [RECORDER, FAULTY, GAMBLER]
+    listed = [RECORDER, FAULTY, GAMBLER, ECHO]
     options = LAYOUTS[request.param] | {"allowed_logits_processors": listed}
     if V1:
         options |= {"jump_forward": True, "disable_log_stats": False} | PROCESSED
@@ -80,7 +81,7 @@ def test_a_processor_fails_only_its_own_request(llm):
 
 def test_a_random_processor_leaves_the_ranks_in_agreement(llm):
     """Ranks that sample different tokens give logprobs of neither history."""
-    fresh, seeded = [spec(GAMBLER)], [spec(GAMBLER, seed=7)]
+    fresh, seeded = [spec(GAMBLER)], [spec(GAMBLER, own_seed=7)]
     lists = [fresh, fresh, seeded, seeded]
     results = run_together(llm, *((PROMPT, {"logits_processors": p}) for p in lists))
     for output in generate(llm, n=2, max_tokens=5, temperature=1.0, logprobs=0):
@@ -92,6 +93,15 @@ def test_a_random_processor_leaves_the_ranks_in_agreement(llm):
 
     one, other, first, second = (list(output.token_ids) for (output,) in results)
     assert one != other and len(set(one)) > 1 and first == second
+
+
+def test_batched_processors_agree_on_every_rank(llm):
+    check_like_the_tester(llm, count=5)
+
+
+@pytest.mark.v1
+def test_a_batched_processor_that_fails_on_the_last_rank_alone(llm):
+    check_batched_faults(llm, rank=1)
 
 
 def test_constraints_and_token_lists(llm):

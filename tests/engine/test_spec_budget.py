@@ -220,6 +220,7 @@ def test_the_list_of_processors(server, large_server):
     assert arguments["no_repeat_ngram"] == [
         {"name": "size", "type": "int", "required": True},
         {"name": "window", "type": "int | None", "required": False},
+        {"name": "include_prompt", "type": "bool", "required": False},
     ]
     assert [each["name"] for each in arguments[FAULTY]] == ["how", "at"]
     assert "regex" in arguments and "outlines" not in arguments

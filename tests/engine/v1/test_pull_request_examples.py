@@ -64,6 +64,7 @@ AFTER = {
     "request-budget": "16,777,216 sequences.*65,536",
     "request-errors": f"^error .*A fault for one request.*{SERVED}",
     "sampler-limits": "^Raised VLLMValidationError: logit_bias has 1025 entries",
+    "samplers": '"text":"(?![^"]*GGG)[^"]*G',  # The shared server's token 74.
     "stale-weight-files": "Ignoring copy/model_old.safetensors",
     "tool-calls": r'"arguments":"\{[^}]*color[^}]*(blue|green)',
     "transport-errors": "^error .*seed",

@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -194,30 +195,32 @@ class Transfers(TorchFunctionMode):
         to_host = name == "to" and any(arg == "cpu" for arg in args if type(arg) is str)
         is_vllm = caller.f_globals["__name__"].startswith("vllm")
         if is_vllm and (name in self.NAMES or by_mask or to_host):
+            name += " without waiting" * bool((kwargs or {}).get("non_blocking"))
             self.calls[caller.f_code.co_qualname, name] += 1
         return func(*args, **(kwargs or {}))
 
 
-def check_transfers(llm):
+def transfers_in_worker(llm, *requests):
+    """Each place that transfers, with the most calls from it in one step."""
     runner = model_runner(llm)
+    most, sample = Counter(), runner.sample_tokens
 
-    def in_worker(*requests):
-        """Each place that transfers, with the most calls from it in one step."""
-        most, sample = Counter(), runner.sample_tokens
+    def counted(grammar_output):
+        nonlocal most
+        with Transfers() as transfers:
+            output = sample(grammar_output)
+        most |= transfers.calls
+        return output
 
-        def counted(grammar_output):
-            nonlocal most
-            with Transfers() as transfers:
-                output = sample(grammar_output)
-            most |= transfers.calls
-            return output
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "sample_tokens", counted)
+        results = run_together(llm, *requests)
+    assert all(output.finish_reason != "error" for (output,) in results)
+    return most
 
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(runner, "sample_tokens", counted)
-            results = run_together(llm, *requests)
-        assert all(output.finish_reason != "error" for (output,) in results)
-        return most
 
+def check_transfers(llm):
+    in_worker = partial(transfers_in_worker, llm)
     plain = in_worker((PROMPT, {"ignore_eos": True}))
     assert in_worker(having(ALLOW, min_tokens=3), having(BAN)) == plain
     constrained = [having(DIGITS), having(BAN, DIGITS), having(DIGITS, min_tokens=2)]

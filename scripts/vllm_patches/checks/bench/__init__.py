@@ -21,6 +21,7 @@ from . import (
     engines,
     gpu,
     jumps,
+    samplers,
     schemas,
     servers,
     steps,
@@ -50,6 +51,7 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
         "budget": servers.measure_budget,
         "bodies": servers.measure_bodies,
         "steps": partial(steps.measure, device=device),
+        "samplers": partial(samplers.measure, device=device),
         "wheel": build.measure,
         "storm": storm.measure,
         "gpu": gpu.measure,
@@ -80,7 +82,8 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
     missed = []
     print(tables.HEADER, flush=True)
     for name in [suite] if suite else every:
-        label = "steps on CUDA" if (name, device) == ("steps", "cuda") else name
+        is_on_cuda = device == "cuda" and name in ("steps", "samplers")
+        label = f"{name} on CUDA" if is_on_cuda else name
         for release in reversed(releases) if name == "engines" else [newest]:
             missed += _publish(list(suites[name](release)), label, release)
     say("The rows are in docs/performance.md and docs/benchmarks.md.")

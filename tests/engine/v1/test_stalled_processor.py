@@ -1,0 +1,38 @@
+"""The processor-health patch."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from engines import serve, wait_until
+from processors import spec
+
+STALLER = "processors:Staller"
+
+
+@pytest.mark.timeout(300)
+def test_health_fails_while_a_processor_does_not_return(padded, tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("s")  # A socket's path must be short.
+    monkeypatch.setenv("VLLM_MAX_PROCESSOR_SECONDS", "1")
+    monkeypatch.setenv("VLLM_RPC_BASE_PATH", str(folder))
+    flags = [f"--allowed-logits-processors={STALLER}", "--api-server-count=2"]
+    with serve(padded, folder / "log", *flags) as server, ThreadPoolExecutor(1) as thread:
+
+        def statuses():
+            """On new connections, which reach either front end."""
+            headers = {"Connection": "close"}
+            return {server.http.get("/health", headers=headers).status_code for _ in range(9)}
+
+        for holds_the_lock, line in (True, "Health check failed"), (False, "It is at"):
+            flag = folder / f"go on {holds_the_lock}"
+            staller = spec(STALLER, until=str(flag), holds_the_lock=holds_the_lock)
+            answer = thread.submit(server.complete, logits_processors=[staller])
+            try:
+                wait_until(lambda: statuses() == {503})
+                wait_until(lambda: line in server.log.read_text())  # noqa: B023
+            finally:
+                flag.touch()
+            assert answer.result().status_code == 200 and statuses() == {200}
+        assert list(folder.glob("vllm-processor-*"))
+    assert f"[0] ({STALLER}) has not returned for 1 s" in server.log.read_text()
+    assert not list(folder.glob("vllm-processor-*"))
