@@ -9,8 +9,8 @@ from test_logits_specs_http import WAYS, create
 FEW = spec("allow_tokens", ids=[300, 301, 302, 303])
 FIELDS = {
     "dry": (
-        {"dry_multiplier": 9, "dry_allowed_length": 1, "dry_penalty_last_n": -1},
-        {"multiplier": 9, "allowed_length": 1},
+        {"dry_multiplier": 9, "dry_allowed_length": 0, "dry_penalty_last_n": -1},
+        {"multiplier": 9, "allowed_length": 0},
     ),
     "xtc": (
         {"xtc_probability": 1, "xtc_threshold": 0.01},

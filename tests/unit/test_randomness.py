@@ -28,11 +28,11 @@ def draws(device):
 class Noisy:
     """Writes its draws into the logits, and draws wherever else its code runs."""
 
-    def __init__(self, device, seed=None, seeds_each_call=False, fails=None):
-        self.device, self.seed = device, seed if seeds_each_call else None
+    def __init__(self, device, own_seed=None, seeds_each_call=False, fails=None):
+        self.device, self.seed = device, own_seed if seeds_each_call else None
         self.fails = fails
-        if seed is not None:
-            seed_all(seed)
+        if own_seed is not None:
+            seed_all(own_seed)
         draws(device)
         assert fails != "factory"
 
@@ -98,7 +98,7 @@ def left_alone(device):
 
 
 @pytest.mark.parametrize(
-    "args", [{}, {"seed": 7}, {"seed": 7, "seeds_each_call": True}, {"fails": "call"}]
+    "args", [{}, {"own_seed": 7}, {"own_seed": 7, "seeds_each_call": True}, {"fails": "call"}]
 )
 def test_a_specs_whole_life(device, left_alone, args):
     is_unchanged = left_alone()
@@ -138,7 +138,7 @@ def test_another_bit_generator_is_taken_back(registry, device, left_alone):
 
 def test_draws_differ_between_calls_sequences_and_requests(device):
     registry, fresh = listing(NOISY), spec(NOISY, device=device)
-    seeder = spec(NOISY, device=device, seed=7, seeds_each_call=True)
+    seeder = spec(NOISY, device=device, own_seed=7, seeds_each_call=True)
     runs = [run(registry, device, seeder, fresh, seeder, fresh)[1::2] for _ in range(2)]
     assert_all_differ(torch.stack(runs))
 
@@ -146,7 +146,7 @@ def test_draws_differ_between_calls_sequences_and_requests(device):
 def test_a_seeding_factory_draws_as_it_would_alone(device):
     seed_all(7)
     alone = torch.tensor([draws(device) for _ in range(4)][1:])
-    seeded, fresh = spec(NOISY, device=device, seed=7), spec(NOISY, device=device)
+    seeded, fresh = spec(NOISY, device=device, own_seed=7), spec(NOISY, device=device)
     drawn = run(listing(NOISY), device, seeded, fresh, seeded)
     assert torch.equal(drawn[0], alone) and torch.equal(drawn[2], alone)
 

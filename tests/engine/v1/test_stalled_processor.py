@@ -1,5 +1,6 @@
 """The processor-health patch."""
 
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -33,6 +34,20 @@ def test_health_fails_while_a_processor_does_not_return(padded, tmp_path_factory
             finally:
                 flag.touch()
             assert answer.result().status_code == 200 and statuses() == {200}
-        assert list(folder.glob("vllm-processor-*"))
     assert f"[0] ({STALLER}) has not returned for 1 s" in server.log.read_text()
-    assert not list(folder.glob("vllm-processor-*"))
+
+
+def watch_and_list(folder):
+    from vllm.logits_specs.v1.stalls import watch_this_worker
+
+    watch_this_worker("1")
+    assert len(list(folder.iterdir())) == 1
+
+
+@pytest.mark.once
+def test_a_worker_removes_its_note(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_RPC_BASE_PATH", str(tmp_path))
+    worker = multiprocessing.get_context("spawn").Process(target=watch_and_list, args=[tmp_path])
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0 and not list(tmp_path.iterdir())

@@ -61,6 +61,8 @@ class RequestLogitsProcessors(LogitsProcessor):
 
     def __init__(self, vllm_config: VllmConfig, errors: RequestErrors) -> None:
         self._vllm_config = vllm_config
+        # As the front ends learn it. The core gives its config another after starting.
+        self._instance_id = vllm_config.instance_id
         self._errors = errors
         self._sequences: dict[str, _Sequence] = {}
         self._slots: dict[int, _Sequence] = {}
@@ -86,7 +88,7 @@ class RequestLogitsProcessors(LogitsProcessor):
     def _registry(self) -> Registry:
         """Applies the allow-list again: not every front end checks it."""
         allowed = self._vllm_config.model_config.allowed_logits_processors or ()
-        watch_this_worker(self._vllm_config.instance_id)
+        watch_this_worker(self._instance_id)
         return Registry(self._builtins.vocabulary, allowed)
 
     def _registry_for(self, params: SamplingParams) -> Registry:
