@@ -6,7 +6,7 @@ import pytest
 from processors import SCANNER, spec
 from test_logits_specs_http import WAYS, create
 
-FEW = spec("allow_tokens", ids=[300, 301, 302, 303])
+FEW = spec("allow_tokens", ids=list(range(300, 316)))
 FIELDS = {
     "dry": (
         {"dry_multiplier": 9, "dry_allowed_length": 0, "dry_penalty_last_n": -1},
@@ -18,7 +18,7 @@ FIELDS = {
     ),
     "top_n_sigma": ({"top_n_sigma": 0.01}, {"n": 0.01}),
     "typical": ({"typical_p": 0.01}, {"p": 0.01}),
-    "no_repeat_ngram": ({"no_repeat_ngram_size": 2}, {"size": 2, "include_prompt": True}),
+    "no_repeat_ngram": ({"no_repeat_ngram_size": 1}, {"size": 1, "include_prompt": True}),
 }
 OFF = {"dry_multiplier": 0, "dry_base": 1.75, "dry_sequence_breakers": ["\n"]}
 OFF |= {"xtc_probability": 0, "xtc_threshold": 0.1, "top_n_sigma": -1, "typical_p": 1}

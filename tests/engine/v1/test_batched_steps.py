@@ -29,6 +29,8 @@ def check_transfers(llm):
     ban, *samplers, own = ((LOOP, {"logits_processors": [each]}) for each in IDLE)
     assert transfers_in_worker(llm, *samplers) == plain
     more = transfers_in_worker(llm, ban, own, *samplers) - plain
+    # A user's code has the random generators on loan, whose state is on the host.
+    del more["Loan._set_aside.<locals>.<genexpr>", "numpy"]
     assert more == {("BatchedSequences.end_step", "to without waiting"): 1}
 
 
