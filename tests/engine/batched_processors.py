@@ -48,27 +48,34 @@ class Echo(BatchedProcessor):
 
 
 def check_like_the_tester(llm, count=10, prompt=LOOP, **options):
-    """Each token is one that `ProcessorTester` leaves of transformers' logits: the best,
-    or with `logprobs` one that has its logprob. Returns the answers' ids."""
-    tester, answers = ProcessorTester(make_tokenizer(1000), [ECHO], 1032), []
+    """Compare each token with what `ProcessorTester` makes of transformers' logits.
+
+    It must be the best there, or with `logprobs` have the same logprob.
+    """
+    tester = ProcessorTester(make_tokenizer(1000), [ECHO], 1032)
     options |= {"seed": 0, "max_tokens": count, "ignore_eos": True}
     requests = [(prompt, {"logits_processors": each} | options) for each in CASES]
     (bystander,), *results = run_together(llm, (PROMPT, {}), *requests)
     assert list(bystander.token_ids) == expected()
     for processors, (output,) in zip(CASES, results, strict=True):
-        answers.append(ids := list(output.token_ids))
+        ids = list(output.token_ids)
         assert len(ids) == count, output.stop_reason
         with torch.no_grad():
             rows = REFERENCE(torch.tensor([prompt + ids[:-1]])).logits[0, -count:]
         lists, is_changed = [each for each in processors if each is FEW], False
         for at, row in enumerate(rows):
-            scores = tester.logits_after(processors, ids[:at], prompt, row).log_softmax(0)
-            right = output.logprobs[at][ids[at]].logprob if output.logprobs else scores.max()
+            scores = tester.logits_after(processors, ids[:at], prompt, row).log_softmax(
+                0
+            )
+            right = (
+                output.logprobs[at][ids[at]].logprob
+                if output.logprobs
+                else scores.max()
+            )
             assert float(scores[ids[at]]) == pytest.approx(float(right), abs=2e-3)
             plain = tester.logits_after(lists, [], prompt, row).log_softmax(0)
             is_changed |= not torch.allclose(scores, plain, atol=0.01)
         assert is_changed, processors
-    return answers
 
 
 def check_batched_faults(llm, **args):

@@ -18,7 +18,10 @@ FIELDS = {
     ),
     "top_n_sigma": ({"top_n_sigma": 0.01}, {"n": 0.01}),
     "typical": ({"typical_p": 0.01}, {"p": 0.01}),
-    "no_repeat_ngram": ({"no_repeat_ngram_size": 1}, {"size": 1, "include_prompt": True}),
+    "no_repeat_ngram": (
+        {"no_repeat_ngram_size": 1},
+        {"size": 1, "include_prompt": True},
+    ),
 }
 OFF = {"dry_multiplier": 0, "dry_base": 1.75, "dry_sequence_breakers": ["\n"]}
 OFF |= {"xtc_probability": 0, "xtc_threshold": 0.1, "top_n_sigma": -1, "typical_p": 1}
@@ -40,7 +43,9 @@ def test_each_field_acts_as_its_spec_streamed_too(server, chat):
     for name, (fields, args) in FIELDS.items():
         right = text(server, [FEW, spec(name, **args)], chat)
         for stream in False, True:
-            assert text(server, [FEW], chat, stream, OFF | fields) == right != plain, name
+            assert text(server, [FEW], chat, stream, OFF | fields) == right != plain, (
+                name
+            )
 
 
 @pytest.mark.once
@@ -48,9 +53,15 @@ def test_each_field_acts_as_its_spec_streamed_too(server, chat):
 def test_a_value_out_of_range_is_a_400(server, chat, stream):
     for fields, message in [
         ({"xtc_probability": 2}, "xtc_probability must be a number from 0 to 1, got 2"),
-        ({"dry_multiplier": 1, "dry_base": 0}, "dry_base must be a number of at least 1"),
+        (
+            {"dry_multiplier": 1, "dry_base": 0},
+            "dry_base must be a number of at least 1",
+        ),
         ({"no_repeat_ngram_size": "3"}, "must be an integer of at least 0"),
-        ({"typical_p": 0.5, "use_beam_search": True}, "typical_p is not supported with"),
+        (
+            {"typical_p": 0.5, "use_beam_search": True},
+            "typical_p is not supported with",
+        ),
     ]:
         with pytest.raises(openai.BadRequestError, match=message):
             create(server, None, chat, stream, fields)

@@ -63,7 +63,9 @@ def typical(scores, p):
         if (mass := mass + left[i]) >= p and p < 1:
             farthest = distance[i]
             break
-    return [s if distance.get(i, 0) <= farthest else NEVER for i, s in enumerate(scores)]
+    return [
+        s if distance.get(i, 0) <= farthest else NEVER for i, s in enumerate(scores)
+    ]
 
 
 def xtc(scores, probability, threshold=0.1):

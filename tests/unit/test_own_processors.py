@@ -21,7 +21,9 @@ calls = []
 
 
 def force(token):
-    return lambda output_ids, logits: logits.index_fill(0, logits.new_tensor(token).long(), 1e9)
+    return lambda output_ids, logits: logits.index_fill(
+        0, logits.new_tensor(token).long(), 1e9
+    )
 
 
 def by_seed(seed):
@@ -115,7 +117,8 @@ def test_a_factory_gets_the_seed_unless_its_spec_has_one(tester):
 
 def test_the_global_generators_follow_the_seed(tester):
     one, again, other = (
-        tester.generate([spec(BY_CHANCE)], seed=seed, max_tokens=8) for seed in (7, 7, 8)
+        tester.generate([spec(BY_CHANCE)], seed=seed, max_tokens=8)
+        for seed in (7, 7, 8)
     )
     assert one == again != other and len(set(one.token_ids)) > 1
 
@@ -190,7 +193,9 @@ def test_a_batched_one_must_be_listed_as_its_class(tester):
         ("empty", "left no token"),
     ],
 )
-def test_a_batched_one_fails_only_the_sequence_at_fault(registry, device, fault, message):
+def test_a_batched_one_fails_only_the_sequence_at_fault(
+    registry, device, fault, message
+):
     lists = [[spec(NEXT)], [], [spec(NEXT, fault=fault)], [spec(NEXT, step=2)]]
     sequences = [Sequence(specs, [50]) for specs in lists]
     steps, layout = step_of(registry, admitting(registry), sequences, device)

@@ -98,7 +98,8 @@ def left_alone(device):
 
 
 @pytest.mark.parametrize(
-    "args", [{}, {"own_seed": 7}, {"own_seed": 7, "seeds_each_call": True}, {"fails": "call"}]
+    "args",
+    [{}, {"own_seed": 7}, {"own_seed": 7, "seeds_each_call": True}, {"fails": "call"}],
 )
 def test_a_specs_whole_life(device, left_alone, args):
     is_unchanged = left_alone()

@@ -90,7 +90,9 @@ def by_definition(registry, sequence, output, scores):
     return scores
 
 
-@pytest.mark.parametrize("names", [*([name] for name in ARGUMENTS), [*ARGUMENTS]], ids=str)
+@pytest.mark.parametrize(
+    "names", [*([name] for name in ARGUMENTS), [*ARGUMENTS]], ids=str
+)
 def test_against_its_definition(registry, admit, device, names, monkeypatch):
     """Each row has its own arguments, and under speculation its own history."""
     rng, changed = random.Random(0), 0
@@ -105,7 +107,9 @@ def test_against_its_definition(registry, admit, device, names, monkeypatch):
         logits = given.to(device, copy=True)
         with no_waiting(device):
             assert not run_batched(steps, logits, layout).failures
-        for row, before, after in zip(rows, given.tolist(), logits.tolist(), strict=True):
+        for row, before, after in zip(
+            rows, given.tolist(), logits.tolist(), strict=True
+        ):
             right = by_definition(registry, *row, before)
             assert after == pytest.approx(right, rel=1e-4, abs=1e-4), row
             changed += right != before
@@ -119,7 +123,9 @@ def run(registry, admit, sequences, logits):
 
 
 @pytest.mark.parametrize("name", ["dry", "top_n_sigma", "typical", "xtc"])
-def test_a_sampler_leaves_the_only_token_and_survives_none(registry, admit, device, name):
+def test_a_sampler_leaves_the_only_token_and_survives_none(
+    registry, admit, device, name
+):
     strongest = {
         "dry": {"multiplier": 1e300, "base": 1e300},
         "top_n_sigma": {"n": 1e-300},

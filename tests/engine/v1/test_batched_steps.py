@@ -48,7 +48,11 @@ class TestJumps:
     def test_a_chunk_of_the_prompt_cannot_fail(self, llm):
         """Within this prompt, but not at its end, the ban leaves no token."""
         ban = spec("no_repeat_ngram", size=2, include_prompt=True)
-        options = {"logits_processors": [ban], "allowed_token_ids": [77], "max_tokens": 1}
+        options = {
+            "logits_processors": [ban],
+            "allowed_token_ids": [77],
+            "max_tokens": 1,
+        }
         ((output,),) = run_together(llm, ([77] * 40 + [78], options))
         assert list(output.token_ids) == [77]
 
@@ -63,7 +67,11 @@ class TestJumps:
         assert plain.text.endswith("T")
 
     def test_only_those_that_could_ban_a_forced_token_stop_jumps(self, llm):
-        for processors, count in (IDLE[1:5], len(TEXT) + 1), (IDLE[:1], 0), (IDLE[5:], 0):
+        for processors, count in (
+            (IDLE[1:5], len(TEXT) + 1),
+            (IDLE[:1], 0),
+            (IDLE[5:], 0),
+        ):
             before = jumped(llm)
             _, output = steps_and_output(llm, *processors, FORCED)
             assert jumped(llm) - before == count and TEXT in output.text

@@ -12,17 +12,25 @@ STALLER = "processors:Staller"
 
 
 @pytest.mark.timeout(300)
-def test_health_fails_while_a_processor_does_not_return(padded, tmp_path_factory, monkeypatch):
+def test_health_fails_while_a_processor_does_not_return(
+    padded, tmp_path_factory, monkeypatch
+):
     folder = tmp_path_factory.mktemp("s")  # A socket's path must be short.
     monkeypatch.setenv("VLLM_MAX_PROCESSOR_SECONDS", "1")
     monkeypatch.setenv("VLLM_RPC_BASE_PATH", str(folder))
     flags = [f"--allowed-logits-processors={STALLER}", "--api-server-count=2"]
-    with serve(padded, folder / "log", *flags) as server, ThreadPoolExecutor(1) as thread:
+    with (
+        serve(padded, folder / "log", *flags) as server,
+        ThreadPoolExecutor(1) as thread,
+    ):
 
         def statuses():
             """On new connections, which reach either front end."""
             headers = {"Connection": "close"}
-            return {server.http.get("/health", headers=headers).status_code for _ in range(9)}
+            return {
+                server.http.get("/health", headers=headers).status_code
+                for _ in range(9)
+            }
 
         for holds_the_lock, line in (True, "Health check failed"), (False, "It is at"):
             flag = folder / f"go on {holds_the_lock}"
@@ -47,7 +55,9 @@ def watch_and_list(folder):
 @pytest.mark.once
 def test_a_worker_removes_its_note(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_RPC_BASE_PATH", str(tmp_path))
-    worker = multiprocessing.get_context("spawn").Process(target=watch_and_list, args=[tmp_path])
+    worker = multiprocessing.get_context("spawn").Process(
+        target=watch_and_list, args=[tmp_path]
+    )
     worker.start()
     worker.join()
     assert worker.exitcode == 0 and not list(tmp_path.iterdir())

@@ -31,7 +31,7 @@ _END = b"\xff"
 _HEAD = 1 << 32
 """Added to a head's number, so that it is no token's id."""
 _KEY_BITS = 52
-"""The bits of a hash that are kept. The others tell a batch's sets of breakers apart."""
+"""The bits of a hash that are kept. The others number a batch's sets of breakers."""
 
 
 class BreakerSearch:
@@ -61,7 +61,9 @@ class BreakerSearch:
         keys, lengths = set[int](), set[int]()
         for number, start in enumerate(sorted(tails, key=len), 1):
             marks[self._ids_with(start + _END)] = 2 * number
-            for tail in (t for n in range(len(start)) for t in tails.get(start[n:], ())):
+            for tail in (
+                t for n in range(len(start)) for t in tails.get(start[n:], ())
+            ):
                 keys.add(hash_of([_HEAD + number, *tail]) % (1 << _KEY_BITS))
                 lengths.add(len(tail))
         for breaker in map(str.encode, breakers):
@@ -79,7 +81,9 @@ class BreakerSearch:
         whole = rest.lstrip(bytes(range(0x80, 0xC0)))  # It may begin in a character.
         ids: list[int] = []
         with suppress(ValueError):
-            ids = [self._texts.index(bytes([b])) for b in rest[: len(rest) - len(whole)]]
+            ids = [
+                self._texts.index(bytes([b])) for b in rest[: len(rest) - len(whole)]
+            ]
         # Some tokenizers put a space before a text, so it is also tried after another.
         for before in ("", "\n"):
             tokenizer = self._vocabulary.tokenizer

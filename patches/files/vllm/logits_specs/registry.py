@@ -211,7 +211,9 @@ class Registry:
         from_engine = [key for key in supplied(factory) if key in signature.parameters]
         # Some libraries would take a string as tokenizer for a repository to download.
         if given := [key for key in from_engine if key in args]:
-            raise LogitsSpecError(f"the engine supplies {given[0]}; remove it from args")
+            raise LogitsSpecError(
+                f"the engine supplies {given[0]}; remove it from args"
+            )
         if "tokenizer" in from_engine:
             _ = self.vocabulary.engine_tokenizer  # It raises if there is none.
         if "seed" in list(signature.parameters)[len(positional) :]:

@@ -124,7 +124,9 @@ class ProcessorTester:
             job.output.append(token_id)
         return True
 
-    def _start(self, processors: Sequence[object], prompt: Tokens, seed: int = 0) -> Job:
+    def _start(
+        self, processors: Sequence[object], prompt: Tokens, seed: int = 0
+    ) -> Job:
         check = self._admission.check(processors, set(self._padding), has_core=True)
         admitted, ids = run_check(check), self._encoded(prompt)
         chain = WholeChain(self._registry, admitted, Seed(seed, True), len(ids))

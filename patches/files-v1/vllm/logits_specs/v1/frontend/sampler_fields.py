@@ -13,7 +13,9 @@ from vllm.logits_specs.sampler_fields import with_sampler_specs
 
 def with_sampler_fields_as_specs(request_type: type[BaseModel], body: Any) -> Any:
     """The body that a request is built from. Raises `VLLMValidationError`."""
-    if not (isinstance(body, dict) and "logits_processors" in request_type.model_fields):
+    if not (
+        isinstance(body, dict) and "logits_processors" in request_type.model_fields
+    ):
         return body
     try:
         return with_sampler_specs(body)

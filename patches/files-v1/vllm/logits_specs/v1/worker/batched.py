@@ -64,8 +64,12 @@ class BatchedSequences:
         bans: bool,
     ) -> None:
         """Run the bans, or the samplers, of the requests at these places in `ctx`."""
-        own = {at: self.by_id[each] for at, each in req_ids.items() if each in self.by_id}
-        steps = {at: s.steps.bans if bans else s.steps.samplers for at, s in own.items()}
+        own = {
+            at: self.by_id[each] for at, each in req_ids.items() if each in self.by_id
+        }
+        steps = {
+            at: s.steps.bans if bans else s.steps.samplers for at, s in own.items()
+        }
         if not any(steps.values()):
             return
         outcome = run_batched(steps, logits, self._layout(ctx))
@@ -93,7 +97,9 @@ class BatchedSequences:
             rows = [self._most_rows] * len(slots)
         else:  # `ctx` may cover only part of the batch.
             counts = np.diff(self._batch.cu_num_logits_np).tolist()
-            by_slot = dict(zip(self._batch.idx_mapping_np.tolist(), counts, strict=True))
+            by_slot = dict(
+                zip(self._batch.idx_mapping_np.tolist(), counts, strict=True)
+            )
             rows = [by_slot[slot] for slot in slots]
         return Layout(
             self.token_ids,

@@ -27,7 +27,11 @@ from vllm.logits_specs.runtime.randomness import Seed
 from vllm.logits_specs.spec import spec_name
 from vllm.logits_specs.v1.failures import report
 from vllm.logits_specs.v1.stalls import watch_this_worker
-from vllm.logits_specs.v1.worker.batched import BatchedSequence, BatchedSequences, CheckTokens
+from vllm.logits_specs.v1.worker.batched import (
+    BatchedSequence,
+    BatchedSequences,
+    CheckTokens,
+)
 from vllm.logits_specs.v1.worker.chained import ChainedSequence, process_sequences
 from vllm.logits_specs.v1.worker.masked import (
     Bitmask,
@@ -205,7 +209,7 @@ class RequestLogitsProcessors(LogitsProcessor):
     def _start_batched(
         self, request: NewRequestData, params: SamplingParams, seed: Seed
     ) -> None:
-        """Build the request's batched processors. If one cannot be, the request fails."""
+        """Build the request's batched processors, or fail it if one cannot be built."""
         req_id, entries = request.req_id, params.logits_processors or ()
         names = {spec_name(entry) for entry in entries if is_batched(entry)}
         if has_own := bool(names - BUILTINS.keys()):
