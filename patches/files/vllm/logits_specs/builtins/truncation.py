@@ -101,9 +101,11 @@ class Xtc(BatchedProcessor):
     def process(cls, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
         is_spared = batch.random() >= batch.column("probability")
         threshold = batch.column("threshold").masked_fill_(is_spared, 2)
-        is_low = (logits.softmax(1) < threshold) | (logits <= -MAX_SCORE)
-        least = logits.masked_fill(is_low, torch.inf).amin(1, keepdim=True)
-        return logits.masked_fill_(logits > least, -torch.inf)
+        threshold.clamp_(min=torch.finfo(torch.float32).tiny)  # Masked ids never count.
+        probs = logits.softmax(1)
+        # Lifting the others past 1 is several times as fast as masking them.
+        lifted = torch.lt(probs, threshold, out=torch.empty_like(probs)).add_(probs)
+        return logits.masked_fill_(probs > lifted.amin(1, keepdim=True), -torch.inf)
 
 
 BUILTINS = {
