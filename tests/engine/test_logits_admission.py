@@ -197,7 +197,7 @@ BAN = spec("ban_tokens", ids=[1])
 REFUSALS = {
     "unknown": (
         [spec("regexp")],
-        "unknown name. Known names: regex, json_schema, .*count",
+        "unknown name. Known names: .*regex, json_schema, .*count",
     ),
     "unlisted path": (
         [spec("unlisted:make")],

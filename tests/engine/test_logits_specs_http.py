@@ -52,7 +52,7 @@ def test_a_constraint(server, chat, stream):
 @pytest.mark.parametrize(("chat", "stream"), WAYS)
 def test_bad_input_is_a_400(server, chat, stream):
     for processors, message in [
-        ([spec("nope")], "Known names: regex"),
+        ([spec("nope")], "Known names: .*regex"),
         ([spec("os:system", command="true")], "not allowed here"),
         ([spec("regex", pattern="(")], "unterminated subpattern"),
         ([{"qualname": "a.b"}], "name"),
