@@ -29,7 +29,7 @@ def tester():
     ],
 )
 def test_the_best_token(tester, fields, best):
-    specs = CompletionRequest(prompt="", **fields).logits_processors
+    specs = CompletionRequest(prompt="Hi", **fields).logits_processors
     logits = torch.zeros(49152)
     logits[500], logits[501] = 20, 19.5
     assert tester.logits_after(specs, prompt=[500] * 4, logits=logits).argmax() == best
@@ -37,4 +37,4 @@ def test_the_best_token(tester, fields, best):
 
 def test_a_value_out_of_range():
     with pytest.raises(VLLMValidationError, match="from 0 to 1"):
-        CompletionRequest(prompt="", xtc_probability=2)
+        CompletionRequest(prompt="Hi", xtc_probability=2)
