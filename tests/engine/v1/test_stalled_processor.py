@@ -1,7 +1,10 @@
 """The processor-health patch."""
 
 import multiprocessing
+import queue
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from logging.handlers import QueueHandler
 
 import pytest
 
@@ -43,6 +46,37 @@ def test_health_fails_while_a_processor_does_not_return(
                 flag.touch()
             assert answer.result().status_code == 200 and statuses() == {200}
     assert f"[0] ({STALLER}) has not returned for 1 s" in server.log.read_text()
+
+
+class NeverPrepared:
+    @staticmethod
+    def prepare_spec():
+        threading.Event().wait()
+
+
+def leave_a_preparation_waiting():
+    from vllm.logits_specs import LogitsSpec, Registry, Vocabulary
+    from vllm.logits_specs.preparing import Preparer, logger
+
+    logged, name = queue.SimpleQueue(), f"{__name__}:NeverPrepared"
+    logger.addHandler(QueueHandler(logged))
+    registry = Registry(Vocabulary(8, lambda: None), [name])
+    next(Preparer(registry).prepare(LogitsSpec(name, {})))
+    assert f"of {name} has not returned for 0.1 s" in logged.get(timeout=30).message
+
+
+@pytest.mark.once
+def test_a_stalled_preparation_is_logged_and_lets_its_process_end(monkeypatch):
+    monkeypatch.setenv("VLLM_MAX_PROCESSOR_SECONDS", "0.1")
+    front_end = multiprocessing.get_context("spawn").Process(
+        target=leave_a_preparation_waiting
+    )
+    front_end.start()
+    try:
+        front_end.join(120)
+        assert front_end.exitcode == 0
+    finally:
+        front_end.kill()
 
 
 def watch_and_list(folder):
