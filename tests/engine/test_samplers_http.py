@@ -67,6 +67,27 @@ def test_a_value_out_of_range_is_a_400(server, chat, stream):
             create(server, None, chat, stream, fields)
 
 
+@pytest.mark.once
+def test_a_sampler_that_is_off_is_never_refused(server):
+    plain = text(server, [FEW])
+    for fields in [
+        {"typical_p": "1.0", "dry_multiplier": "0", "no_repeat_ngram_size": "0"},
+        {"typical_p": "", "dry_multiplier": False, "top_n_sigma": "-1"},
+        {"dry_multiplier": -1, "dry_penalty_last_n": 0},
+        {"xtc_probability": 2, "xtc_threshold": 2},
+    ]:
+        assert text(server, [FEW], extra=fields) == plain, fields
+
+
+@pytest.mark.once
+def test_breakers_may_be_text_without_brackets():
+    from vllm.logits_specs.sampler_fields import with_sampler_specs
+
+    for given, meant in [(r'"\n", "\""', ["\n", '"']), (' ["["]', ["["]), ("", [])]:
+        body = with_sampler_specs({"dry_multiplier": 1, "dry_sequence_breakers": given})
+        assert body["logits_processors"][0]["args"]["sequence_breakers"] == meant
+
+
 @pytest.mark.v1
 @pytest.mark.once
 @pytest.mark.parametrize("route", ["responses", "messages", "chat/completions/batch"])

@@ -30,10 +30,11 @@ def _is_zero(value: float) -> bool:
 
 
 def _breakers(name: str, value: object) -> list[str]:
-    """The list, which some clients send as JSON text."""
+    """The list, which some clients send as JSON text, with or without brackets."""
     if isinstance(value, str):
+        text = value if value.lstrip().startswith("[") else f"[{value}]"
         with suppress(ValueError, RecursionError):
-            value = json.loads(value or "[]")
+            value = json.loads(text)
     return list(check_breakers(name, value))
 
 
@@ -70,7 +71,7 @@ def with_sampler_specs(body: dict[str, Any]) -> dict[str, Any]:
     for name, fields in _SAMPLERS.items():
         if not (args := _arguments(body, fields)):
             continue
-        if body.get("use_beam_search"):
+        if body.get("use_beam_search") is True:
             raise LogitsSpecError(
                 f"{next(iter(fields))} is not supported with beam search. Remove one."
             )
@@ -82,12 +83,21 @@ def with_sampler_specs(body: dict[str, Any]) -> dict[str, Any]:
 
 def _arguments(body: dict[str, Any], fields: dict[str, _Field]) -> dict[str, Any]:
     """A sampler's arguments, or none if it is off."""
-    args: dict[str, Any] = {}
-    for name, field in fields.items():
-        if body.get(name) is not None:
-            args[field.argument] = value = field.check(name, body[name])
-            if field.is_off(value):
-                return {}
-        elif not args:
-            break
-    return args
+    given = {name: body[name] for name in fields if body.get(name) not in (None, "")}
+    if next(iter(fields)) not in given or any(
+        _turns_off(fields[name], value) for name, value in given.items()
+    ):
+        return {}
+    return {
+        field.argument: field.check(name, body[name])
+        for name, field in fields.items()
+        if body.get(name) is not None
+    }
+
+
+def _turns_off(field: _Field, value: Any) -> bool:
+    """Whether it is an "off" value in any spelling, such as `"0"` or `false`."""
+    try:
+        return field.is_off(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return False
