@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import pytest
 import torch
@@ -9,11 +10,12 @@ import torch
 import sampler_rules
 from batching import Sequence, admitting, step_of
 from test_device import Scratch, no_waiting
-from tiny import PIECES, SIZE, spec
+from tiny import PIECES, SIZE, Tokenizer, spec
 from vllm.logits_specs import LogitsSpecError, Registry, Vocabulary, breakers
 from vllm.logits_specs.builtins.truncation import Xtc
 from vllm.logits_specs.runtime import batches
 from vllm.logits_specs.runtime.batches import run_batched, run_batched_now
+from vllm.logits_specs.runtime.layout import Layout, Rows
 from vllm.logits_specs.sampler_fields import with_sampler_specs
 
 A, B, C, NEWLINE = (byte + 2 for byte in b"abc\n")
@@ -214,16 +216,59 @@ def test_breakers_are_found_once_and_at_admission(registry, monkeypatch):
     assert len(calls) == 1
 
 
+def test_each_request_may_have_breakers_of_its_own(registry, admit, monkeypatch):
+    """No step but the first unpacks them."""
+    given = (
+        [spec("dry", multiplier=1, sequence_breakers=[f"a{n}"])] for n in range(99)
+    )
+    sequences = [Sequence(specs) for specs in given]
+    run(registry, admit, sequences, torch.zeros(99, SIZE))
+    monkeypatch.delattr(breakers.zlib, "decompress")
+    run(registry, admit, sequences, torch.zeros(99, SIZE))
+
+
+@pytest.mark.parametrize("count", [20, 99], ids=["keys", "cuts"])
+def test_breakers_that_span_tokens_in_too_many_ways_are_refused(count):
+    tokenizer = Tokenizer()
+    tokenizer.pieces |= {len(PIECES) + n: "-" * (n + 2) for n in range(99)}
+    admit = admitting(Registry(Vocabulary(SIZE + 99, lambda: tokenizer)))
+    rules = ["-" * 100 + str(n) for n in range(count)]
+    ids = tokenizer.get_vocab()
+    tokenizer.encode = lambda text, **_: [
+        ids.get(piece) or ord(piece) + 2 for piece in re.findall("(?s)-+|.", text)
+    ]
+    admit([spec("dry", multiplier=1, sequence_breakers=rules[:5])])
+    with pytest.raises(LogitsSpecError, match="span tokens in too many ways"):
+        admit([spec("dry", multiplier=1, sequence_breakers=rules)])
+
+
+def test_a_repeat_that_reaches_the_start(registry, admit, device):
+    """Id 0 adds nothing to a hash."""
+    specs = [spec("dry", multiplier=1, base=1.01, sequence_breakers=[])]
+    sequences = [Sequence(specs, [token] * 260) for token in (0, A)]
+    logits = run(registry, admit, sequences, torch.zeros(2, SIZE, device=device))
+    assert logits.sum(1).tolist() == pytest.approx([-(1.01**257)] * 2, rel=1e-4)
+
+
+def test_rows_without_a_sequence_take_no_room():
+    """On 0.3.3, `prompt_logprobs` gives each token of a prompt a row."""
+    layout = Layout.of_lists([[]] * 999 + [[A] * 999 + [B]], torch.device("cpu"))
+    assert layout.token_ids.numel() <= 2000
+    assert Rows(layout, [999]).last_tokens(2).tolist() == [[A, B]]
+
+
 @pytest.mark.parametrize("name", ON)
 def test_scratch_memory_is_bounded(device, monkeypatch, name):
     """At a GPU's size of a call: with many scores, and with long histories."""
     if device == "cpu":
         monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    shapes = [(256 << 10, 10)]
+    shapes, args = [(256 << 10, 10)], ON[name]
     shapes += [(1024, 128 << 10)] if name in ("dry", "no_repeat_ngram") else []
+    if name == "dry":  # No repeat is too long to count.
+        args = args | {"base": 1.000001}
     for size, length in shapes:
         registry = Registry(Vocabulary(size, lambda: None))
-        sequences = [Sequence([spec(name, **ON[name])], [A, B] * (length // 2))] * 49
+        sequences = [Sequence([spec(name, **args)], [A, B] * (length // 2))] * 49
         steps, layout = step_of(registry, admitting(registry), sequences, device)
         logits = torch.zeros(len(sequences), size, device=device)
         with Scratch() as scratch:

@@ -7,17 +7,20 @@ token, its *head*, and go on in the tokens that the rest encodes to, its *tail*.
 """
 
 import re
+import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import torch
+from cachetools import LRUCache, cached
 
+from vllm.constraints.errors import LogitsSpecError
 from vllm.constraints.vocabulary import Vocabulary
 
 from .batched import Batch
@@ -32,6 +35,11 @@ _HEAD = 1 << 32
 """Added to a head's number, so that it is no token's id."""
 _KEY_BITS = 52
 """The bits of a hash that are kept. The others number a batch's sets of breakers."""
+_MAX_CUTS, _MAX_KEYS = 1 << 12, 1 << 16
+"""Of one set of breakers. They bound the time to pack it, and its size."""
+_TOO_MANY = (
+    "the breakers can span tokens in too many ways. Give fewer or shorter ones"
+)
 
 
 class BreakerSearch:
@@ -51,26 +59,37 @@ class BreakerSearch:
         Each token has a *mark*: 1 if it breaks, plus twice the number of the longest
         beginning of a breaker that it ends with. A *key* hashes a number and a tail.
         """
-        marks = np.zeros(len(self._texts), np.int32)
+        cuts = list(islice(self._cuts(breakers), _MAX_CUTS + 1))
+        if len(cuts) > _MAX_CUTS:
+            raise LogitsSpecError(_TOO_MANY)
         tails: defaultdict[bytes, set[tuple[int, ...]]] = defaultdict(set)
-        for breaker in map(str.encode, breakers):
-            for cut in range(1, len(breaker)):
-                if breaker[:cut] not in self._joined:
-                    break
-                tails[breaker[:cut]].update(self._tails(breaker[cut:]))
+        for start, rest in cuts:
+            tails[start].update(self._tails(rest))
+        marks = np.zeros(len(self._texts), np.int16)
         keys, lengths = set[int](), set[int]()
         for number, start in enumerate(sorted(tails, key=len), 1):
-            marks[self._ids_with(start + _END)] = 2 * number
-            for tail in (
-                t for n in range(len(start)) for t in tails.get(start[n:], ())
-            ):
-                keys.add(hash_of([_HEAD + number, *tail]) % (1 << _KEY_BITS))
-                lengths.add(len(tail))
+            if not len(heads := self._ids_with(start + _END)):
+                continue
+            marks[heads] = 2 * number
+            for n in range(len(start)):
+                for tail in tails.get(start[n:], ()):
+                    keys.add(hash_of([_HEAD + number, *tail]) % (1 << _KEY_BITS))
+                    lengths.add(len(tail))
+            if len(keys) > _MAX_KEYS:
+                raise LogitsSpecError(_TOO_MANY)
         for breaker in map(str.encode, breakers):
             marks[self._ids_with(breaker)] |= 1
         parts = [len(lengths), len(keys)], sorted(lengths), sorted(keys)
         head = np.array([number for part in parts for number in part], np.int64)
         return zlib.compress(head.tobytes() + marks.tobytes(), 1)
+
+    def _cuts(self, breakers: Sequence[str]) -> Iterator[tuple[bytes, bytes]]:
+        """Each beginning of a breaker that some token has, and the rest."""
+        for breaker in map(str.encode, breakers):
+            for cut in range(1, len(breaker)):
+                if breaker[:cut] not in self._joined:
+                    break
+                yield breaker[:cut], breaker[cut:]
 
     def _ids_with(self, text: bytes) -> npt.NDArray[np.intp]:
         found = [match.start() for match in re.finditer(re.escape(text), self._joined)]
@@ -101,16 +120,22 @@ class _Table(NamedTuple):
     tail_lengths: list[int]
 
 
-@lru_cache(64)
+def _size_of(table: _Table) -> int:
+    """Small ones count as 64 KiB, to bound their number."""
+    return max(64 << 10, 2 * len(table.marks) + 8 * len(table.keys))
+
+
+# It holds hundreds, as each request in a batch may have breakers of its own.
+@cached(LRUCache(128 << 20, _size_of), lock=threading.Lock())
 def _unpack(packed: bytes, width: int, device: torch.device) -> _Table:
     """The table, with marks for `width` ids and a last one for all other ids."""
     data = zlib.decompress(packed) if packed else bytes(16)
     num_lengths, num_keys = np.frombuffer(data, np.int64, 2)
     head = np.frombuffer(data, np.int64, 2 + num_lengths + num_keys)
-    known = np.frombuffer(data, np.int32, offset=head.nbytes)[:width]
+    known = np.frombuffer(data, np.int16, offset=head.nbytes)[:width]
     marks = np.pad(known, (0, width + 1 - len(known)))
     return _Table(
-        to_device(marks, torch.int32, device),
+        to_device(marks, torch.int16, device),
         to_device(head[2 + num_lengths :].copy(), torch.int64, device),
         head[2 : 2 + num_lengths].tolist(),
     )

@@ -25,6 +25,8 @@ MAX_BREAKERS, MAX_BREAKER_LENGTH = 256, 256
 _LOG_MAX_PENALTY = math.log(1e4)
 """It rules a token out at any usual temperature, and yet float32 still tells apart the
 scores of tokens that all have it."""
+_UNIQUE = -2
+"""No sequence has this id, so no repeat reaches past it."""
 
 
 class Dry(BatchedProcessor):
@@ -79,14 +81,14 @@ class Dry(BatchedProcessor):
         own: list[Dry] = batch.processors
         count = min(batch.max_length, max(1, *(each.window for each in own)))
         longest = min(count, max(1, *(each.longest for each in own)))
-        rounds, width = longest.bit_length(), logits.shape[1]
-        padded = batch.last_tokens(count + max(1 << rounds, MAX_TAIL))
-        tokens = padded[:, -count:]
+        padded = batch.last_tokens(1 + MAX_TAIL + count)
+        padded[:, 0] = _UNIQUE
+        tokens, width = padded[:, -count:], logits.shape[1]
         known = batch.lengths.minimum(batch.column("window", torch.int64))
         # For each token, how many of the window's come before it.
         earlier = torch.arange(-count, 0, device=batch.device) + known
 
-        lengths = _repeat_lengths(padded, count, rounds).minimum(earlier)
+        lengths = _repeat_lengths(padded, count, longest).minimum(earlier)
         packed = [each.prepared for each in own]
         breaks, ends = find_breaks(batch, packed, padded, width, longest)
         since = torch.arange(longest - 1, -1, -1, device=batch.device)
@@ -103,15 +105,16 @@ class Dry(BatchedProcessor):
         return logits.scatter_reduce_(1, ids, scores, "amin")
 
 
-def _repeat_lengths(tokens: torch.Tensor, count: int, rounds: int) -> torch.Tensor:
+def _repeat_lengths(tokens: torch.Tensor, count: int, longest: int) -> torch.Tensor:
     """For each of the last `count` tokens, how many before it equal the latest ones.
 
-    A binary search finds them, below `2**rounds`. So many more tokens must be given.
+    A binary search finds them, up to `longest` at least. It stays within a row, whose
+    first token must be `_UNIQUE`.
     """
     prefixes, total = prefix_hashes(tokens), tokens.shape[1]
     at = torch.arange(total - count, total, device=tokens.device).repeat(len(tokens), 1)
     latest = torch.full_like(at, total)
-    for length in (1 << n for n in reversed(range(rounds))):
+    for length in (1 << n for n in reversed(range(longest.bit_length()))):
         runs = run_hashes(prefixes, length)
         equal = runs.gather(1, at).eq_(runs.gather(1, latest))
         at.sub_(equal, alpha=length)
@@ -139,7 +142,10 @@ class BreakerChecker:
     def __init__(self, vocabulary: Vocabulary, model_name: str) -> None:
         self._vocabulary = vocabulary
         self._thread = ThreadPoolExecutor(1, "dry_breakers")
-        self._packed: LRUCache[tuple[str, ...], bytes] = LRUCache(256)
+        # Small ones count as 64 KiB, to bound their number.
+        self._packed: LRUCache[tuple[str, ...], bytes] = LRUCache(
+            32 << 20, getsizeof=lambda packed: max(len(packed), 64 << 10)
+        )
         self._lock = threading.Lock()
 
     def check(self, processor: object, spent: Spent) -> Check[bytes]:

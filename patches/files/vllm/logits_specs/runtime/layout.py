@@ -44,15 +44,19 @@ class Layout:
 
     @classmethod
     def of_lists(cls, sequences: Sequence[list[int]], device: torch.device) -> "Layout":
-        """The layout of logits that have one row for each of these."""
+        """The layout of logits that have one row for each of these.
+
+        The empty ones share slot 0, as there may be one for each token of a prompt.
+        """
         lengths = [len(ids) for ids in sequences]
-        table = np.full((len(sequences), max(1, *lengths)), -1)
-        for row, ids in zip(table, sequences, strict=True):
-            row[: len(ids)] = ids
-        slots, positions = np.arange(len(table)), np.array(lengths) - 1
+        positions = np.array(lengths) - 1
+        slots = np.cumsum(positions >= 0) * (positions >= 0)
+        table = np.full((slots.max() + 1, max(1, *lengths)), -1)
+        for slot, ids in zip(slots, sequences, strict=True):
+            table[slot, : len(ids)] = ids
         arrays = table, slots, positions, table[slots, positions], 0 * slots
         a, b, c, d, e = (to_device(each, torch.int64, device) for each in arrays)
-        return cls(a, b, c, d, e, [1] * len(table), lengths)
+        return cls(a, b, c, d, e, [1] * len(sequences), lengths)
 
     @property
     def has_drafts(self) -> bool:
