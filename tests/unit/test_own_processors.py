@@ -30,6 +30,14 @@ def by_seed(seed):
     return force(seed)
 
 
+def seed_by_place(seed=50, /):
+    return force(seed)
+
+
+def seed_by_name(*others, seed):
+    return force(seed)
+
+
 def by_chance():
     return lambda output_ids, logits: force(random.randrange(2, 258))([], logits)
 
@@ -113,6 +121,16 @@ def test_a_factory_gets_the_seed_unless_its_spec_has_one(tester):
 
     assert first(spec(BY_SEED)) == 77 and first(spec(BY_SEED, seed=50)) == 50
     assert first({"qualname": BY_SEED, "args": [60]}) == 60
+
+
+def test_a_seed_is_given_only_by_name():
+    by_place, by_name = (f"test_own_processors:seed_by_{n}" for n in ("place", "name"))
+    tester = ProcessorTester(Tokenizer(), [by_place, by_name], SIZE)
+    for entry, token in (
+        (spec(by_place), 50),
+        ({"qualname": by_name, "args": [1, 2]}, 77),
+    ):
+        assert tester.generate([entry], seed=77, max_tokens=1).token_ids == [token]
 
 
 def test_the_global_generators_follow_the_seed(tester):

@@ -216,7 +216,7 @@ class Registry:
             )
         if "tokenizer" in from_engine:
             _ = self.vocabulary.engine_tokenizer  # It raises if there is none.
-        if "seed" in list(signature.parameters)[len(positional) :]:
+        if _awaits_seed(signature, len(positional)):
             args.setdefault("seed", _FROM_THE_ENGINE)
         args |= dict.fromkeys(from_engine, _FROM_THE_ENGINE)
         try:
@@ -237,6 +237,16 @@ def supplied(factory: Factory) -> tuple[str, ...]:
     """The arguments that only the engine may give this factory, if it names them."""
     has_preparation = hasattr(factory, "prepare_spec")
     return ("tokenizer", "prepared") if has_preparation else ("tokenizer",)
+
+
+def _awaits_seed(signature: inspect.Signature, num_by_place: int) -> bool:
+    """Whether it takes `seed` by name, after so many arguments by place."""
+    if (seed := signature.parameters.get("seed")) is None:
+        return False
+    is_later = list(signature.parameters).index("seed") >= num_by_place
+    return seed.kind is seed.KEYWORD_ONLY or (
+        seed.kind is seed.POSITIONAL_OR_KEYWORD and is_later
+    )
 
 
 def is_batched(entry: object) -> bool:
