@@ -15,7 +15,13 @@ from vllm.constraints.masks.bitmask import MAX_SCORE
 from ..batched import Batch, BatchedProcessor, Member
 from ..registry import BANS, BUILTINS, Registry, is_batched
 from ..spec import ProcessorLabel, spec_name
-from .chain import ProcessorFailure, as_failure, check_result, failure_at_peak
+from .chain import (
+    BELOW_THE_BUDGET,
+    ProcessorFailure,
+    as_failure,
+    check_result,
+    failure_at_peak,
+)
 from .layout import Layout, Rows
 from .randomness import Loan, RandomState, Seed
 from .watch import running
@@ -23,8 +29,6 @@ from .watch import running
 _CELLS_ON_A_DEVICE, _CELLS_ON_THE_HOST = 6 << 20, 1 << 20
 """How many scores one call gets, each of which may take 40 bytes of scratch memory. A
 token of the history counts as two. On the host, less stays within the CPU's cache."""
-_FORCED = 1e8
-"""`thinking_token_budget` forces its tokens with a score of 1e9, and must win."""
 
 
 class BatchedStep(NamedTuple):
@@ -197,7 +201,8 @@ def _process_own(step: BatchedStep, block: torch.Tensor, batch: Batch) -> torch.
     masked = block.isneginf()
     block.copy_(result).masked_fill_(masked, -math.inf).clamp_(max=MAX_SCORE)
     peaks = block.amax(1, keepdim=True)
-    block.sub_(peaks * (peaks > _FORCED)).masked_fill_(~(peaks > -MAX_SCORE), 0)
+    block.sub_(peaks * (peaks > BELOW_THE_BUDGET))
+    block.masked_fill_(~(peaks > -MAX_SCORE), 0)
     return peaks
 
 

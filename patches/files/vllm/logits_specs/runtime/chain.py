@@ -21,6 +21,9 @@ from .live import LiveProcessor
 from .randomness import Loan, RandomState, Seed
 from .watch import running
 
+BELOW_THE_BUDGET = 1e8
+"""`thinking_token_budget` forces its tokens with a score of 1e9, and must win."""
+
 
 class ProcessorFailure(Exception):
     """Names the processor and the cause. Its request cannot go on."""

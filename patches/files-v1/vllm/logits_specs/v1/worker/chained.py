@@ -15,6 +15,7 @@ import torch
 from vllm.compat import is_stop_id
 from vllm.distributed import GroupCoordinator, get_tp_group
 from vllm.logits_specs.runtime.chain import (
+    BELOW_THE_BUDGET,
     Chain,
     Job,
     ProcessorFailure,
@@ -28,9 +29,6 @@ from vllm.v1.core.sched.utils import check_sequence_repetition
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 
 Fail = Callable[[str, ProcessorFailure], None]
-
-_BELOW_THE_BUDGET = 1e8
-"""`thinking_token_budget` forces its tokens with a score of 1e9."""
 
 
 @dataclass
@@ -153,7 +151,7 @@ def _process_rows(
             continue
         if sequence.params.thinking_token_budget is not None:
             peak = scores.amax()  # The budget must outbid a processor's forced token.
-            scores -= peak * (peak > _BELOW_THE_BUDGET)
+            scores -= peak * (peak > BELOW_THE_BUDGET)
         if sequence.keeps_scores:
             sequence.last_scores = scores.to("cpu", copy=True)
         else:
