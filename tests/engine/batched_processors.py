@@ -12,7 +12,7 @@ from scenarios import REFERENCE, expected
 from vllm.logits_specs import BatchedProcessor
 from vllm.logits_specs.testing import ProcessorTester
 
-ECHO = "batched_processors:Echo"
+ECHO, NOISY = "batched_processors:Echo", "batched_processors:Noisy"
 LOOP = [300, 301, 302, 303] * 3 + [300]
 """A prompt that gives drafts, and repeats."""
 FEW = spec("allow_tokens", ids=[300, 301, 302, 303, 304, 305])
@@ -45,6 +45,18 @@ class Echo(BatchedProcessor):
         bonus = 100.0 * (batch.random() < batch.column("often"))
         bonus.masked_fill_(batch.output_lengths == batch.column("nan_at"), math.nan)
         return logits.scatter_add_(1, ids.clamp(min=0), bonus)
+
+
+class Noisy(BatchedProcessor):
+    """Draws from torch's global generator, and keeps a sum of what it drew."""
+
+    total = 0
+
+    @classmethod
+    def process(cls, logits, batch):
+        noise = torch.rand_like(logits)
+        cls.total += noise.sum()
+        return logits + noise
 
 
 def check_like_the_tester(llm, count=10, prompt=LOOP, **options):

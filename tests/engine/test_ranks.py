@@ -5,7 +5,13 @@ import contextlib
 import pytest
 import torch
 
-from batched_processors import ECHO, check_batched_faults, check_like_the_tester
+from batched_processors import (
+    ECHO,
+    NOISY,
+    Noisy,
+    check_batched_faults,
+    check_like_the_tester,
+)
 from engines import (
     PROMPT,
     V1,
@@ -45,7 +51,7 @@ def llm(request, checkpoint):
         1000, 1048, 1000, head_rows=1032, loud=PADDING, layout="sharded-bin"
     )
     cluster = ray_cluster() if request.param == "ray" else contextlib.nullcontext()
-    listed = [RECORDER, FAULTY, GAMBLER, ECHO]
+    listed = [RECORDER, FAULTY, GAMBLER, ECHO, NOISY]
     options = LAYOUTS[request.param] | {"allowed_logits_processors": listed}
     if V1:
         options |= {"jump_forward": True, "disable_log_stats": False} | PROCESSED
@@ -102,6 +108,17 @@ def test_batched_processors_agree_on_every_rank(llm):
 @pytest.mark.v1
 def test_a_batched_processor_that_fails_on_the_last_rank_alone(llm):
     check_batched_faults(llm, rank=1)
+
+
+@pytest.mark.v1
+def test_a_failure_on_the_first_rank_leaves_batched_draws_in_agreement(llm):
+    lists = [[faulty("raise"), spec(NOISY)], [spec(NOISY)]]
+    (failed,), (sound,) = run_together(
+        llm, *((PROMPT, {"logits_processors": each}) for each in lists)
+    )
+    assert failed.finish_reason == "error" and sound.finish_reason != "error"
+    first, last = llm.collective_rpc(lambda worker: float(Noisy.total))
+    assert last and first in (last, 0)  # Only a pipeline's last stage samples.
 
 
 def test_constraints_and_token_lists(llm):

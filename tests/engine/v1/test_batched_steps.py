@@ -1,5 +1,7 @@
 """Batched processors beside drafts, jumps and chunks, and what they transfer."""
 
+import itertools
+
 import pytest
 
 from batched_processors import ECHO, LOOP, check_batched_faults, check_like_the_tester
@@ -44,6 +46,18 @@ class TestJumps:
 
     def test_a_prompt_in_chunks(self, llm):
         check_like_the_tester(llm, 4, LOOP * 3, temperature=1.0, logprobs=0)
+
+    def test_steps_that_are_dropped_and_run_again(self, llm, monkeypatch):
+        step, count = llm.llm_engine.step, itertools.count(1)
+
+        def preempt_at_times():
+            if next(count) % 9 == 0:
+                assert llm.reset_prefix_cache(reset_running_requests=True)
+            return step()
+
+        monkeypatch.setattr(llm.llm_engine, "step", preempt_at_times)
+        check_like_the_tester(llm, 5, temperature=1.0, logprobs=0)
+        assert next(count) > 9
 
     def test_a_chunk_of_the_prompt_cannot_fail(self, llm):
         """Within this prompt, but not at its end, the ban leaves no token."""

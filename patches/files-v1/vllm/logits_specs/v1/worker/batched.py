@@ -74,6 +74,7 @@ class BatchedSequences:
             return
         outcome = run_batched(steps, logits, self._layout(ctx))
         for place, failure in outcome.failures.items():
+            del self.by_id[own[place].req_id]
             self._fail(own[place].req_id, failure)
         self._peaks += outcome.peaks
         self._sources += [(own[place], label) for place, label in outcome.sources]

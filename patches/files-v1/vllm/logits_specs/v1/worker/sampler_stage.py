@@ -282,7 +282,7 @@ class RequestLogitsProcessors(LogitsProcessor):
                 self._batched.by_id.pop(req_id, None)
 
     def _fail(self, req_id: str, failure: ProcessorFailure) -> None:
+        """Its batched processors go on, so that their calls are alike on all ranks."""
         if isinstance(sequence := self._sequences.get(req_id), ChainedSequence):
             sequence.chain = None
-        self._batched.by_id.pop(req_id, None)
         self._errors.fail(req_id, report(req_id, failure))
