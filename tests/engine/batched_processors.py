@@ -20,7 +20,7 @@ CASES = [
     [FEW, spec("dry", multiplier=0.8)],
     [FEW, spec("dry", multiplier=9, base=1.1, allowed_length=1, window=9)],
     [FEW, spec("no_repeat_ngram", size=3, include_prompt=True)],
-    [spec("xtc", probability=0.5, threshold=0.02)],
+    [spec("xtc", probability=0.5, threshold=0.01)],
     [spec("typical", p=0.3), spec("top_n_sigma", n=0.5)],
     [spec(ECHO, back=4, often=0.7), spec("no_repeat_ngram", size=9)],
 ]
