@@ -37,9 +37,7 @@ _KEY_BITS = 52
 """The bits of a hash that are kept. The others number a batch's sets of breakers."""
 _MAX_CUTS, _MAX_KEYS = 1 << 12, 1 << 16
 """Of one set of breakers. They bound the time to pack it, and its size."""
-_TOO_MANY = (
-    "the breakers can span tokens in too many ways. Give fewer or shorter ones"
-)
+_TOO_MANY = "the breakers can span tokens in too many ways. Give fewer or shorter ones"
 
 
 class BreakerSearch:

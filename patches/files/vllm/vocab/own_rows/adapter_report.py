@@ -55,7 +55,7 @@ def report_on_adapter(
         tie(tables, all(map(first.equal, others)))
     try:
         own: dict[Table, OwnRows | None] = {}
-        for table, saved in tables.items():
+        for table, saved in sorted(tables.items()):
             size = max([offer.rows, *saved.sizes().values()])
             size = max([size, *(i + 1 for i in saved.token_ids)])
             held = _model_table(table, model, weights, size, offer)
