@@ -42,9 +42,14 @@ def watch_this_worker(instance_id: str) -> None:
 
 
 def find_stall(instance_id: str) -> Call | None:
-    """The call that a worker of this engine has been in for too long, if any."""
-    for path in Path(envs.VLLM_RPC_BASE_PATH).glob(_PREFIX.format(instance_id) + "*"):
-        with suppress(FileNotFoundError):
+    """The call that a worker of this engine has been in for too long, if any.
+
+    None also if the notes cannot be read, as when this process has no file descriptor
+    left. That says nothing about the engine.
+    """
+    pattern = _PREFIX.format(instance_id) + "*"
+    with suppress(OSError):
+        for path in Path(envs.VLLM_RPC_BASE_PATH).glob(pattern):
             if call := _if_stalled(current_call(path)):
                 return call
     return None
