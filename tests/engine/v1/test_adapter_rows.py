@@ -443,7 +443,7 @@ def test_vllm_vocab_says_what_the_engine_does(quiet, save, run):
     with engine(base, **ROWS) as llm:
         refusal = cause(llm, adapter)
     status, text = run(base, adapter, flag, "--max-loras=3")
-    assert status == 1 and "the whole head; 1000-1001 of the embedding" in text
+    assert status == 1 and "1000-1001 of the embedding; the whole head" in text
     for need in ("vocab-size=2 (0.0 MiB)", "whole-embeddings=1 (0.5 MiB)"):
         assert need in text and need in refusal
 
