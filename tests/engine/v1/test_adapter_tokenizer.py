@@ -12,7 +12,7 @@ from transformers import AutoModelForImageTextToText, AutoTokenizer, ByT5Tokeniz
 
 from adapters import LORA, copy_adapter, save_adapter
 from checkpoints import CHAT, EOS, make_tokenizer
-from engines import NGRAM, PROMPT, engine
+from engines import BIAS_WITH_DRAFTS, NGRAM, PROMPT, engine
 from processors import spec
 from vision import save_vision_model
 from vllm import SamplingParams
@@ -150,7 +150,7 @@ class TestOneEngine:
         options = {"allowed_logits_processors": [SPEAKER], "jump_forward": True}
         markers = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
         options["reasoning_config"] = markers
-        if runner == "gpu":
+        if runner == "gpu" and BIAS_WITH_DRAFTS:
             options["speculative_config"] = dict(NGRAM)
         with engine(padded, **LORA, **options) as llm:
             yield llm
