@@ -65,7 +65,9 @@ class TestLoading:
             assert greedy(llm, prompt) == reference_greedy(tied, prompt, 8)
 
     @pytest.mark.parametrize("model_type", ["gpt_neox", "gpt2", "qwen2", "phi", "opt"])
-    def test_other_architectures(self, tmp_path, model_type):
+    def test_other_architectures(self, tmp_path, monkeypatch, model_type):
+        if model_type == "phi":  # 0.34.0 changes its class, which another test needs.
+            monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "1")
         model = save_architecture(tmp_path, model_type)
         prompt = [*PROMPT, 1031]
         expected = int(model(torch.tensor([prompt])).logits[0, -1].argmax())
