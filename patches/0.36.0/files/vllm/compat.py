@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: Apache-2.0
+# SPDX-FileCopyrightText: Copyright contributors to the vLLM project
+"""The facts in which this release differs from the others of its engine."""
+
+from typing import TYPE_CHECKING
+
+from vllm import envs
+
+if TYPE_CHECKING:
+    from vllm.config.lora import LoRAConfig
+    from vllm.sampling_params import SamplingParams
+    from vllm.v1.request import Request
+
+
+def adapts_head_by_default(config: "LoRAConfig") -> bool:
+    """Whether an adapter's weights for `lm_head` apply, without `target_modules`."""
+    return config.enable_embedding_modules
+
+
+def enable_embedding_modules(config: "LoRAConfig") -> None:
+    """Have adapters' weights for the embedding and the head apply by default."""
+    config.enable_embedding_modules = True
+
+
+def max_stop_token_ids() -> int | None:
+    """The most stop ids that the core takes in one request; None for no limit."""
+    return envs.VLLM_MAX_STOP_TOKEN_IDS
+
+
+def is_stop_id(params: "SamplingParams", token_id: int) -> bool:
+    """Whether the scheduler's `check_stop` counts the id among `stop_token_ids`."""
+    return token_id in params.stop_token_ids_set
+
+
+def clear_placeholders(request: "Request") -> None:
+    """Have the async scheduler expect no output from the request's steps in flight."""
+    request.num_output_placeholders = 0
+    request.num_output_placeholder_steps = 0
