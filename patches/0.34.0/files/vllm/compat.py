@@ -2,11 +2,14 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The facts in which this release differs from the others of its engine."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from vllm.config.lora import LoRAConfig
     from vllm.sampling_params import SamplingParams
+    from vllm.v1.engine import EngineCoreOutput
+    from vllm.v1.outputs import LogprobsLists
     from vllm.v1.request import Request
 
 
@@ -32,3 +35,11 @@ def is_stop_id(params: "SamplingParams", token_id: int) -> bool:
 def clear_placeholders(request: "Request") -> None:
     """Have the async scheduler expect no output from the request's steps in flight."""
     request.num_output_placeholders = 0
+
+
+def change_logprobs(
+    output: "EngineCoreOutput", change: Callable[["LogprobsLists"], "LogprobsLists"]
+) -> None:
+    """Replace the logprobs of the output's tokens, if it has any."""
+    if output.new_logprobs is not None:
+        output.new_logprobs = change(output.new_logprobs)
