@@ -2,6 +2,7 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The facts in which this release differs from the others of its engine."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from vllm import envs
@@ -9,6 +10,8 @@ from vllm import envs
 if TYPE_CHECKING:
     from vllm.config.lora import LoRAConfig
     from vllm.sampling_params import SamplingParams
+    from vllm.v1.engine import EngineCoreOutput
+    from vllm.v1.outputs import LogprobsLists
     from vllm.v1.request import Request
 
 
@@ -36,3 +39,9 @@ def clear_placeholders(request: "Request") -> None:
     """Have the async scheduler expect no output from the request's steps in flight."""
     request.num_output_placeholders = 0
     request.num_output_placeholder_steps = 0
+
+
+def change_logprobs(
+    output: "EngineCoreOutput", change: Callable[["LogprobsLists"], "LogprobsLists"]
+) -> None:
+    """Nothing to do: an output has no logprobs of its own, as a step packs them."""

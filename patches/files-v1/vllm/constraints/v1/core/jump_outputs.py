@@ -4,6 +4,7 @@
 
 import numpy as np
 
+from vllm.compat import change_logprobs
 from vllm.sampling_params import SamplingParams
 from vllm.v1.engine import EngineCoreOutput
 from vllm.v1.outputs import LogprobsLists, SamplingMaskLists
@@ -13,13 +14,12 @@ def add_jump(output: EngineCoreOutput, ids: list[int], params: SamplingParams) -
     """Append the ids to the sampled ones, with their logprobs and sampling masks."""
     output.new_token_ids = [*output.new_token_ids, *ids]
     output.num_jumped_tokens = len(ids)
-    if output.new_logprobs is not None:
-        output.new_logprobs = _extend_logprobs(output.new_logprobs, ids, params)
+    change_logprobs(output, lambda sampled: extend_logprobs(sampled, ids, params))
     if output.new_sampling_mask is not None:
         output.new_sampling_mask = _extend_masks(output.new_sampling_mask, ids)
 
 
-def _extend_logprobs(
+def extend_logprobs(
     sampled: LogprobsLists, ids: list[int], params: SamplingParams
 ) -> LogprobsLists:
     """A row more for each id, with 0 for that id and -inf for all others."""
