@@ -75,7 +75,7 @@ bump: ## Carry RELEASE's series over to another release (TO=)
 port: ## Carry what changed in RELEASE's series to another existing release (TO=, SINCE=)
 	$(RUN) port $(ON) --to="$$TO" --since="$$SINCE"
 
-stage: ## Make a branch and a pull request text for upstream (PATCH=, ONTO=)
+stage: ## Make a branch and a pull request text for upstream (PATCH=, RELEASE=, ONTO=)
 	$(RUN) stage $(ON) --patch="$$PATCH" --onto="$$ONTO"
 
 submodule: ## Put upstream's history under vllm/ (UPSTREAM=mirror)

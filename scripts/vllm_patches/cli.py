@@ -47,6 +47,7 @@ def _switch(variable: str, value: str) -> bool:
 
 
 _RELEASE = _Option("release", paths.DEFAULT_RELEASE, pin.load)
+_NEWEST = _Option("release", read=lambda text: pin.load(text or pin.versions()[-1]))
 _RELEASES = _Option("release", read=_one_or_all)
 _OVERLAID = replace(_RELEASE, takes_overlay=True)
 _ALL_OVERLAID = replace(_RELEASES, takes_overlay=True)
@@ -78,7 +79,7 @@ _COMMANDS: dict[str, tuple[Callable[..., object], list[_Option | str]]] = {
     "prove": (prove.prove, [_RELEASES, "patch"]),
     "bump": (bump.bump, [_RELEASE, "to"]),
     "port": (port.port, [_RELEASE, "to", "since"]),
-    "stage": (stage.stage, [_RELEASE, "patch", "onto"]),
+    "stage": (stage.stage, [_NEWEST, "patch", "onto"]),
     "submodule": (submodule.attach, [_RELEASE, "upstream"]),
 }
 

@@ -167,7 +167,7 @@ class TestLoading:
     @pytest.mark.v1
     def test_a_wrapper_whose_size_is_its_text_configs(self, checkpoint):
         from vllm.transformers_utils.configs.kimi_k3 import KimiK3Config
-        from vllm.vocab.v1.config.model_size import set_vocab_size
+        from vllm.vocab.v1.config.resize import set_vocab_size
 
         config = engine_config(checkpoint(1000, 1000, 1000)).model_config
         config.hf_config = KimiK3Config(text_config={"vocab_size": 1000})

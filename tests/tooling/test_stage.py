@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
+from test_own_files import publish
 from toy import NUMBERED, edit, line_hunk, mail
 
-EXTRAS = "patches/0.35.0/for-upstream"
+EXTRAS, OWN = "patches/for-upstream", "patches/0.35.0/for-upstream"
 TEST = """from vllm.sampler import MASK
 
 
@@ -77,7 +78,9 @@ def test_a_branch_whose_test_runs(checkout):
         "vllm/sampler.py",
     ]
     # The toy's template has no heading for the change.
-    assert (checkout.root / "dist/mask.pull-request.md").read_text().split("\n\n") == [
+    text = (checkout.root / "dist/mask.pull-request.md").read_text()
+    *told, duplicate, evaluation, assistance, credit, review, box = text.split("\n\n")
+    assert told == [
         "Title: [Bugfix] Mask the padding, naïvely",
         "### Motivation",
         "Padding is sampled.",
@@ -88,9 +91,17 @@ def test_a_branch_whose_test_runs(checkout):
         *HOW.split("\n\n"),
         "Its tests:",
         "```sh\npytest tests/test_mask.py\n```",
-        "TODO: run this, and paste pytest's summary and the commit.",
-        "- [ ] AI assistance was used\n",
+        "TODO: run this, and paste pytest's summary with its time, and the commit.",
     ]
+    for statement, topic in [
+        (duplicate, "duplicates none"),
+        (evaluation, "model evaluation"),
+        (assistance, "AI assistance"),
+        (credit, "Co-authored-by"),
+        (review, "every changed line"),
+    ]:
+        assert statement.startswith("TODO: ") and topic in statement
+    assert box == "- [ ] AI assistance was used\n"
 
     checkout.git("checkout", "-q", "stage/mask")
     command = output.partition("Test    ")[2].splitlines()[0].split()
@@ -202,6 +213,54 @@ def test_refusals(checkout):
     assert "Not formatted" in checkout.fails("stage", "PATCH=top")
     assert not checkout.git("branch", "--list", "stage/*")
     assert not os.path.exists(checkout.root / "dist")
+
+
+def test_a_duplicate_is_not_staged(checkout):
+    url, late = "https://example.org/vllm/pull/7", "patches/0.35.0/late.patch"
+    add(checkout, "top", edit("vllm/engine.py", line_hunk(37)), "\nNeeds: late.patch")
+    checkout.replace(late, "Test:", f"Duplicates: {url}\nTest:")
+    assert "Duplicates" not in checkout.problems("series_problems")
+    output = checkout.refuses("stage", "PATCH=late")
+    assert f"duplicates {url}" in output and "Support that one instead" in output
+    assert not checkout.tree.exists() and not (checkout.root / "dist").exists()
+    output = checkout.make("stage", "PATCH=top")
+    assert f"late.patch is needed, but duplicates {url}" in output
+    assert "Duplicates" not in checkout.git("log", "stage/top")
+    checkout.replace(late, url, "#7")
+    assert "a pull request, not '#7'" in checkout.problems("series_problems")
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "is_gap"),
+    [("Bugfix", 249, False), ("Bugfix", 250, True), ("Feature", 250, False)],
+)
+def test_the_size_counts_what_is_needed_and_no_tests(checkout, kind, size, is_gap):
+    """The patch that it needs, and its own hook, each change one line."""
+    checkout.write("patches/files/vllm/big.py", "a = 1\n" * (size - 4))
+    checkout.write(f"{EXTRAS}/big/tests/test_big.py", TEST)
+    checkout.write(f"{EXTRAS}/big/docs/big.md", "# Big\n")
+    text = mail(f"[{kind}] Big", edit("vllm/engine.py", line_hunk(37)), ["vllm/big.py"])
+    checkout.add_patch("big.patch", text.replace("Adds:", "Needs: late.patch\nAdds:"))
+    output = checkout.make("stage", "PATCH=big")
+    assert f"Size    {size} lines" in output
+    assert ("Upstream wants under 250" in output) == is_gap
+
+
+def test_the_newest_release_shares_the_folder_unless_it_has_its_own(checkout, index):
+    publish(index, "0.36.0")
+    checkout.make("bump", "TO=0.36.0")
+    assert not (checkout.root / "patches/0.36.0/for-upstream").exists()
+    checkout.write(f"{OWN}/mask/tests/test_own.py", TEST)
+    assert lint(checkout) == lint(checkout, "unused") == []
+    output = checkout.make("stage", "PATCH=mask")
+    assert "for 0.36.0" in output and "pytest tests/test_mask.py\n" in output
+    checkout.git("branch", "-D", "stage/mask")
+    output = checkout.make("stage", "PATCH=mask", "RELEASE=0.35.0")
+    assert "for 0.35.0" in output and "pytest tests/test_own.py\n" in output
+
+    checkout.replace("patches/0.36.0/mask.patch", "Pending", "Inappropriate ours")
+    (unused,) = lint(checkout, "unused")
+    assert unused.startswith(f"{EXTRAS}/mask: not the folder of a patch that goes")
 
 
 def test_a_series_without_the_folder(checkout):

@@ -9,9 +9,11 @@ import torch
 
 from tiny import EOS, PIECES, SIZE, Tokenizer
 from vllm.vocab.adapter_mask import AdapterMask
-from vllm.vocab.limit import looks_like_padding, mask_candidates, select_masked_ids
-from vllm.vocab.rows import Padding, RowPolicy, VocabRowsError, choose_vocab_size
-from vllm.vocab.token_ids import format_ids
+from vllm.vocab.id_ranges import format_ids
+from vllm.vocab.limit import mask_candidates, select_masked_ids
+from vllm.vocab.padding import looks_like_padding
+from vllm.vocab.rows import Padding, RowPolicy, choose_vocab_size
+from vllm.vocab.tensors import VocabRowsError
 
 END = len(PIECES)
 PADDING = Padding.find(Tokenizer(), "auto", [])

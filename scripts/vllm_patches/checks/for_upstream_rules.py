@@ -1,4 +1,4 @@
-"""The rules for a release's `for-upstream/` folder."""
+"""The rules for the `for-upstream/` folders."""
 
 from collections.abc import Iterator
 
@@ -10,10 +10,9 @@ from ..series.pin import Release
 
 
 def problems() -> Iterator[str]:
-    """One line for each broken rule, in any release that has the folder."""
-    for release in pin.load_all():
-        if any(added_files.stored_in(for_upstream.root(release))):
-            yield from _release_problems(release)
+    """One line for each broken rule, however many releases share the folder."""
+    found = (line for release in pin.load_all() for line in _release_problems(release))
+    yield from dict.fromkeys(found)
 
 
 def unused() -> Iterator[str]:
@@ -21,13 +20,18 @@ def unused() -> Iterator[str]:
 
     It breaks no rule: dropping a patch leaves its folder, as export never touches that.
     """
-    for release in pin.load_all():
-        owned = {for_upstream.folder(release, patch) for patch in series.load(release)}
-        for entry in sorted({*for_upstream.root(release).glob("*")} - owned):
+    releases = pin.load_all()
+    owned = {
+        for_upstream.folder(release, patch)
+        for release in releases
+        for patch in series.load(release)
+    }
+    for root in [for_upstream.SHARED, *map(for_upstream.root, releases)]:
+        for entry in sorted({*root.glob("*")} - owned):
             if entry.is_file() or any(added_files.stored_in(entry)):
                 yield (
-                    f"{paths.shown(entry)}: not the folder of a patch in the series. "
-                    "Name it after one, without .patch, or remove it."
+                    f"{paths.shown(entry)}: not the folder of a patch that goes "
+                    "upstream. Name it after one, without .patch, or remove it."
                 )
 
 
@@ -38,7 +42,8 @@ def _release_problems(release: Release) -> Iterator[str]:
             loaded.append(for_upstream.load(release, patch))
         except Failure as malformed:
             yield str(malformed)
-    yield from _taken_paths(release, loaded)
+    if any(extras.files for extras in loaded):
+        yield from _taken_paths(release, loaded)
 
 
 def _taken_paths(release: Release, loaded: list[Extras]) -> Iterator[str]:

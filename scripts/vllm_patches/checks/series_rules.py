@@ -76,9 +76,13 @@ def _header_problems(patch: Patch, earlier: list[Patch]) -> Iterator[str]:
     for url in patch.field("Bug"):
         if not re.fullmatch(r"https://\S+", url):
             yield f"Bug: must be the URL of a public report, not {url!r}."
-    for name in patch.field("Needs"):
-        if name not in [other.name for other in earlier]:
-            yield f"Needs: must name an earlier patch's file, not {name!r}."
+    for url in patch.field("Duplicates"):
+        if not re.fullmatch(r"https://\S+/pull/\d+", url):
+            yield f"Duplicates: must be the URL of a pull request, not {url!r}."
+    for key in ("Needs", "Split-From"):
+        for name in patch.field(key):
+            if name not in [other.name for other in earlier]:
+                yield f"{key}: must name an earlier patch's file, not {name!r}."
     for name in patch.replaces:
         is_there = patch.file and (patch.file.parent / name).exists()
         if is_there or not re.fullmatch(r"\S+\.patch", name):

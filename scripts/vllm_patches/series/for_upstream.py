@@ -1,6 +1,7 @@
 """What goes upstream with a patch: its tests, its docs and its pull request's text.
 
-It lies in `patches/<release>/for-upstream/<patch>/`, and is in no wheel or digest.
+It lies in `patches/for-upstream/<patch>/`, unless a release has a folder of its own for
+the patch. It is in no wheel or digest.
 """
 
 import re
@@ -15,6 +16,7 @@ from .patch import Patch
 from .pin import Release
 from .sdist import File
 
+SHARED = paths.PATCHES / "for-upstream"
 TEXT_FILE = "pull-request.md"
 _HEADINGS = ["Problem", "Change", "How to try it"]
 _FOLDERS = ("tests/", "docs/", "examples/")
@@ -66,11 +68,19 @@ class Extras:
 
 
 def root(release: Release) -> Path:
-    return release.folder / "for-upstream"
+    """Where the release has its own folders."""
+    return release.folder / SHARED.name
 
 
 def folder(release: Release, patch: Patch) -> Path:
-    return root(release) / Path(patch.name).stem
+    """The release's own folder for the patch, if that has files; or the shared one.
+
+    Nothing shared applies to a patch that is not for upstream.
+    """
+    own = root(release) / Path(patch.name).stem
+    if patch.is_inappropriate or any(added_files.stored_in(own)):
+        return own
+    return SHARED / own.name
 
 
 def load(release: Release, patch: Patch) -> Extras:

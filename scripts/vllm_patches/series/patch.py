@@ -11,7 +11,10 @@ from pathlib import Path, PurePosixPath
 from ..host import git, paths
 from ..host.errors import Failure
 
-FIELDS = r"(Upstream-Status|Bug|Test|Needs|Replaces|Adds|Drop-When|Patch-Name):"
+FIELDS = (
+    r"(Upstream-Status|Bug|Duplicates|Test|Needs|Replaces|Split-From|Adds|Drop-When"
+    r"|Patch-Name):"
+)
 """Matches the start of a line that the tooling reads."""
 _NAMING_A_FILE = (b"diff ", b"--- ", b"+++ ", b"Adds:")
 _COLOUR = rb"\x1b\[[0-9;]*m"
@@ -113,6 +116,11 @@ class Patch:
     @property
     def is_backport(self) -> bool:
         return any(s.startswith("Backport") for s in self.field("Upstream-Status"))
+
+    @property
+    def is_inappropriate(self) -> bool:
+        """Whether its status says that it is not for upstream."""
+        return any(s.startswith("Inappropriate") for s in self.field("Upstream-Status"))
 
     def field(self, key: str) -> list[str]:
         """The values of all `Key: value` lines of the description."""

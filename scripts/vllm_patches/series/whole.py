@@ -21,9 +21,18 @@ def patches(release: Release) -> list[Patch]:
 
 
 def left_out(release: Release) -> list[str]:
-    """The names of the release's patches that the overlay goes without."""
-    without = release.overlay.without if release.overlay else ()
-    return [name for name in series.names(release.ours) if name in without]
+    """The names of the release's patches that the overlay goes without.
+
+    A patch that was split from another goes with that one, whose name stood for both.
+    """
+    if not release.overlay or not release.overlay.without:
+        return []
+    without = set(release.overlay.without)
+    return [
+        patch.name
+        for patch in series.load(release)
+        if without & {patch.name, *patch.field("Split-From")}
+    ]
 
 
 def applied(release: Release, also_read: Collection[str] = ()) -> Applied:
@@ -45,10 +54,12 @@ def _kept(release: Release, overlay: Overlay, ours: Applied) -> list[Patch]:
     """Raises `Failure` if the overlay leaves out a patch that another one needs."""
     needed = needs.of_series(ours)
     _check_names(release, overlay, list(needed))
-    kept = [patch for patch in needed if patch.name not in overlay.without]
+    without = left_out(release)
+    kept = [patch for patch in needed if patch.name not in without]
     theirs = series.load_overlay(release)
     for omitted in (patch for patch in needed if patch not in kept):
-        name = Path(omitted.name).stem
+        known_as = [omitted.name, *omitted.field("Split-From")]
+        name = next(Path(each).stem for each in known_as if each in overlay.without)
         users = [p for p in kept if omitted in needs.with_all_needed([p], needed)]
         if users:
             listed = ", ".join(f'"{Path(patch.name).stem}"' for patch in users)

@@ -4,10 +4,31 @@ from pathlib import Path
 
 from ..host import git, paths, ruff
 from ..host.errors import Failure, indented
-from ..series import sdist
+from ..series import python_files, sdist, subset
+from ..series.apply import Applied
 from ..series.for_upstream import Extras
+from ..series.patch import Patch
 from ..tree import merge
 from . import message
+
+BUG_FIX_LIMIT = 250
+"""Upstream's checklist wants a bug fix to have a smaller `size`."""
+
+
+def alone(applied: Applied, chosen: list[Patch]) -> Applied:
+    """Only the chosen patches, and the `__init__.py` of each package that they add to.
+
+    Another patch may own that file, and upstream's ruff settings demand one.
+    """
+    alone = subset.keep_only(applied, chosen)
+    for path, file in applied.changes.items():
+        if path not in alone.changes and python_files.only_marks_package(path, file):
+            package = path.removesuffix("__init__.py")
+            for patch, step in alone.steps:
+                if any(added.startswith(package) for added in patch.adds):
+                    step[path] = file
+                    break
+    return alone
 
 
 def add_commit(folder: Path, commit: str, extras: Extras) -> bool:
@@ -60,6 +81,13 @@ def _check_style(folder: Path, name: str) -> None:
             f"Upstream's ruff settings reject {name}:\n{indented(lines)}"
             "Correct the patch or its test, and stage it again."
         )
+
+
+def size(folder: Path, base: str, head: str) -> int:
+    """The lines that the branch adds or removes, outside `tests/` and `docs/`."""
+    rows = git.text(folder, "diff", "--numstat", base, head, "--", ":!tests", ":!docs")
+    counts = (count for row in rows.splitlines() for count in row.split("\t")[:2])
+    return sum(int(count) for count in counts if count != "-")  # That is a binary file.
 
 
 def keep(branch: str, head: str) -> bool:

@@ -9,6 +9,14 @@ from . import message
 
 _TEMPLATE = ".github/PULL_REQUEST_TEMPLATE.md"
 _PLAIN = "## Purpose\n\n## Changes\n\n## Test\n"
+# What upstream's contribution rules want stated. Only the sender can say it.
+_STATEMENTS = [
+    "TODO: search the open issues and pull requests, and say why this duplicates none.",
+    "TODO: if output, accuracy or serving can change, add a model evaluation.",
+    "TODO: state that AI assistance was used, by you or by the patch's authors, if so.",
+    "TODO: credit any AI in each commit, with a trailer such as `Co-authored-by:`.",
+    "TODO: confirm that you have reviewed every changed line, and can defend it.",
+]
 
 
 def text(upstream: Path, extras: Extras, earlier: list[Patch]) -> str:
@@ -38,7 +46,7 @@ def _sections(extras: Extras, earlier: list[Patch]) -> dict[str, list[str]]:
         result += [
             "Its tests:",
             f"```sh\n{command}\n```",
-            "TODO: run this, and paste pytest's summary and the commit.",
+            "TODO: run this, and paste pytest's summary with its time, and the commit.",
         ]
     else:
         result += ["TODO: add tests."]
@@ -46,6 +54,7 @@ def _sections(extras: Extras, earlier: list[Patch]) -> dict[str, list[str]]:
         "Motivation|Purpose": problem,
         "Modifications|Changes": change,
         "Result|Test": result,
+        "Details": _STATEMENTS,
     }
 
 

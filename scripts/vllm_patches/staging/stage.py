@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..host import files, git, paths
 from ..host.errors import Failure, say
-from ..series import for_upstream, needs, python_files, series, subset
+from ..series import for_upstream, needs, series
 from ..series.apply import Applied
 from ..series.for_upstream import Extras
 from ..series.patch import Patch, file_name
@@ -33,7 +33,7 @@ def stage(release: Release, name: str, onto: str) -> None:
             raise Failure(
                 f"vllm/ has no commit {onto!r}. Fetch it there, or omit ONTO=."
             )
-        commits = _commits(pinned, _alone(applied, chosen))
+        commits = _commits(pinned, branch.alone(applied, chosen))
         with merge.scratch(base) as folder:
             earlier = [
                 each
@@ -46,6 +46,7 @@ def stage(release: Release, name: str, onto: str) -> None:
                     "Nothing is left to stage."
                 )
             head = git.text(folder, "rev-parse", "HEAD")
+            size = branch.size(folder, base, head)
             text = pull_request.text(folder, own, [each.patch for each in earlier])
         if not branch.keep(branch_name, head):
             say(f"Kept the branch {branch_name}: same files. Delete it for a new one.")
@@ -56,13 +57,17 @@ def stage(release: Release, name: str, onto: str) -> None:
         files.write(target, text.encode())
 
     if not onto and not checkout.has_history(release):
-        say("Its base is the sdist. A pull request needs `make submodule` first.")
+        say(
+            "Its base is the sdist. A pull request needs "
+            f"`make submodule RELEASE={release.version}` first."
+        )
     names = ", ".join(each.patch.name for each in earlier)
     print(f"Branch  {branch_name} in vllm/, with the patch for {release.version}")
     print(f"Needs   {names or 'no other patch'}")
+    print(f"Size    {size:,} lines added or removed, without tests and docs")
     print(f"Test    {own.test_command or 'none'}")
     print(f"Text    {paths.shown(target)}")
-    _print_gaps([*earlier, own])
+    _print_gaps([*earlier, own], size)
     print(
         "Nothing was pushed or signed. Upstream requires that you review every line, "
         "run the tests\nand its pre-commit hooks, sign off each commit yourself "
@@ -72,7 +77,7 @@ def stage(release: Release, name: str, onto: str) -> None:
 
 
 def _find(release: Release, name: str) -> Patch:
-    """The patch of that name. Raises `Failure` if it is not for upstream."""
+    """The patch of that name. Raises `Failure` if it must not be sent."""
     patches = series.load(release)
     named = [patch for patch in patches if patch.name == file_name(name)]
     if not named:
@@ -81,33 +86,23 @@ def _find(release: Release, name: str) -> Patch:
             f"{release.version} has no patch {name!r}. Choose PATCH= from: {choices}."
         )
     (patch,) = named
-    if state := _inappropriate(patch):
-        raise Failure(
-            f"{patch.name} is not for upstream ({state}). Change its status first."
-        )
+    if objection := _objection(patch):
+        raise Failure(f"Nothing was staged: {patch.name} {objection}")
     return patch
 
 
-def _inappropriate(patch: Patch) -> str | None:
-    """The patch's status, if that says that it is not for upstream."""
-    state = " ".join(patch.field("Upstream-Status"))
-    return state if state.startswith("Inappropriate") else None
-
-
-def _alone(applied: Applied, chosen: list[Patch]) -> Applied:
-    """Only the chosen patches, and the `__init__.py` of each package that they add to.
-
-    Another patch may own that file, and upstream's ruff settings demand one.
-    """
-    alone = subset.keep_only(applied, chosen)
-    for path, file in applied.changes.items():
-        if path not in alone.changes and python_files.only_marks_package(path, file):
-            package = path.removesuffix("__init__.py")
-            for patch, step in alone.steps:
-                if any(added.startswith(package) for added in patch.adds):
-                    step[path] = file
-                    break
-    return alone
+def _objection(patch: Patch) -> str | None:
+    """Why the patch must not be sent, and what to do, to follow its name; or None."""
+    if patch.is_inappropriate:
+        state = " ".join(patch.field("Upstream-Status"))
+        return f"is not for upstream ({state}). Change its status first."
+    if urls := patch.field("Duplicates"):
+        return (
+            f"duplicates {' and '.join(urls)}, and upstream may ban those who send a "
+            "duplicate. Support that one instead: test it, and review it. If it was "
+            "closed unmerged, remove the patch's Duplicates: line."
+        )
+    return None
 
 
 def _commits(base: str, applied: Applied) -> dict[Patch, str]:
@@ -117,12 +112,19 @@ def _commits(base: str, applied: Applied) -> dict[Patch, str]:
     return dict(zip((patch for patch, _ in applied.steps), listed, strict=True))
 
 
-def _print_gaps(staged: list[Extras]) -> None:
+def _print_gaps(staged: list[Extras], size: int) -> None:
     gaps = []
     for each in staged:
-        if state := _inappropriate(each.patch):
-            gaps.append(f"{each.patch.name} is needed, but not for upstream ({state}).")
+        if objection := _objection(each.patch):
+            gaps.append(f"{each.patch.name} is needed, but {objection}")
         else:
             gaps += each.gaps
+    patch = staged[-1].patch
+    if "[Bugfix]" in patch.subject and size >= branch.BUG_FIX_LIMIT:
+        gaps.append(
+            f"{patch.name} is a bug fix whose branch changes {size:,} lines. Upstream "
+            f"wants under {branch.BUG_FIX_LIMIT}. Split it, or have what it needs "
+            "merged first."
+        )
     if gaps:
         print("A reviewer will not merge it yet:", *gaps, sep="\n  ")

@@ -25,10 +25,22 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.common.cli_args import make_arg_parser
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-FOLDER = Path(__file__).parents[3] / "patches" / RELEASE / "for-upstream"
+PATCHES = Path(__file__).parents[3] / "patches"
+
+
+def pages():
+    """Each patch's text: the release's own, or the shared one if it goes upstream."""
+    for patch in sorted((PATCHES / RELEASE).glob("*.patch")):
+        roots = [patch.parent]
+        if "\nUpstream-Status: Inappropriate" not in patch.read_text():
+            roots.append(PATCHES)
+        found = [r / "for-upstream" / patch.stem / "pull-request.md" for r in roots]
+        yield from [page for page in found if page.exists()][:1]
+
+
 EXAMPLES = {
     page.parent.name: re.findall(r"(?ms)^```(\w*)\n(.*?)^```", text)
-    for page in sorted(FOLDER.glob("*/pull-request.md"))
+    for page in pages()
     for text in [page.read_text().partition("## How to try it")[2]]
 }
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,6 +59,7 @@ AFTER = {
     "adapter-tokenizer": "^'HI!'$",
     "adapter-tokens": "^'<cat>'$",
     "broken-checkpoints": "^Raised .*The checkpoint has no lm_head.weight",
+    "checkpoint-rows": "^Raised .*has only 49152 rows.*'<cat>'",
     "checkpoint-vocab-size": "(?s)^49152$.*Vocabulary sizes differ",
     "decode-unknown-ids": r"^\[''\]$",
     "draft-padding": "They differ only in padding, so the draft gets the target's size",
@@ -70,6 +83,7 @@ AFTER = {
     "transport-errors": "^error .*seed",
     "vocab-command": "(?s)50304.*50277.*50277-50303",
     "vocab-limit": r"(?s)^0$.*auto masks 128 of 49280 ids",
+    "vocab-limit-modes": r"^\[49150, 49151\]$",
     "vocab-updates": "^27\n26$",
 }
 

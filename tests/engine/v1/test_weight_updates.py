@@ -1,4 +1,4 @@
-"""The checkpoint-vocab-size patch, on a running engine."""
+"""The checkpoint-rows patch, on a running engine."""
 
 import pytest
 

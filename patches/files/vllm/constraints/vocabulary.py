@@ -5,14 +5,21 @@
 import copy
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from vllm.vocab.token_ids import Tokenizer
 from vllm.vocab.token_table import TokenTable
 
 from .errors import LogitsSpecError
 
-if TYPE_CHECKING:
-    from vllm.vocab.token_ids import Tokenizer
+
+class TextTokenizer(Tokenizer, Protocol):
+    """A tokenizer that is also asked to encode text, and what ends it."""
+
+    @property
+    def eos_token_id(self) -> int | None: ...
+
+    def encode(self, text: str, /, *, add_special_tokens: bool) -> list[int]: ...
 
 
 class Vocabulary:
@@ -24,7 +31,7 @@ class Vocabulary:
     def __init__(
         self,
         size: int,
-        load_tokenizer: Callable[[], "Tokenizer | None"],
+        load_tokenizer: Callable[[], TextTokenizer | None],
         load_eos_ids: Callable[[], Iterable[int]] = tuple,
         masked_ids: Collection[int] = (),
     ) -> None:
@@ -34,7 +41,7 @@ class Vocabulary:
         self._load_eos_ids = load_eos_ids
 
     @cached_property
-    def engine_tokenizer(self) -> "Tokenizer":
+    def engine_tokenizer(self) -> TextTokenizer:
         """The engine's tokenizer, to read only. Raises `LogitsSpecError` if none."""
         if (tokenizer := self._load_tokenizer()) is None:
             raise LogitsSpecError(
@@ -43,7 +50,7 @@ class Vocabulary:
         return tokenizer
 
     @cached_property
-    def tokenizer(self) -> "Tokenizer":
+    def tokenizer(self) -> TextTokenizer:
         """A copy of the tokenizer, which can encode while the engine's is in use."""
         return copy.deepcopy(self.engine_tokenizer)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from .rows import Shapes, VocabRowsError, is_vocab_tensor
 from .shapes import read_file_shapes, read_file_tensors
+from .tensors import Shapes, VocabRowsError, is_vocab_tensor
 
 _FILES = ("adapter_model.safetensors", "adapter_model.bin", "adapter_model.pt")
 _MERGE = (

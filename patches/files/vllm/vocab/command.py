@@ -11,9 +11,10 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from .limit import VocabLimit, default_vocab_limit, parse_vocab_limit
+from .id_ranges import format_ids
+from .limit import default_vocab_limit, parse_vocab_limit
+from .padding import VocabLimit
 from .report import Checkpoint, Report, make_report
-from .token_ids import format_ids
 
 DESCRIPTION = (
     "Show a model's vocabulary sizes, the ids that would be masked, and whether it "

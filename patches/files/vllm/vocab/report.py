@@ -8,18 +8,12 @@ from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
 from typing import Any
 
-from .limit import VocabLimit, select_masked_ids
-from .rows import (
-    Padding,
-    RowPolicy,
-    Shapes,
-    choose_vocab_size,
-    require_settable_size,
-    sizes_itself,
-    text_config_key,
-    vocab_tensor_rows,
-)
-from .token_ids import Tokenizer, end_of_tokens
+from .limit import select_masked_ids
+from .padding import VocabLimit
+from .rows import Padding, RowPolicy, choose_vocab_size, text_config_key
+from .tensors import Shapes, require_settable_size, sizes_itself, vocab_tensor_rows
+from .token_ids import Tokenizer
+from .token_sets import end_of_tokens
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from huggingface_hub import (
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from .rows import Shapes, is_vocab_tensor
+from .tensors import Shapes, is_vocab_tensor
 
 # In the loader's order of preference: (files, their index).
 _MISTRAL = ("consolidated*.safetensors", "consolidated.safetensors.index.json")

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from vllm.constraints.vocabulary import Vocabulary
 from vllm.tokenizers import TokenizerLike, cached_tokenizer_from_config
-from vllm.vocab.limit import merge_eos_ids
+from vllm.vocab.padding import merge_eos_ids
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig, VllmConfig

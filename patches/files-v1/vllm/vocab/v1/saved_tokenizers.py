@@ -20,7 +20,7 @@ from vllm.tokenizers.registry import (
     get_tokenizer,
     resolve_tokenizer_args,
 )
-from vllm.vocab.token_ids import TokenIds, is_placeholder, ordinary_tokens
+from vllm.vocab.token_sets import TokenIds, is_placeholder, ordinary_tokens
 from vllm.vocab.v1.config.apply_limit import try_get_tokenizer
 
 if TYPE_CHECKING:

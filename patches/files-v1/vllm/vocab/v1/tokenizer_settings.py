@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vllm.vocab.limit import merge_eos_ids
+from vllm.vocab.padding import merge_eos_ids
 
 SETTINGS_FILES = (
     "chat_template.j*",

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 import torch
 
+from vllm.vocab.id_ranges import format_ids
 from vllm.vocab.own_rows.differences import ModelTable, OwnRows, find_own_rows
 from vllm.vocab.own_rows.needs import Offer, find_needs, require
 from vllm.vocab.own_rows.saved import SavedTable, Table, table_of, tie
 from vllm.vocab.report import Report
-from vllm.vocab.rows import VocabRowsError, with_mean_rows
-from vllm.vocab.token_ids import format_ids
+from vllm.vocab.rows import with_mean_rows
+from vllm.vocab.tensors import VocabRowsError
 
 
 @dataclass

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from vllm.vocab.own_rows.saved import SavedTable
-from vllm.vocab.rows import VocabRowsError
+from vllm.vocab.tensors import VocabRowsError
 
 MAX_OWN_ROWS = 512
 """An adapter that changes more of a table's rows replaces the table whole."""

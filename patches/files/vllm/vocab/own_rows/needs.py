@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vllm.vocab.own_rows.differences import MAX_OWN_ROWS, OwnRows
 from vllm.vocab.own_rows.saved import SavedTable, Table
-from vllm.vocab.rows import VocabRowsError
+from vllm.vocab.tensors import VocabRowsError
 
 
 @dataclass(frozen=True)

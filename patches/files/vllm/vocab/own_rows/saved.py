@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from vllm.vocab.rows import VocabRowsError, is_head, is_vocab_tensor
+from vllm.vocab.tensors import VocabRowsError, is_head, is_vocab_tensor
 
 Table = Literal["embedding", "head"]
 TokenIndices = list[int] | dict[str, list[int]] | None

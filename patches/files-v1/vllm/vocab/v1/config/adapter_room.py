@@ -9,9 +9,10 @@ import torch
 from vllm.compat import adapts_head_by_default, enable_embedding_modules
 from vllm.vocab.own_rows.needs import Offer
 from vllm.vocab.own_rows.saved import SavedTable, Table, table_of
-from vllm.vocab.rows import Padding, is_vocab_tensor, sizes_itself
+from vllm.vocab.rows import Padding
+from vllm.vocab.tensors import is_vocab_tensor, sizes_itself
 from vllm.vocab.v1.config.apply_limit import checkpoint_rows, extra_ids
-from vllm.vocab.v1.config.model_size import set_vocab_size
+from vllm.vocab.v1.config.resize import set_vocab_size
 
 if TYPE_CHECKING:
     from vllm.config import LoRAConfig, VllmConfig

@@ -2,21 +2,19 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Applies `vocab_limit` to the engine's configuration and to requests."""
 
-import copy
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from vllm.exceptions import VLLMValidationError
 from vllm.logger import init_logger
-from vllm.vocab.limit import (
-    default_vocab_limit,
-    find_request_conflict,
-    merge_eos_ids,
-    merge_masks,
-    parse_vocab_limit,
-    select_masked_ids,
+from vllm.vocab.limit import default_vocab_limit, parse_vocab_limit, select_masked_ids
+from vllm.vocab.token_sets import is_placeholder
+from vllm.vocab.v1.config.padding_mask import (
+    configured_eos_ids,
+    load_tokenizer,
+    mask_ids,
+    refuse_masked_ids,
+    unmaskable_feature,
 )
-from vllm.vocab.token_ids import is_placeholder
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig, VllmConfig
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 __all__ = [
     "apply_vocab_limit",
     "checkpoint_rows",
-    "configured_eos_ids",
     "default_vocab_limit",
     "extra_ids",
     "masked_except",
@@ -51,28 +48,13 @@ def needs_tokenizer(config: "ModelConfig") -> bool:
 
 def try_get_tokenizer(config: "ModelConfig") -> "TokenizerLike | None":
     """The tokenizer, or None. Reporting a broken one is left to those who need it."""
-    from vllm.tokenizers import cached_tokenizer_from_config
-
-    if not needs_tokenizer(config):
+    if not needs_tokenizer(config) or (tokenizer := load_tokenizer(config)) is None:
         return None
-    with_tokenizer = copy.copy(config)
-    with_tokenizer.skip_tokenizer_init = False
     try:
-        tokenizer = cached_tokenizer_from_config(with_tokenizer)
         return None if is_placeholder(tokenizer) else tokenizer
     except Exception as e:
-        logger.debug("Cannot load the tokenizer %s: %r", config.tokenizer, e)
+        logger.debug("Cannot list the tokens of %s: %r", config.tokenizer, e)
         return None
-
-
-def configured_eos_ids(model_config: "ModelConfig") -> set[int]:
-    """Every id that a config or an override names as EOS."""
-    return merge_eos_ids(
-        getattr(model_config.hf_config, "eos_token_id", None),
-        getattr(model_config.hf_text_config, "eos_token_id", None),
-        model_config.try_get_generation_config().get("eos_token_id"),
-        model_config.override_generation_config.get("eos_token_id"),
-    )
 
 
 def extra_ids(config: "ModelConfig") -> range:
@@ -101,15 +83,10 @@ def apply_vocab_limit(vllm_config: "VllmConfig") -> None:
 
 
 def set_limit_ids(config: "ModelConfig", ids: Collection[int]) -> None:
-    """Mask these ids instead of those that `vocab_limit` has masked so far.
-
-    The user's own `masked_token_ids` stay. Raises `ValueError` if no id is left.
-    """
+    """As `mask_ids`, and with the rows that the model has only for adapters."""
     if config.runner_type == "generate":
         ids = {*ids, *extra_ids(config)}
-    given = set(config.masked_token_ids or ()) - (config.vocab_limit_ids or set())
-    masked = merge_masks(config.vocab_limit, config.get_vocab_size(), given, ids)
-    config.masked_token_ids, config.vocab_limit_ids = masked or None, set(ids) - given
+    mask_ids(config, ids)
 
 
 def masks_by_tokenizer(vllm_config: "VllmConfig") -> bool:
@@ -118,7 +95,7 @@ def masks_by_tokenizer(vllm_config: "VllmConfig") -> bool:
     return (
         config.vocab_limit in ("auto", "tokenizer")
         and config.runner_type == "generate"
-        and not _unmaskable_feature(vllm_config)
+        and not unmaskable_feature(vllm_config)
     )
 
 
@@ -127,7 +104,7 @@ def _select_ids(vllm_config: "VllmConfig") -> list[int]:
     limit = config.vocab_limit
     if config.runner_type != "generate":
         return []
-    if feature := _unmaskable_feature(vllm_config):
+    if feature := unmaskable_feature(vllm_config):
         if extra_ids(config):
             raise ValueError(f"lora_extra_vocab_size is not supported with {feature}.")
         if limit == "off":
@@ -148,16 +125,6 @@ def _select_ids(vllm_config: "VllmConfig") -> list[int]:
     )
 
 
-def _unmaskable_feature(vllm_config: "VllmConfig") -> str | None:
-    """The name of a setting under which a mask would have no effect, or None."""
-    if vllm_config.model_config.is_diffusion:
-        return "diffusion models"  # Their sampler gets hidden states, not logits.
-    method = getattr(vllm_config.speculative_config, "rejection_sample_method", None)
-    if method in ("synthetic", "fly"):
-        return f"rejection_sample_method={method!r}"  # Accepts drafts regardless.
-    return None
-
-
 def masked_except(config: "ModelConfig", own: Collection[int] | None) -> set[int]:
     """The ids that a request never samples: the masked ones, less its `own`."""
     return set(config.masked_token_ids or ()).difference(own or ())
@@ -168,13 +135,5 @@ def verify_request(
 ) -> None:
     """Raise `VLLMValidationError` if the request asks for an id that is masked."""
     # `SamplingParams.verify` is also given stand-ins for a ModelConfig.
-    if (masked := getattr(config, "vocab_limit_ids", None)) and (
-        conflict := find_request_conflict(
-            config.vocab_limit,
-            masked.difference(own) if own else masked,
-            params.allowed_token_ids,
-            params.logit_bias,
-        )
-    ):
-        parameter, message = conflict
-        raise VLLMValidationError(message, parameter=parameter)
+    if masked := getattr(config, "vocab_limit_ids", None):
+        refuse_masked_ids(params, config, masked.difference(own) if own else masked)

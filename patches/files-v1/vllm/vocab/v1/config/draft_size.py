@@ -5,10 +5,12 @@
 from typing import TYPE_CHECKING
 
 from vllm.logger import init_logger
-from vllm.vocab.rows import Padding, VocabRowsError, sizes_itself
-from vllm.vocab.token_ids import format_ids, is_placeholder, ordinary_tokens
+from vllm.vocab.id_ranges import format_ids
+from vllm.vocab.rows import Padding
+from vllm.vocab.tensors import VocabRowsError, sizes_itself
+from vllm.vocab.token_sets import is_placeholder, ordinary_tokens
 from vllm.vocab.v1.config.apply_limit import try_get_tokenizer
-from vllm.vocab.v1.config.model_size import set_vocab_size
+from vllm.vocab.v1.config.resize import set_vocab_size
 
 if TYPE_CHECKING:
     from vllm.config import ModelConfig, SpeculativeConfig

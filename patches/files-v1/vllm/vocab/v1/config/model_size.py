@@ -3,7 +3,6 @@
 """Takes a model's vocabulary size from its checkpoint."""
 
 import os
-from contextlib import suppress
 from fnmatch import fnmatch
 from typing import TYPE_CHECKING
 
@@ -15,20 +14,20 @@ from vllm.transformers_utils.runai_utils import is_runai_obj_uri
 from vllm.vocab.rows import (
     Padding,
     RowPolicy,
-    Shapes,
     choose_vocab_size,
     describe_mismatch,
-    require_settable_size,
-    sizes_itself,
     text_config_key,
-    vocab_tensor_rows,
 )
 from vllm.vocab.shapes import read_vocab_shapes
+from vllm.vocab.tensors import Shapes
 from vllm.vocab.token_ids import has_token
-from vllm.vocab.v1.config.apply_limit import (
-    configured_eos_ids,
-    extra_ids,
-    try_get_tokenizer,
+from vllm.vocab.v1.config.apply_limit import extra_ids, try_get_tokenizer
+from vllm.vocab.v1.config.padding_mask import configured_eos_ids
+from vllm.vocab.v1.config.resize import (
+    is_sized_by_vocab_size,
+    models_to_load,
+    rows_to_follow,
+    set_vocab_size,
 )
 
 if TYPE_CHECKING:
@@ -42,7 +41,6 @@ __all__ = [
     "read_shapes",
     "refuse_rowless_token",
     "row_policy",
-    "set_vocab_size",
 ]
 
 logger = init_logger(__name__)
@@ -50,13 +48,8 @@ logger = init_logger(__name__)
 
 def fit_vocab_sizes(vllm_config: "VllmConfig") -> None:
     """Fit the target model, and the draft model if there is one."""
-    if vllm_config.model_config is None:
-        return
-    fit_vocab_size(vllm_config.model_config, vllm_config.load_config)
-    spec = vllm_config.speculative_config
-    if spec is not None and spec.draft_model_config is not None:
-        load_config = spec.draft_load_config or vllm_config.load_config
-        fit_vocab_size(spec.draft_model_config, load_config)
+    for config, load_config in models_to_load(vllm_config):
+        fit_vocab_size(config, load_config)
 
 
 def fit_vocab_size(config: "ModelConfig", load_config: "LoadConfig") -> None:
@@ -64,51 +57,27 @@ def fit_vocab_size(config: "ModelConfig", load_config: "LoadConfig") -> None:
     if config.vocab_padding is not None:
         return
     config.vocab_padding = Padding()
-    size = config.get_vocab_size()
-    text_config = config.hf_text_config
-    if not size or size != getattr(text_config, "vocab_size", None):
-        return
-    if sizes_itself(text_config):
+    if not is_sized_by_vocab_size(config):
         return
 
     tokenizer = try_get_tokenizer(config)
     padding = Padding.find(tokenizer, config.vocab_limit, configured_eos_ids(config))
     config.vocab_padding = padding
-    shapes = read_shapes(config, load_config)
-    if not (rows := vocab_tensor_rows(shapes, size)):
+    if not (rows := rows_to_follow(config, read_shapes(config, load_config))):
         return
-    if getattr(text_config, "draft_vocab_size", None) not in (None, size):
-        return  # The head is smaller by design.
 
     where = "config.json or in hf_overrides"
     if config.runner_type == "draft":  # hf_overrides does not reach it.
         where = f"the config.json of the draft model, {config.model}"
-    if key := text_config_key(config.hf_config, text_config):
+    if key := text_config_key(config.hf_config, config.hf_text_config):
         where += f', under "{key}"'
+    size = config.get_vocab_size()
     chosen = choose_vocab_size(size, rows, tokenizer, padding, where)
     set_vocab_size(config, chosen)
     if chosen == size and config.is_multimodal_model:
         return  # Its placeholder tokens need no rows.
     if message := describe_mismatch(size, chosen, tokenizer):
         logger.warning("%s: %s", config.model, message)
-
-
-def set_vocab_size(config: "ModelConfig", size: int) -> None:
-    """Have the model built with this size. Raises `VocabRowsError` if it cannot be."""
-    text_config, old = config.hf_text_config, config.get_vocab_size()
-    if (getattr(text_config, "pad_token_id", None) or 0) >= size:
-        text_config.pad_token_id = None  # nn.Embedding asserts that it has a row.
-    if size == old:
-        return
-    require_settable_size(text_config, size)
-    # Wrappers (multimodal, EAGLE) repeat the size.
-    inner = getattr(config.hf_config, "model", None)
-    for hf_config in (text_config, config.hf_config, inner):
-        if hf_config is not None and getattr(hf_config, "vocab_size", None) == old:
-            with suppress(AttributeError):  # A read-only property.
-                hf_config.vocab_size = size
-    config.model_arch_config = config.get_model_arch_config()
-    config._verify_masked_token_ids()
 
 
 def read_shapes(

@@ -7,7 +7,7 @@ import torch
 from vllm.config import VllmConfig
 from vllm.vocab.own_rows.needs import find_needs, require
 from vllm.vocab.own_rows.saved import read_folder_tables
-from vllm.vocab.rows import Shapes, VocabRowsError
+from vllm.vocab.tensors import Shapes, VocabRowsError
 from vllm.vocab.v1.config.adapter_room import find_offer, served_tables
 
 

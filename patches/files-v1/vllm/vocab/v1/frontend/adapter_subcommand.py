@@ -17,10 +17,10 @@ from vllm.transformers_utils.repo_utils import list_repo_files
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.vocab import command
 from vllm.vocab.adapter_shapes import weights_file
-from vllm.vocab.limit import VocabLimit
 from vllm.vocab.own_rows.adapter_report import AdapterReport, report_on_adapter
 from vllm.vocab.own_rows.needs import Offer
 from vllm.vocab.own_rows.saved import read_folder_tables
+from vllm.vocab.padding import VocabLimit
 from vllm.vocab.report import Checkpoint, Report, make_report
 from vllm.vocab.rows import Padding
 from vllm.vocab.shapes import find_vocab_files, read_file_tensors

@@ -28,9 +28,11 @@ from vllm.vocab.adapter_shapes import (
     read_adapter_shapes,
     read_changed_ids,
 )
+from vllm.vocab.id_ranges import format_ids
 from vllm.vocab.limit import log_unmasked
-from vllm.vocab.rows import Padding, Shapes, VocabRowsError
-from vllm.vocab.token_ids import TokenIds, format_ids
+from vllm.vocab.rows import Padding
+from vllm.vocab.tensors import Shapes, VocabRowsError
+from vllm.vocab.token_sets import TokenIds
 from vllm.vocab.v1.config.apply_limit import extra_ids
 from vllm.vocab.v1.saved_tokenizers import SavedTokenizer, SavedTokenizers
 

@@ -15,7 +15,7 @@ from vllm.lora.request import LoRARequest
 from vllm.tokenizers import TokenizerLike
 from vllm.v1.engine.core_client import EngineCoreClient, InprocClient
 from vllm.vocab.padding_watch import REQUESTS_BETWEEN_LOOKS
-from vllm.vocab.token_ids import TokenIds
+from vllm.vocab.token_sets import TokenIds
 from vllm.vocab.v1.config.apply_limit import masked_except
 from vllm.vocab.v1.saved_tokenizers import SavedTokenizer, SavedTokenizers, pack
 

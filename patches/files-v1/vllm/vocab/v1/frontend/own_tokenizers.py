@@ -20,8 +20,8 @@ from vllm.tokenizers import (
     cached_tokenizer_from_config,
 )
 from vllm.tokenizers.hf import HfTokenizer
-from vllm.vocab.limit import merge_eos_ids
-from vllm.vocab.token_ids import is_placeholder, ordinary_tokens
+from vllm.vocab.padding import merge_eos_ids
+from vllm.vocab.token_sets import is_placeholder, ordinary_tokens
 from vllm.vocab.v1.config.tokenizer_recipe import (
     ReasoningIds,
     TokenizerRecipe,

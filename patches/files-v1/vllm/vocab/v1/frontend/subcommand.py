@@ -16,11 +16,11 @@ from vllm.transformers_utils.config import (
 from vllm.transformers_utils.repo_utils import list_repo_files
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.vocab import command
-from vllm.vocab.limit import merge_eos_ids
+from vllm.vocab.padding import merge_eos_ids
 from vllm.vocab.report import Checkpoint
-from vllm.vocab.rows import Shapes
 from vllm.vocab.shapes import read_vocab_shapes
-from vllm.vocab.token_ids import is_placeholder
+from vllm.vocab.tensors import Shapes
+from vllm.vocab.token_sets import is_placeholder
 
 
 class VocabSubcommand(CLISubcommand):

@@ -19,7 +19,7 @@ from vllm.vocab.own_rows.differences import MAX_OWN_ROWS, OwnRows, find_own_rows
 from vllm.vocab.own_rows.needs import find_needs, require
 from vllm.vocab.own_rows.saved import SavedTable, Table, tie
 from vllm.vocab.own_rows.slots import EmbeddingSlots, HeadSlots, Room
-from vllm.vocab.rows import VocabRowsError
+from vllm.vocab.tensors import VocabRowsError
 from vllm.vocab.v1.config.adapter_room import find_offer, served_tables
 from vllm.vocab.v1.worker.unused_weights import check_all_are_used
 from vllm.vocab.v1.worker.vocab_layers import VocabLayers

@@ -20,14 +20,14 @@ from vllm.transformers_utils.repo_utils import get_non_weight_snapshot_path
 from vllm.vocab.limit import log_unmasked, mask_candidates
 from vllm.vocab.padding_watch import PaddingWatch
 from vllm.vocab.rows import Padding, RowPolicy
-from vllm.vocab.token_ids import TokenIds
+from vllm.vocab.token_sets import TokenIds
 from vllm.vocab.v1.config.apply_limit import (
-    configured_eos_ids,
     extra_ids,
     masks_by_tokenizer,
     needs_tokenizer,
     set_limit_ids,
 )
+from vllm.vocab.v1.config.padding_mask import configured_eos_ids
 from vllm.vocab.v1.saved_tokenizers import SavedTokenizers, TokenizerFiles, pack
 
 logger = init_logger(__name__)

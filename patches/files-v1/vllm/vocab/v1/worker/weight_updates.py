@@ -14,7 +14,7 @@ from vllm.model_executor.model_loader.reload.layerwise import (
     _place_kernel_tensors,
     get_layerwise_info,
 )
-from vllm.vocab.rows import VocabRowsError, vocab_tensor_rows
+from vllm.vocab.tensors import VocabRowsError, vocab_tensor_rows
 from vllm.vocab.v1.config.model_size import read_shapes, row_policy
 
 

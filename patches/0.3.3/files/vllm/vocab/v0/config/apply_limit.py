@@ -9,13 +9,8 @@ import torch
 from transformers import GenerationConfig
 
 from vllm.logger import init_logger
-from vllm.vocab.limit import (
-    default_vocab_limit,
-    find_request_conflict,
-    merge_eos_ids,
-    parse_vocab_limit,
-    select_masked_ids,
-)
+from vllm.vocab.limit import default_vocab_limit, parse_vocab_limit, select_masked_ids
+from vllm.vocab.padding import find_request_conflict, merge_eos_ids
 from vllm.vocab.token_ids import Tokenizer
 
 if TYPE_CHECKING:

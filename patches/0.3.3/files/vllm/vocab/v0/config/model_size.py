@@ -9,16 +9,9 @@ import torch
 from huggingface_hub import list_repo_files
 
 from vllm.logger import init_logger
-from vllm.vocab.rows import (
-    Padding,
-    RowPolicy,
-    choose_vocab_size,
-    describe_mismatch,
-    require_settable_size,
-    sizes_itself,
-    vocab_tensor_rows,
-)
+from vllm.vocab.rows import Padding, RowPolicy, choose_vocab_size, describe_mismatch
 from vllm.vocab.shapes import read_vocab_shapes
+from vllm.vocab.tensors import require_settable_size, sizes_itself, vocab_tensor_rows
 from vllm.vocab.token_ids import Tokenizer, has_token
 from vllm.vocab.v0.config.apply_limit import configured_eos_ids
 

@@ -14,7 +14,7 @@ from vllm.vocab.adapter_shapes import (
     read_changed_ids,
 )
 from vllm.vocab.limit import log_unmasked
-from vllm.vocab.rows import VocabRowsError
+from vllm.vocab.tensors import VocabRowsError
 from vllm.vocab.token_ids import has_token
 from vllm.vocab.v0.config.apply_limit import mask_logits
 

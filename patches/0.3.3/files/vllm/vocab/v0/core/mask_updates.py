@@ -13,7 +13,7 @@ from vllm.lora.request import LoRARequest
 from vllm.vocab.limit import log_unmasked, mask_candidates
 from vllm.vocab.padding_watch import REQUESTS_BETWEEN_LOOKS, PaddingWatch
 from vllm.vocab.rows import Padding
-from vllm.vocab.token_ids import TokenIds
+from vllm.vocab.token_sets import TokenIds
 from vllm.vocab.v0.config.apply_limit import configured_eos_ids
 from vllm.vocab.v0.config.model_size import set_row_policy
 from vllm.vocab.v0.core.adapter_tokens import adapter_token_ids

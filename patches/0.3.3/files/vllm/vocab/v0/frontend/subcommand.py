@@ -13,7 +13,7 @@ from transformers import GenerationConfig
 from vllm.transformers_utils.config import get_config
 from vllm.transformers_utils.tokenizer import get_tokenizer
 from vllm.vocab import command
-from vllm.vocab.limit import merge_eos_ids
+from vllm.vocab.padding import merge_eos_ids
 from vllm.vocab.report import Checkpoint
 from vllm.vocab.shapes import read_vocab_shapes
 

@@ -2,6 +2,8 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """The checkpoint's rows decide the vocabulary size, whatever the config says."""
 
+import shutil
+
 import pytest
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
@@ -42,25 +44,18 @@ def test_size_follows_the_rows(tmp_path, stated):
     assert vocab_size(model, load_format="dummy") == stated
 
 
-def test_tokens_without_rows_are_named(tmp_path):
-    model = save_model(tmp_path, stated=TOKENS + 2, rows=TOKENS, added=2)
-    with pytest.raises(ValueError, match="<new0>.*<new1>"):
-        vocab_size(model)
-    assert vocab_size(model, hf_overrides={"vocab_size": TOKENS}) == TOKENS
+def test_an_old_copy_beside_the_weights_does_not_count(tmp_path):
+    model = save_model(tmp_path / "new", stated=TOKENS, rows=TOKENS)
+    save_model(tmp_path / "old", stated=TOKENS, rows=TOKENS + 64)
+    for name in ("a", "z"):
+        shutil.copy(tmp_path / "old/model.safetensors", f"{model}/{name}.safetensors")
+    assert vocab_size(model) == TOKENS
 
 
-def test_added_tokens_and_reloads(vllm_runner, tmp_path):
-    model = save_model(tmp_path / "a", stated=TOKENS, rows=TOKENS + 64, added=2)
-    padded = save_model(tmp_path / "b", stated=TOKENS, rows=TOKENS + 128, added=2)
-    short = save_model(tmp_path / "c", stated=TOKENS, rows=TOKENS, added=2)
+def test_added_tokens(vllm_runner, tmp_path):
+    model = save_model(tmp_path, stated=TOKENS, rows=TOKENS + 2, added=2)
     params = SamplingParams(max_tokens=1, allowed_token_ids=[TOKENS + 1])
     with vllm_runner(
         model, enforce_eager=True, max_model_len=128, kv_cache_memory_bytes=64 << 20
     ) as runner:
-        llm = runner.llm
-        assert llm.generate("<new0>", params)[0].outputs[0].text == "<new1>"
-
-        llm.collective_rpc("reload_weights", kwargs={"weights_path": padded})
-        with pytest.raises(Exception, match=rf"has shape \({TOKENS}, 128\)"):
-            llm.collective_rpc("reload_weights", kwargs={"weights_path": short})
-        assert llm.generate("<new0>", params)[0].outputs[0].text == "<new1>"
+        assert runner.llm.generate("<new0>", params)[0].outputs[0].text == "<new1>"

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
-"""`vocab_limit` keeps the sampler from ids that have no token."""
+"""`vocab_limit` keeps the sampler from the ids of padding rows."""
 
 import pytest
 
@@ -27,21 +27,13 @@ def with_rows(rows: int) -> dict:
         (TOKENS + 128, {"skip_tokenizer_init": True}, PADDING),
         (TOKENS + 128, {"masked_token_ids": [7]}, [7, *PADDING]),
         (TOKENS + 128, {"vocab_limit": "off"}, []),
-        (TOKENS + 128, {"vocab_limit": TOKENS + 100}, PADDING[100:]),
         # Too many and too odd for padding: they may be timestamps or audio codes.
         (TOKENS + 1501, {}, []),
-        (TOKENS + 1501, {"vocab_limit": "tokenizer"}, range(TOKENS, TOKENS + 1501)),
     ],
 )
 def test_masked_ids(rows, options, masked):
     config = EngineArgs(MODEL, **with_rows(rows), **options).create_engine_config()
-    assert (config.model_config.masked_token_ids or []) == list(masked)
-
-
-@pytest.mark.parametrize("value", ["none", "1.5", 0])
-def test_invalid_value(value):
-    with pytest.raises(ValueError, match="vocab_limit must be"):
-        EngineArgs(MODEL, vocab_limit=value).create_model_config()
+    assert (config.model_config.masked_token_ids or []) == masked
 
 
 def test_padding_is_never_sampled(vllm_runner):
