@@ -139,16 +139,16 @@ class TestWithout:
         checkout.replace(late, "old.patch", "mask.patch")
         assert "is gone, not 'mask.patch'" in checkout.problems("series_problems")
 
-    def test_a_patch_that_was_split_from_another(self, team, checkout):
+    def test_a_patch_that_goes_with_another(self, team, checkout):
         uses = "patches/0.35.0/uses.patch"
-        checkout.write(uses, f"Subject: Uses\n\nSplit-From: mask.patch\n{PLAIN}")
+        checkout.replace(uses, "\n---\n", "Goes-With: mask.patch\n---\n")
         team.set('without = ["mask"]')
         assert "vllm/mask.py" not in team.built()
         assert "Leaves out mask.patch\nLeaves out uses.patch\n" in team.make("status")
         team.set('without = ["uses"]')
         assert team.built()["vllm/mask.py"] == "IDS = [1]\n"
-        assert "Split-From" not in checkout.problems("series_problems")
-        checkout.replace(uses, "From: mask.patch", "From: gone.patch")
+        assert "Goes-With" not in checkout.problems("series_problems")
+        checkout.replace(uses, "With: mask.patch", "With: gone.patch")
         assert "file, not 'gone.patch'" in checkout.problems("series_problems")
 
     def test_a_patch_that_another_needs(self, team):

@@ -79,7 +79,7 @@ def _header_problems(patch: Patch, earlier: list[Patch]) -> Iterator[str]:
     for url in patch.field("Duplicates"):
         if not re.fullmatch(r"https://\S+/pull/\d+", url):
             yield f"Duplicates: must be the URL of a pull request, not {url!r}."
-    for key in ("Needs", "Split-From"):
+    for key in ("Needs", "Goes-With"):
         for name in patch.field(key):
             if name not in [other.name for other in earlier]:
                 yield f"{key}: must name an earlier patch's file, not {name!r}."

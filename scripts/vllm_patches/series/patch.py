@@ -12,7 +12,7 @@ from ..host import git, paths
 from ..host.errors import Failure
 
 FIELDS = (
-    r"(Upstream-Status|Bug|Duplicates|Test|Needs|Replaces|Split-From|Adds|Drop-When"
+    r"(Upstream-Status|Bug|Duplicates|Test|Needs|Replaces|Goes-With|Adds|Drop-When"
     r"|Patch-Name):"
 )
 """Matches the start of a line that the tooling reads."""

@@ -21,18 +21,24 @@ def patches(release: Release) -> list[Patch]:
 
 
 def left_out(release: Release) -> list[str]:
-    """The names of the release's patches that the overlay goes without.
+    """The names of the release's patches that the overlay goes without."""
+    return list(_left_out_by(release))
 
-    A patch that was split from another goes with that one, whose name stood for both.
+
+def _left_out_by(release: Release) -> dict[str, str]:
+    """For each of those, the name in `without` that leaves it out.
+
+    That is its own, or else comes from a patch that it names in `Goes-With:`.
     """
     if not release.overlay or not release.overlay.without:
-        return []
-    without = set(release.overlay.without)
-    return [
-        patch.name
-        for patch in series.load(release)
-        if without & {patch.name, *patch.field("Split-From")}
-    ]
+        return {}
+    found: dict[str, str] = {}
+    for patch in series.load(release):
+        if patch.name in release.overlay.without:
+            found[patch.name] = patch.name
+        elif gone := [name for name in patch.field("Goes-With") if name in found]:
+            found[patch.name] = found[gone[0]]
+    return found
 
 
 def applied(release: Release, also_read: Collection[str] = ()) -> Applied:
@@ -54,12 +60,11 @@ def _kept(release: Release, overlay: Overlay, ours: Applied) -> list[Patch]:
     """Raises `Failure` if the overlay leaves out a patch that another one needs."""
     needed = needs.of_series(ours)
     _check_names(release, overlay, list(needed))
-    without = left_out(release)
+    without = _left_out_by(release)
     kept = [patch for patch in needed if patch.name not in without]
     theirs = series.load_overlay(release)
     for omitted in (patch for patch in needed if patch not in kept):
-        known_as = [omitted.name, *omitted.field("Split-From")]
-        name = next(Path(each).stem for each in known_as if each in overlay.without)
+        name = Path(without[omitted.name]).stem
         users = [p for p in kept if omitted in needs.with_all_needed([p], needed)]
         if users:
             listed = ", ".join(f'"{Path(patch.name).stem}"' for patch in users)
