@@ -59,7 +59,7 @@ AFTER = {
     "adapter-tokenizer": "^'HI!'$",
     "adapter-tokens": "^'<cat>'$",
     "broken-checkpoints": "^Raised .*The checkpoint has no lm_head.weight",
-    "checkpoint-rows": "^Raised .*has only 49152 rows.*'<cat>'",
+    "checkpoint-rows": "^Raised .*\n.*has only 49152 rows.*'<cat>'",
     "checkpoint-vocab-size": "(?s)^49152$.*Vocabulary sizes differ",
     "decode-unknown-ids": r"^\[''\]$",
     "draft-padding": "They differ only in padding, so the draft gets the target's size",
