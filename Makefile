@@ -10,7 +10,7 @@ TEXT += $(foreach name,$(filter-out PYTHON,$(.VARIABLES)),$(if $(filter command,
 GIVEN := $(foreach name,$(sort $(TEXT)),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
 $(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
 
-.PHONY: help wheel verify installable image test-image env demo test test-upstream lint
+.PHONY: help wheel patcher verify installable image test-image env demo test test-upstream lint
 .PHONY: tree export refresh backport status release prove bump port stage submodule lock bench
 
 help:
@@ -20,6 +20,9 @@ help:
 
 wheel: ## Build the patched wheel in dist/ (DEVICE=, ARCH=)
 	$(RUN) wheel $(ON) --device="$$DEVICE" --arch="$$ARCH"
+
+patcher: ## Write one file in dist/ that patches an installed vLLM (RELEASE=, OVERLAY=)
+	$(RUN) patcher $(ON)
 
 verify: ## Check that a wheel is the official one plus exactly this series (WHEEL=)
 	$(RUN) verify --wheel="$$WHEEL" --overlay="$$OVERLAY"

@@ -13,7 +13,7 @@ from .series import overlay, pin, status
 from .series.overlay import Overlay
 from .staging import stage
 from .tree import backport, bump, checkout, export, port, refresh, submodule
-from .wheel import installable, lock, recipe, release, verify
+from .wheel import installable, lock, patcher, recipe, release, verify
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ _UPGRADE = _Option("upgrade", "0", partial(_switch, "UPGRADE"))
 # Each function, and its arguments in order. A plain name is an option taken as text.
 _COMMANDS: dict[str, tuple[Callable[..., object], list[_Option | str]]] = {
     "wheel": (recipe.make_wheel, [_OVERLAID, _CUDA, "arch", "out"]),
+    "patcher": (patcher.make_patcher, [_OVERLAID, "out"]),
     "verify": (verify.verify, ["wheel", _OVERLAY]),
     "installable": (installable.make_installable, [_OVERLAY, "release", "device"]),
     "image": (image.build, [_OVERLAID, _CUDA, "base", "tag", "tool"]),

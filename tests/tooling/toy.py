@@ -214,6 +214,7 @@ class Checkout:
         shutil.copytree(REPO / "scripts", root / "scripts")
         for name in ("Makefile", "pyproject.toml", ".gitignore", ".gitmodules"):
             shutil.copy(REPO / name, root)
+        shutil.copy(REPO / "LICENSE", root)
         # The real checkout's tools, as the toy index cannot install them.
         cache = Path(os.environ.get("VLLM_PATCHES_CACHE") or REPO / ".cache")
         (root / ".cache").mkdir()

@@ -38,7 +38,7 @@ def stamps(
             patched[release.version_file], release, version
         ),
         f"{info}/METADATA": _metadata(original, version, upstream, required),
-        f"{info}/{licenses}NOTICE": _notice(release, version, origin, applied),
+        f"{info}/{licenses}NOTICE": notice(release, version, origin, applied),
     }
 
 
@@ -75,7 +75,8 @@ def _metadata(
     return File((head + gap + description).encode())
 
 
-def _notice(release: Release, version: str, origin: str, applied: Applied) -> File:
+def notice(release: Release, version: str, origin: str, applied: Applied) -> File:
+    """The statement of changes that upstream's licence asks for."""
     intro = (
         f"vllm {version} is a modified version of vLLM {release.version}, copyright "
         "the contributors to the vLLM project, under the Apache License 2.0 (see "

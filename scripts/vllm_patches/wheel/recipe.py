@@ -5,6 +5,8 @@ The base is the official wheel, or a cached build where a release has CPU kernel
 
 import platform
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,32 +49,44 @@ class Recipe:
         return metadata.requirements(self.stamped_metadata)
 
     @property
-    def new_requirements(self) -> list[str]:
-        """The requirements that the base wheel does not state."""
+    def base_requirements(self) -> list[str]:
+        """What the base wheel needs, less its extras."""
         with zipfile.ZipFile(self.base) as archive:
             original = archive.read(f"{repack.dist_info(archive)}/METADATA")
-        known = metadata.requirements(original)
+        return metadata.requirements(original)
+
+    @property
+    def new_requirements(self) -> list[str]:
+        """The requirements that the base wheel does not state."""
+        known = self.base_requirements
         return [line for line in self.requirements if line not in known]
 
     def write(self, out: Path) -> Path:
-        """The path of the wheel, which appears in `out` whole or not at all.
-
-        It replaces the wheels there whose names differ only in their digests.
-        """
+        """The path of the wheel, newly written into `out`."""
         tags = self.base.name.split("-", 2)[2]
         target = out / f"vllm-{self.version}-{tags}"
-        kind = build_version.without_digest(target.name)
-        with files.exclusive(f"vllm-{build_version.without_digest(self.version)}"):
-            for leftover in out.glob(".*.partial"):  # of a killed build
-                if build_version.without_digest(leftover.name).startswith(f".{kind}."):
-                    leftover.unlink()
-            with files.replacing(target) as partial:
-                repack.repack(self.base, partial, self.changes, self.info)
-            for other in out.glob("vllm-*.whl"):
-                rest = build_version.without_digest(other.name)
-                if rest == kind and other.name not in (kind, target.name):
-                    other.unlink()
+        with publishing(target, self.version) as partial:
+            repack.repack(self.base, partial, self.changes, self.info)
         return target
+
+
+@contextmanager
+def publishing(target: Path, version: str) -> Iterator[Path]:
+    """Yield a name to write a build to. It appears as `target` whole or not at all.
+
+    It replaces the files there whose names differ only in their digests.
+    """
+    kind = build_version.without_digest(target.name)
+    with files.exclusive(f"vllm-{build_version.without_digest(version)}"):
+        for leftover in target.parent.glob(".*.partial"):  # of a killed build
+            if build_version.without_digest(leftover.name).startswith(f".{kind}."):
+                leftover.unlink()
+        with files.replacing(target) as partial:
+            yield partial
+        for other in target.parent.glob("vllm-*"):
+            rest = build_version.without_digest(other.name)
+            if rest == kind and other.name not in (kind, target.name):
+                other.unlink()
 
 
 def make_wheel(release: Release, device: str, arch: str, out: str) -> None:

@@ -54,14 +54,14 @@ def repack(base: Path, target: Path, changes: Changes, new_info: str) -> None:
         for name in sorted(members, key=lambda name: (name.startswith(new_info), name)):
             member = members[name]
             if isinstance(member, File):
-                new.writestr(_entry(name, member.executable), member.data)
+                new.writestr(entry_for(name, member.executable), member.data)
                 digest = record_hash(io.BytesIO(member.data))
                 rows.writerow([name, digest, len(member.data)])
             elif member is not None:
                 _copy_compressed(member, raw, name, new)
                 rows.writerow([name, *hashes[member.filename]])
         rows.writerow([record_name, "", ""])
-        new.writestr(_entry(record_name, False), record.getvalue())
+        new.writestr(entry_for(record_name, False), record.getvalue())
 
 
 def record_hash(file: IO[bytes]) -> str:
@@ -71,7 +71,8 @@ def record_hash(file: IO[bytes]) -> str:
     return "sha256=" + encoded.rstrip(b"=").decode()
 
 
-def _entry(name: str, executable: bool) -> zipfile.ZipInfo:
+def entry_for(name: str, executable: bool) -> zipfile.ZipInfo:
+    """A member's header, with a fixed date and mode."""
     entry = zipfile.ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
     entry.create_system = 3  # Unix, so that the mode counts
     entry.external_attr = (stat.S_IFREG | (0o755 if executable else 0o644)) << 16
@@ -83,7 +84,7 @@ def _copy_compressed(
 ) -> None:
     """Append a member to `new` without recompressing it, which zipfile cannot do."""
     assert new.fp is not None
-    entry = _entry(name, is_executable(member))
+    entry = entry_for(name, is_executable(member))
     entry.compress_type = member.compress_type
     entry.CRC = member.CRC
     entry.compress_size = member.compress_size
