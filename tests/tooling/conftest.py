@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from patchers import Install, Patchers
 from team import Team
 from toy import NEW_WHEEL, REPO, SOURCE, Checkout, Index, make_sdist
 
@@ -30,6 +31,16 @@ def checkout(tmp_path, index):
 @pytest.fixture
 def team(checkout):
     return Team(checkout)
+
+
+@pytest.fixture(scope="session")
+def patchers(tmp_path_factory):
+    return Patchers(tmp_path_factory.mktemp("patchers"))
+
+
+@pytest.fixture
+def install(tmp_path, patchers):
+    return Install(tmp_path / "an [env]", patchers)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import json
 import zipfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from ..host.errors import Failure
 from .hunks import Hunk
@@ -25,6 +26,10 @@ class Series:
     overlay_revision: int
     patches: list[str]
 
+    @property
+    def release(self) -> str:
+        return self.version.partition("+")[0]
+
 
 @dataclass(frozen=True)
 class Change:
@@ -32,6 +37,8 @@ class Change:
 
     patches: list[str]
     hunks: list[Hunk]
+    hunks_on_cpu: list[Hunk]
+    """The same edits to the stock CPU build's file, if that is not upstream's."""
     executable: bool | None
     """None if that stays as it is."""
     removes: str | None
@@ -78,10 +85,7 @@ def load(patcher: Path) -> Bundle:
     return Bundle(
         Series(**manifest["series"]),
         manifest["version_file"],
-        {
-            path: Change(**each | {"hunks": [Hunk(**hunk) for hunk in each["hunks"]]})
-            for path, each in manifest["changes"].items()
-        },
+        {path: _change(each) for path, each in manifest["changes"].items()},
         [Need(**need) for need in manifest["needs"]],
         manifest["requirements"],
         {
@@ -91,3 +95,8 @@ def load(patcher: Path) -> Bundle:
         },
         members[_NOTICE],
     )
+
+
+def _change(stored: dict[str, Any]) -> Change:
+    keys = ("hunks", "hunks_on_cpu")
+    return Change(**stored | {k: [Hunk(**hunk) for hunk in stored[k]] for k in keys})

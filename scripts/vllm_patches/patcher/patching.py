@@ -3,12 +3,13 @@
 import marshal
 import sys
 import warnings
+from contextlib import suppress
 from importlib.util import MAGIC_NUMBER, source_hash
 from types import CodeType
 
 from ..host.errors import Failure, indented
 from . import hunks, packages, record, state, versions
-from .bundle import Bundle
+from .bundle import Bundle, Change
 from .hunks import Mismatch
 from .installed import INIT, Changes, File, Folder, Installed, cache_of
 
@@ -64,7 +65,10 @@ def _file(
             raise Mismatch("the patches remove it, and it differs")
         return None
     elif old:
-        data, mode = hunks.apply(change.hunks if change else [], old.data), old.mode
+        data, mode = old.data, old.mode
+        if path == bundle.version_file:  # A vendor's label is no conflict.
+            data = versions.in_source(data, bundle.series.release)
+        data = _edited(data, change) if change else data
     else:
         raise Mismatch("it is missing")
     if path == bundle.version_file:
@@ -72,6 +76,16 @@ def _file(
     if change and change.executable is not None:
         mode = mode | (mode & 0o444) >> 2 if change.executable else mode & 0o666
     return File(data, mode)
+
+
+def _edited(data: bytes, change: Change) -> bytes:
+    try:
+        return hunks.apply(change.hunks, data)
+    except Mismatch:
+        if change.hunks_on_cpu:
+            with suppress(Mismatch):
+                return hunks.apply(change.hunks_on_cpu, data)
+        raise
 
 
 def _compiled(file: File, name: str) -> CodeType:

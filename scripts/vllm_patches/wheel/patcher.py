@@ -52,7 +52,7 @@ def _bundle(release: Release) -> Bundle:
         ),
         release.version_file,
         {
-            path: _change(applied, path)
+            path: _change(applied, wheel.applied, path)
             for path, file in files.items()
             if file != applied.originals.get(path)
         },
@@ -70,13 +70,19 @@ def _without_cpu_patch(applied: Applied) -> Applied:
     return subset.keep_only(applied, kept)
 
 
-def _change(applied: Applied, path: str) -> Change:
+def _change(applied: Applied, whole: Applied, path: str) -> Change:
+    """`whole` is `applied` with the CPU patch, which is the first of a series."""
     steps = [(patch, step[path]) for patch, step in applied.steps if path in step]
     old, new = applied.originals.get(path), steps[-1][1]
     was_executable = bool(old and old.executable)
+    (first, cpu), on_cpu = whole.steps[0], []
+    left_out = first != applied.steps[0][0]
+    if left_out and (before := cpu.get(path)) and (after := whole.changes[path]):
+        on_cpu = hunks.between(before.data, after.data)
     return Change(
         [patch.title for patch, _ in steps],
         hunks.between(old.data, new.data) if old and new else [],
+        on_cpu,
         new.executable if new and new.executable != was_executable else None,
         record.digest(old.data) if old and not new else None,
     )
