@@ -98,5 +98,6 @@ def load(patcher: Path) -> Bundle:
 
 
 def _change(stored: dict[str, Any]) -> Change:
-    keys = ("hunks", "hunks_on_cpu")
-    return Change(**stored | {k: [Hunk(**hunk) for hunk in stored[k]] for k in keys})
+    for key in ("hunks", "hunks_on_cpu"):
+        stored[key] = [Hunk(**hunk) for hunk in stored[key]]
+    return Change(**stored)
