@@ -5,13 +5,13 @@ ON = --release="$$RELEASE" --overlay="$$OVERLAY"
 # These, and all on the command line but PYTHON, are text. Make never expands them, and
 # the shell reads them from its environment, so a quote or a $ is only a character.
 TEXT := RELEASE DEVICE ARCH WHEEL BASE_IMAGE TAG CONTAINER_TOOL VENV STOCK SUITE K
-TEXT += CORPUS PATCH TO SINCE ONTO UPSTREAM UPGRADE OVERLAY FROM CXX VLLM_PATCHES_CACHE
+TEXT += CORPUS PATCH TO SINCE ONTO UPSTREAM UPGRADE OVERLAY FROM INTO CXX VLLM_PATCHES_CACHE
 TEXT += $(foreach name,$(filter-out PYTHON,$(.VARIABLES)),$(if $(filter command,$(origin $(name))),$(name)))
 GIVEN := $(foreach name,$(sort $(TEXT)),$(if $(filter-out default undefined,$(origin $(name))),$(name)))
 $(foreach name,$(GIVEN),$(eval override export $(name) := $$(value $(name))))
 
 .PHONY: help wheel verify installable image test-image env demo test test-upstream lint
-.PHONY: tree export refresh backport status release prove bump port stage submodule lock bench
+.PHONY: tree export refresh backport status release prove bump port stage submodule lock bench accept
 
 help:
 	@sed -n 's/^\([a-z-]*\): ## \(.*\)/  make \1	\2/p' Makefile | expand -t 22
@@ -38,6 +38,9 @@ env: ## Make a test environment with the CPU wheel (VENV=; STOCK=1 for the stock
 
 demo: ## Show the stock CPU build beside the patched one, on small real models
 	$(RUN) demo $(ON)
+
+accept: ## Check the features of an installed vLLM on its own device (INTO=python, K=)
+	$(RUN) accept --overlay="$$OVERLAY" --into="$$INTO" --keyword="$$K"
 
 test: ## Run the tests (RELEASE= for all of one, SUITE=unit|tooling|engine, K=, DEVICE=)
 	$(RUN) test $(ON) --suite="$$SUITE" --keyword="$$K" --device="$$DEVICE"

@@ -20,6 +20,7 @@ from typing import Any
 from huggingface_hub import snapshot_download
 
 from bench_inputs import SCHEMA, spec, starts_an_instance
+from costly import endless_for_llguidance
 from installed import STOCK, V1
 from vllm import LLM, SamplingParams
 
@@ -101,11 +102,9 @@ def new_schema(llm: LLM) -> Iterator[float]:
 
 
 def refusal(llm: LLM) -> Iterator[float]:
-    # The option leaves it to llguidance, which writes a rule for each item.
-    costly = {"type": "array", "minItems": 10**8, "x-guidance": {"lenient": False}}
     begin = time.perf_counter()
     try:
-        next(generate(llm, 1, 1, costly))
+        next(generate(llm, 1, 1, endless_for_llguidance()))
     except ValueError:
         yield time.perf_counter() - begin
     else:

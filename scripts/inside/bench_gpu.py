@@ -19,7 +19,8 @@ from transformers import AutoTokenizer, LlamaConfig
 
 from bench_engine import take_turns
 from bench_jumps import STORY
-from extraction import MODEL, ORDER, SENTENCES, check_order, params, prompt
+from extraction import MODEL, SENTENCES, params, prompt
+from orders import ORDER, check_order
 from vllm import LLM, SamplingParams
 
 SHAPES = {  # Qwen2.5's: the widths, then the layers and the two kinds of heads.

@@ -8,15 +8,8 @@ from typing import Any
 from unittest.mock import patch
 
 from bench_engine import take_turns
-from extraction import (
-    ORDER,
-    SENTENCES,
-    check_order,
-    object_of,
-    params,
-    prompt,
-    start_engine,
-)
+from extraction import SENTENCES, params, prompt, start_engine
+from orders import ORDER, check_order, object_of
 from vllm import LLM, SamplingParams
 
 STORY = object_of(story={"type": "string", "minLength": 400})

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from extraction import ORDER, SENTENCES, check_order, params, prompt, start_engine
+from extraction import SENTENCES, params, prompt, start_engine
+from orders import ORDER, check_order
 from varied_extractions import EXTRACTIONS
 from vllm import LLM
 

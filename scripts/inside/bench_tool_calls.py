@@ -13,7 +13,8 @@ import extraction
 from bench_engine import MODEL, engine_options, take_turns
 from bench_inputs import new_tools, tool
 from bench_jumps import generate, story
-from extraction import ORDER, SENTENCES, check_order, prompt, start_engine
+from extraction import SENTENCES, prompt, start_engine
+from orders import ORDER, check_order
 from tool_requests import MARKERS, ToolRequest, tokenizer_with_markers
 from vllm import LLM, SamplingParams
 

@@ -5,7 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from extraction import ORDER, SENTENCES, check_order, params, prompt, start_engine
+from extraction import SENTENCES, params, prompt, start_engine
+from orders import ORDER, check_order
 
 
 def main() -> None:

@@ -1,10 +1,7 @@
 """An extraction of six short fields, as the demo and the benchmarks ask for it."""
 
-import json
 from itertools import product
 from typing import Any
-
-import jsonschema
 
 from bench_engine import engine_options
 from installed import STOCK
@@ -12,21 +9,6 @@ from vllm import LLM, SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def object_of(**fields: dict[str, Any]) -> dict[str, Any]:
-    closed = {"required": list(fields), "additionalProperties": False}
-    return {"type": "object", "properties": fields} | closed
-
-
-ORDER = object_of(
-    customer_first_name={"type": "string", "maxLength": 12},
-    number_of_items={"type": "integer", "minimum": 1, "maximum": 9},
-    shipping_method={"enum": ["standard", "express"]},
-    payment_status={"enum": ["paid", "pending", "refunded"]},
-    is_gift_wrapped={"type": "boolean"},
-    needs_follow_up={"type": "boolean"},
-)
 SENTENCES = [
     f"{name} paid for {count} books, sent by {method} mail as a gift."
     for name, count, method in product(
@@ -52,8 +34,3 @@ def params(schema: dict[str, Any], max_tokens: int = 150) -> SamplingParams:
     return SamplingParams(
         temperature=0, max_tokens=max_tokens, structured_outputs=given
     )
-
-
-def check_order(text: str) -> None:
-    """Raises unless the text is a valid order."""
-    jsonschema.validate(json.loads(text), ORDER)

@@ -5,7 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from .checks import bench, demo, engine_env, lint, prove, testing, upstream_tests
+from .checks import (
+    accept,
+    bench,
+    demo,
+    engine_env,
+    lint,
+    prove,
+    testing,
+    upstream_tests,
+)
 from .host import paths
 from .host.errors import Failure, reported
 from .image import image
@@ -72,6 +81,7 @@ _COMMANDS: dict[str, tuple[Callable[..., object], list[_Option | str]]] = {
     "test": (testing.test, [_RELEASES, "suite", "keyword", _CPU]),
     "test-upstream": (upstream_tests.test_upstream, [_RELEASES, "keyword"]),
     "demo": (demo.demo, [_RELEASE]),
+    "accept": (accept.accept, ["into", "keyword"]),
     "bench": (bench.bench, [_RELEASES, "suite", _CPU, "corpus"]),
     "status": (status.status, [_ALL_OVERLAID]),
     "release": (release.make_release, [_RELEASES]),

@@ -15,6 +15,8 @@ from packaging.version import Version
 import shortcuts
 from wheel_kind import ON_GPU
 
+SHARED_HELPERS = Path(__file__).parents[2] / "scripts" / "inside"
+
 
 def has_module(name):
     """Whether the installed vLLM has it. Importing vLLM here would be too early."""
@@ -92,7 +94,7 @@ def pytest_configure(config):
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         VLLM_MAX_SPEC_COMPILE_SECONDS="3",  # So that no test waits for 30.
         # Workers import the tests' helpers.
-        PYTHONPATH=os.path.dirname(__file__),
+        PYTHONPATH=f"{Path(__file__).parent}:{SHARED_HELPERS}",
     )
     if ON_GPU:
         os.environ.update(

@@ -103,7 +103,7 @@ def shared(image, work):
     (work / "model").mkdir()
     (work / "model").chmod(0o777)
     helper = work / "checkpoints.py"
-    helper.write_text((REPO / "tests/engine/checkpoints.py").read_text())
+    helper.write_text((REPO / "scripts/inside/checkpoints.py").read_text())
     helper.chmod(0o644)
     shared = {"/model": work / "model", "/home/vllm/checkpoints.py": helper}
     make = f"import checkpoints as c; c.save_checkpoint('/model', 1000, 1032, {TOKENS})"

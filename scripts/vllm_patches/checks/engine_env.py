@@ -10,16 +10,6 @@ from ..series import download
 from ..series.pin import Release
 from ..wheel import overlay_lock, recipe
 
-# vLLM and Ray otherwise look up outside addresses and send usage statistics.
-_PRIVATE = {
-    "VLLM_HOST_IP": "127.0.0.1",
-    "VLLM_NO_USAGE_STATS": "1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
-
 
 def make_env(release: Release, folder: str, stock: bool) -> None:
     """Make the environment, by default under `.venvs/`, and print how to enter it."""
@@ -75,7 +65,7 @@ def _name(release: Release, device: str) -> str:
 def environment(**extra: str) -> dict[str, str]:
     """The variables under which tests, demos and benchmarks run an engine."""
     cache = str(paths.CACHE / "engine")
-    return process.environment(**_PRIVATE, VLLM_CACHE_ROOT=cache, **extra)
+    return process.environment(**process.PRIVATE, VLLM_CACHE_ROOT=cache, **extra)
 
 
 def run_script(python: Path, script: str, *args: str, **variables: str) -> Any:

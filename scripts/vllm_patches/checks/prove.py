@@ -119,6 +119,7 @@ def _key(release: Release, patches: list[Patch]) -> str:
     read += added_files.of_patches(release, patches).values()
     read += [paths.ROOT / file for file in proven.test_files]
     helpers = sorted((paths.ROOT / "tests" / "engine").rglob("*.py"))
+    helpers += sorted((paths.ROOT / "scripts" / "inside").glob("*.py"))
     read += [path for path in helpers if not path.name.startswith("test_")]
     return files.digest(
         *proven.tests,

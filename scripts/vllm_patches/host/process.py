@@ -14,6 +14,16 @@ from .errors import Failure
 
 Command = Sequence[str | Path]
 
+# vLLM and Ray otherwise look up outside addresses and send usage statistics.
+PRIVATE = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
 
 def environment(**extra: str) -> dict[str, str]:
     """The caller's environment, less what would redirect or slow another Python.

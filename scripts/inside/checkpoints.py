@@ -4,7 +4,9 @@ import functools
 import json
 import random
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -17,6 +19,8 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
+Weights = dict[str, torch.Tensor]
+
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 EOS = 2
 SPECIAL = ["<unk>", "<s>", "</s>"]
@@ -24,7 +28,7 @@ CHAT = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assist
 
 
 @functools.cache
-def _trained(style):
+def _trained(style: str) -> str:
     """A BPE tokenizer of 1,100 tokens as JSON: Llama-style, or byte-level."""
     rng = random.Random(0)
     syllables = [c + v for c in "bdfgklmnprstvzé" for v in "aeiouü"]
@@ -53,12 +57,12 @@ def _trained(style):
     return tokenizer.to_str()
 
 
-def _parts(merge):
+def _parts(merge: str | list[str]) -> set[str]:
     first, second = merge.split(" ") if isinstance(merge, str) else merge
     return {first, second, first + second}
 
 
-def make_tokenizer(end, holes=(), style="llama"):
+def make_tokenizer(end: int, holes: Iterable[int] = (), style: str = "llama") -> Any:
     """A tokenizer with the ids below `end`, less `holes`."""
     spec = json.loads(_trained(style))
     spec["added_tokens"] = spec["added_tokens"][: len(SPECIAL)]
@@ -75,7 +79,7 @@ def make_tokenizer(end, holes=(), style="llama"):
     )
 
 
-def llama_config(vocab_size, **settings):
+def llama_config(vocab_size: int, **settings: Any) -> Any:
     return LlamaConfig(
         **{
             "architectures": ["LlamaForCausalLM"],
@@ -94,7 +98,9 @@ def llama_config(vocab_size, **settings):
     )
 
 
-def make_weights(rows, head_rows=None, loud=range(0), seed=0):
+def make_weights(
+    rows: int, head_rows: int | None = None, loud: Iterable[int] = (), seed: int = 0
+) -> Weights:
     """A row's values depend on its id alone. The head favours the `loud` ids."""
     torch.manual_seed(seed)
     weights = LlamaForCausalLM(llama_config(3)).state_dict()
@@ -106,20 +112,20 @@ def make_weights(rows, head_rows=None, loud=range(0), seed=0):
 
 
 def save_checkpoint(
-    folder,
-    config,
-    rows,
-    tokens,
+    folder: str | Path,
+    config: int,
+    rows: int,
+    tokens: int,
     *,
-    holes=(),
-    head_rows=None,
-    layout="safetensors",
-    tied=False,
-    loud=None,
-    style="llama",
-    seed=0,
-    **settings,
-):
+    holes: Iterable[int] = (),
+    head_rows: int | None = None,
+    layout: str = "safetensors",
+    tied: bool = False,
+    loud: Iterable[int] | None = None,
+    style: str = "llama",
+    seed: int = 0,
+    **settings: Any,
+) -> None:
     """By default the ids without a token are loud, so that stock samples them."""
     folder = Path(folder)
     llama_config(config, tie_word_embeddings=tied, **settings).save_pretrained(folder)
@@ -147,21 +153,21 @@ def save_checkpoint(
             save_file(part, folder / shard, {"format": "pt"})
 
 
-def with_eos_ids(model, folder, ids):
+def with_eos_ids(model: str, folder: str | Path, ids: list[int]) -> str:
     """The folder of a copy whose `generation_config.json` has these EOS ids."""
     shutil.copytree(model, folder, dirs_exist_ok=True)
     Path(folder, "generation_config.json").write_text(json.dumps({"eos_token_id": ids}))
     return str(folder)
 
 
-def with_added_tokens(end, *tokens):
+def with_added_tokens(end: int, *tokens: str) -> Any:
     """`make_tokenizer(end)` as a fine-tuner extends it."""
     tokenizer = make_tokenizer(end)
     tokenizer.add_tokens(list(tokens))
     return tokenizer
 
 
-def save_architecture(folder, model_type, **settings):
+def save_architecture(folder: str | Path, model_type: str, **settings: Any) -> Any:
     """Another model than Llama, with 1,032 tokens. Returns transformers' own."""
     sizes = {
         "vocab_size": 1032,
@@ -183,7 +189,7 @@ def save_architecture(folder, model_type, **settings):
     return model
 
 
-def reference_model(weights):
+def reference_model(weights: Weights) -> Any:
     """transformers' model with these weights."""
     rows = min(len(weights[EMBEDDING]), len(weights[HEAD]))
     model = LlamaForCausalLM(llama_config(rows, eos_token_id=None)).eval()
@@ -191,7 +197,9 @@ def reference_model(weights):
     return model.requires_grad_(False)
 
 
-def reference_greedy(weights, prompt, count, masked=()):
+def reference_greedy(
+    weights: Weights, prompt: list[int], count: int, masked: Iterable[int] = ()
+) -> list[int]:
     model = reference_model(weights)
     rows = model.config.vocab_size
     output = model.generate(
