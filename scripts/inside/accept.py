@@ -18,15 +18,20 @@ def main() -> None:
     here = Path(__file__).resolve().parent
     sys.path[:0] = [str(here), str(here.parent)]
     from acceptance import installation, scratch, table
-    from vllm_patches.host.errors import reported
+    from vllm_patches.host.errors import Failure, reported
 
     with reported():
         rows, columns = table.select(words)
         installation.require_v1()
         with scratch.folder() as folder:
             # Only now, as PyTorch and transformers read the environment on import.
-            from acceptance.run import run
-
+            try:
+                from acceptance.run import run
+            except ImportError as error:
+                raise Failure(
+                    f"A package that vLLM needs cannot be imported: {error}. "
+                    "Install vLLM's dependencies."
+                ) from None
             run(rows, columns, folder)
 
 

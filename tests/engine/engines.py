@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import vllm
 from forks import Script
+from servers import free_port
 from shortcuts import skip_modules_in_collections
 from vllm import LLM, SamplingParams
 from vllm.engine.arg_utils import EngineArgs
@@ -209,12 +209,6 @@ class Server:
     def complete(self, prompt=PROMPT, **body):
         body = {"model": "tiny", "prompt": prompt, "max_tokens": 4} | body
         return self.http.post("/v1/completions", json=body)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager

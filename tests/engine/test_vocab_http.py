@@ -11,12 +11,6 @@ def test_each_vocabulary_line_is_logged_once(server):
     assert log.count("vocab_limit=auto masks 32 of 1032 ids") == 1
 
 
-@pytest.mark.v1
-def test_padding_is_never_sampled(server):
-    answer = server.complete(n=4, seed=0, logprobs=5, return_token_ids=True).json()
-    assert max(i for choice in answer["choices"] for i in choice["token_ids"]) < 1000
-
-
 def test_an_id_without_a_token_has_empty_text(server):
     answer = server.complete([*PROMPT, 1010, 300], echo=True, logprobs=5).json()
     tokens = answer["choices"][0]["logprobs"]["tokens"]

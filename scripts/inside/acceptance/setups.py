@@ -32,7 +32,9 @@ def variables(installed: Installation, column: str) -> dict[str, str]:
         "VLLM_MAX_GRAMMAR_COMPILE_SECONDS": "2",
     }
     if installed.on_cpu:
-        own["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"  # Each process imports for 10 s.
+        # Each process imports for 10 s, so one rank runs in the engine core's.
+        own["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+        own["TORCHDYNAMO_DISABLE"] = "1"  # It would need g++, and take a minute.
         if column == SPECULATION and not installed.has_triton:
             own["TRITON_INTERPRET"] = "1"
     return own

@@ -19,4 +19,4 @@ def accept(into: str, keyword: str) -> None:
             "Set INTO to the Python that has vLLM, such as .venv/bin/python."
         )
     script = paths.ROOT / "scripts" / "inside" / "accept.py"
-    os.execv(python, [python, script, "--", keyword])
+    os.execv(python, [python, str(script), "--", keyword])

@@ -40,7 +40,7 @@ def response_format(served: Served) -> None:
 def tool_calls(served: Served) -> None:
     """A named tool without `strict` gets arguments that pydantic accepts."""
     asked = served.client, served.model, "bada", Pair
-    options = {"max_tokens": 120, "parallel_tool_calls": False}
+    options: dict[str, Any] = {"max_tokens": 120, "parallel_tool_calls": False}
     is_wrong, answer = unchanged_client.call(*asked, **options)
     require(not is_wrong, answer)
 
