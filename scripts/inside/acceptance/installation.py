@@ -53,7 +53,7 @@ def find() -> Installation:
     from vllm.platforms import current_platform
     from vllm.triton_utils import HAS_TRITON
 
-    kind = current_platform.device_name
+    kind = current_platform.device_name or ""
     if kind == "cpu":
         device, count = f"{platform.machine()} CPU", 1
     else:
