@@ -66,6 +66,7 @@ CALLS = _by_name(
         "deepseek_v4": _dsml("tool_calls"),
         "deepseek_v41": _dsml("calls", "｜DSML｜ "),
         "dots": _within("dots_function_call", _invoke()),
+        "ergo": f"<ctrl3>{_CALL}<ctrl4>",
         "ernie45 granite4 hermes qwen3_json ripple": _within(
             "tool_call", f"\n{_CALL}\n"
         ),
@@ -78,7 +79,7 @@ CALLS = _by_name(
         "glm45 glm47 ling3 poolside_v1": _within("tool_call", f"weather\n{_PAIR}"),
         "granite": f"<|tool_call|>[{_CALL}]",
         "granite-20b-fc": f"<function_call> {_CALL}",
-        "granite_toolcall_parser qwen3_coder qwen3_xml step3p5 step5": _within(
+        "granite_toolcall_parser qwen3_coder qwen3_xml qwen4 step3p5 step5": _within(
             "tool_call", _FUNCTION
         ),
         "hunyuan_a13b jamba": _within("tool_calls", f"[{_CALL}]"),
@@ -151,7 +152,7 @@ THOUGHTS = _by_name(
     {
         "beam deepseek_r1 deepseek_v3 deepseek_v4 deepseek_v41 ernie45 glm45 glm47 "
         "granite_thinking_parser hf holo2 hy_v3 hy_v4 kimi_k2 ling3 mimo minicpmv "
-        "minimax_m2 nemotron_v3 olmo3 poolside_v1 qwen3 "
+        "minimax_m2 nemotron_v3 olmo3 poolside_v1 qwen3 qwen4 "
         "ripple step3p5 step5 zaya": _THINK,
         "cohere_command3": (
             f"<|START_THINKING|>{THOUGHT}<|END_THINKING|>"
@@ -161,6 +162,7 @@ THOUGHTS = _by_name(
             f"<|START_THINKING|>{THOUGHT}<|END_THINKING|>"
             f"<|START_TEXT|>{ANSWER}<|END_TEXT|>"
         ),
+        "ergo": f"{THOUGHT}<ctrl2>{ANSWER}",
         "gemma4": f"<|channel>thought\n{THOUGHT}<channel|>{ANSWER}",
         "granite": f"Here is my thought process:{THOUGHT}Here is my response:{ANSWER}",
         "hunyuan_a13b": f"<think>\n{THOUGHT}\n</think>\n<answer>\n{ANSWER}",

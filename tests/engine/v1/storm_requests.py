@@ -1,5 +1,6 @@
 """Seeded requests at and around every limit, each with the answers that are right."""
 
+import math
 import random
 
 from checkpoints import EOS
@@ -11,6 +12,7 @@ from routes import CHAT, COMPLETIONS
 STOP_IDS, LOGPROB_IDS, PRIORITIES = 128, 256, 2**31
 if RELEASE == "0.34.0":
     STOP_IDS, LOGPROB_IDS, PRIORITIES = 1032, 128, 2**63
+LARGEST = math.inf if RELEASE in ("0.34.0", "0.35.0") else 2**63 - 1
 
 
 def around(*limits):
@@ -121,10 +123,10 @@ IS_VALID = {
     "n": between(1, 16384),
     "seed": between(-(2**63), 2**63 - 1),
     "priority": between(-PRIORITIES, PRIORITIES - 1),
-    "top_k": lambda k: k >= -1,
+    "top_k": between(-1, LARGEST),
     "truncate_prompt_tokens": lambda n: n == -1 or 1 <= n <= 256,
     "thinking_token_budget": lambda n: n == -1,  # The server has no reasoning parser.
-    "stream_interval": between(1, 2**64 - 1),
+    "stream_interval": between(1, min(LARGEST, 2**64 - 1)),
     "logprobs": between(0, 20),
     "prompt_logprobs": between(0, 20),
     "logprob_token_ids": lambda values: not values or sized(LOGPROB_IDS)(values),

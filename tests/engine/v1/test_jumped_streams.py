@@ -63,17 +63,24 @@ def front_end(tokenizer, jumps, n, options):
 
 
 def step_output(name, ids, width):
-    """Ids that 3 does not divide count as jumped, if they end the step."""
-    step = EngineCoreOutput(name, ids)
+    """The output, and what else `process_outputs` takes for it.
+
+    Ids that 3 does not divide count as jumped, if they end the step.
+    """
+    step, more = EngineCoreOutput(name, ids), {}
     while step.num_jumped_tokens < len(ids) and ids[-1 - step.num_jumped_tokens] % 3:
         step.num_jumped_tokens += 1
     if width is not None:
         rows = np.array(ids)[:, None] + np.arange(width + 1)
         ranks = np.ones(len(ids), int)
-        step.new_logprobs = LogprobsLists(rows, (-rows / 7).astype("f"), ranks)
+        logprobs = LogprobsLists(rows, (-rows / 7).astype("f"), ranks)
+        if hasattr(step, "new_logprobs"):
+            step.new_logprobs = logprobs
+        else:
+            more["packed_logprobs"] = logprobs._replace(cu_num_generated_tokens=[0])
         offsets = np.arange(len(ids) + 1) * (width + 1)
         step.new_sampling_mask = SamplingMaskLists(rows.ravel(), offsets)
-    return step
+    return step, more
 
 
 def deltas(tokenizer, sequences, *, sizes=(1,), lag=0, jumps=False, **options):
@@ -105,7 +112,7 @@ def deltas(tokenizer, sequences, *, sizes=(1,), lag=0, jumps=False, **options):
         while left:
             for name, ids in list(left.items()):
                 size = rng.choice(sizes)
-                step = step_output(name, ids[:size], options.get("logprobs"))
+                step, more = step_output(name, ids[:size], options.get("logprobs"))
                 index, left[name] = names.index(name), ids[size:]
                 end = len(sequences[index]) - len(left[name])
                 jumped[index].update(range(end - step.num_jumped_tokens, end))
@@ -113,7 +120,7 @@ def deltas(tokenizer, sequences, *, sizes=(1,), lag=0, jumps=False, **options):
                     is_eos = ids[-1] == tokenizer.eos_token_id
                     step.finish_reason = FinishReason["STOP" if is_eos else "LENGTH"]
                     del left[name]
-                outputs.process_outputs([step])
+                outputs.process_outputs([step], **more)
             if rng.random() >= lag:
                 await asyncio.sleep(0)
         await asyncio.wait_for(reader, 60)

@@ -27,6 +27,7 @@ WITH_A_TAG = [
     name
     for name in ToolParserManager.list_registered()
     if ToolParserManager.get_tool_parser(name).structural_tag_model
+    and name != "ergo"  # It falls back: see its own test.
 ]
 DRAWS = 3
 _NO_TOKENS = ("parameter", "function>", "invoke", "DSML")
@@ -272,3 +273,15 @@ def test_an_argument_whose_type_the_parser_cannot_find_is_not_lost():
     assert request.allows(well_formed("qwen3_coder", "f", {"count": 1}))
     with pytest.raises(ValueError, match="take it for a string"):
         Request("qwen3_coder", "required", True, schemas).matcher()
+
+
+@pytest.mark.since("0.36.0")
+def test_ergos_calls_are_left_to_upstreams_backend(monkeypatch):
+    """Its tag takes arguments in any order, which `exact` refuses."""
+    tokenizer = model(False).tokenizer
+    ids = {f"<ctrl{n}>": n + 3 for n in range(12)}
+    monkeypatch.setattr(tokenizer, "control_ids", ids, raising=False)
+    request = Request("ergo", "required", True)
+    xgrammar.Grammar.from_structural_tag(request.given.structural_tag)
+    with pytest.raises(ValueError, match="any_order"):
+        request.matcher()

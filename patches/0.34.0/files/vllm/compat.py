@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from vllm.config.lora import LoRAConfig
+    from vllm.renderers.online_renderer import OnlineRenderer
     from vllm.sampling_params import SamplingParams
     from vllm.v1.engine import EngineCoreOutput
     from vllm.v1.outputs import LogprobsLists
     from vllm.v1.request import Request
+    from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
 
 def adapts_head_by_default(config: "LoRAConfig") -> bool:
@@ -43,3 +45,13 @@ def change_logprobs(
     """Replace the logprobs of the output's tokens, if it has any."""
     if output.new_logprobs is not None:
         output.new_logprobs = change(output.new_logprobs)
+
+
+def bitmask_applier(worker: "StructuredOutputsWorker") -> Callable[..., None]:
+    """Its `apply_grammar_bitmask`, in a form that a step may call several times."""
+    return worker.apply_grammar_bitmask
+
+
+def operators_template(online: "OnlineRenderer") -> str | None:
+    """The chat template that the server was started with, if any."""
+    return online.chat_template
