@@ -3,16 +3,19 @@
 """The facts in which this release differs from the others of its engine."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from vllm import envs
 
 if TYPE_CHECKING:
     from vllm.config.lora import LoRAConfig
+    from vllm.renderers.online_renderer import OnlineRenderer
     from vllm.sampling_params import SamplingParams
     from vllm.v1.engine import EngineCoreOutput
     from vllm.v1.outputs import LogprobsLists
     from vllm.v1.request import Request
+    from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
 
 def adapts_head_by_default(config: "LoRAConfig") -> bool:
@@ -45,3 +48,13 @@ def change_logprobs(
     output: "EngineCoreOutput", change: Callable[["LogprobsLists"], "LogprobsLists"]
 ) -> None:
     """Nothing to do: an output has no logprobs of its own, as a step packs them."""
+
+
+def bitmask_applier(worker: "StructuredOutputsWorker") -> Callable[..., None]:
+    """Its `apply_grammar_bitmask`, in a form that a step may call several times."""
+    return partial(worker.apply_grammar_bitmask, use_pools=False)
+
+
+def operators_template(online: "OnlineRenderer") -> str | None:
+    """The chat template that the server was started with, if any."""
+    return online.chat_template_config.chat_template

@@ -15,6 +15,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from vllm.compat import bitmask_applier
 from vllm.config import ModelConfig
 from vllm.constraints.masks.bitmask import (
     TokenMask,
@@ -100,10 +101,10 @@ class GrammarKernel:
                 req_ids=batch.req_ids[first : first + count],
                 cu_num_logits=bounds - bounds[:1],
             )
-        shape = (self.worker.mask_stride, self.worker.grammar_bitmask.shape[1])
+        shape = (self.worker.mask_stride, next(iter(masks.values())).shape[-1])
         bitmask = np.concatenate([np.broadcast_to(m, shape) for m in masks.values()])
         req_ids = [batch.req_ids[place] for place in masks]
-        self.worker.apply_grammar_bitmask(logits, batch, req_ids, bitmask)
+        bitmask_applier(self.worker)(logits, batch, req_ids, bitmask)
 
 
 def mask_sequences(

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from vllm import envs
+from vllm.compat import operators_template
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.renderers import BaseRenderer
@@ -113,7 +114,7 @@ async def _view(serving: Any, request: Any) -> Any:
     if online := getattr(serving, "online_renderer", None):
         view.online_renderer = copy.copy(online)
         view.online_renderer.renderer = renderer
-        _warn_of_template(renderers, adapter, online.chat_template)
+        _warn_of_template(renderers, adapter, operators_template(online))
     merges = getattr(serving, "_merge_inline_system", True)
     if not merges and renderers.has_template(adapter):
         view._merge_inline_system = await _must_merge(view.online_renderer)
