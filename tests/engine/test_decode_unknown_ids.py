@@ -53,3 +53,23 @@ def test_such_an_id_as_a_stop_id(padded):
         (result,) = answer(llm, [[*PROMPT, 1010]], [params])
     (output,) = result.outputs
     assert output.finish_reason == "stop" and output.token_ids[-1] >= 1000
+
+
+@pytest.mark.v1
+@pytest.mark.once
+def test_a_sentencepiece_tokenizer_gives_no_text_for_such_an_id(tmp_path):
+    import sentencepiece
+    from transformers.tokenization_utils_sentencepiece import SentencePieceBackend
+
+    from vllm.tokenizers.detokenizer_utils import convert_ids_list_to_tokens
+    from vllm.tokenizers.hf import get_cached_tokenizer
+
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["one two"]),
+        model_prefix=tmp_path / "five",
+        model_type="word",
+        vocab_size=5,
+    )
+    slow = SentencePieceBackend(vocab_file=str(tmp_path / "five.model"))
+    known, unknown = convert_ids_list_to_tokens(get_cached_tokenizer(slow), [3, 100])
+    assert known.strip() in ("one", "two") and unknown == ""
