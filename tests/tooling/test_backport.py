@@ -93,7 +93,8 @@ def test_a_conflict_with_one_of_our_patches(team, checkout):
     output = team.fails(*backport(team, commit(1, "Clash", clash)))
     assert "conflict  vllm/engine.py" in output and "rebase --continue" in output
     marked = (checkout.tree / "vllm/engine.py").read_text()
-    assert "line_10 = 'patched'\n=======\nline_10 = 'fixed'\n" in marked
+    base = "||||||| base\nline_10 = 10\n"
+    assert f"line_10 = 'patched'\n{base}=======\nline_10 = 'fixed'\n" in marked
     checkout.git("checkout", "--theirs", "vllm/engine.py")
     checkout.git("add", "-u")
     checkout.git("rebase", "--continue")

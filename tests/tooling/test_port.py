@@ -92,7 +92,9 @@ def test_a_conflict(checkout):
     assert "rebase --continue" in checkout.fails(*PORT)
     assert checkout.snapshot("patches") == before
     marked = (checkout.tree / "vllm/engine.py").read_text()
-    marks = "<<<<<<< HEAD\nline_30 = 'own'\n=======\nline_30 = 'better'\n>>>>>>> patch"
+    marks = "<<<<<<< HEAD\nline_30 = 'own'\n||||||| base\nline_30 = 'patched'\n"
+    marks += "=======\nline_30 = 'better'\n>>>>>>> patch"
+    assert marks in marked
     checkout.write("vllm/vllm/engine.py", marked.replace(marks, "line_30 = 'both'"))
     checkout.git("add", "-u")
     checkout.git("rebase", "--continue")

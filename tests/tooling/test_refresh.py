@@ -60,7 +60,8 @@ class TestConflict:
     def test_going_on(self, team, checkout, output):
         assert verdicts(output)["mine"] == "conflict vllm/engine.py"
         marked = (checkout.tree / "vllm/engine.py").read_text()
-        assert re.search("line_20 = 'ours'\n=======\nline_20 = 'mine'\n", marked)
+        base = "||||||| base\nline_20 = 20\n"
+        assert f"line_20 = 'ours'\n{base}=======\nline_20 = 'mine'\n" in marked
         assert "in a rebase" in team.refuses("refresh")
         checkout.write(
             "vllm/vllm/engine.py",

@@ -13,7 +13,8 @@ from ..host.errors import Failure
 from ..series.patch import Patch
 from . import imports, state
 
-_MARKS = rb"(?m)^(<{7} .*|={7}\r?|>{7} .*)\n"
+_MARKS = rb"(?m)^(<{7} .*|(\|{7} (.*\n)+?)?={7}\r?|>{7} .*)\n"
+"""A conflict's marks, and the base's lines between its two sides."""
 
 
 @contextmanager
@@ -29,13 +30,16 @@ def scratch(commit: str) -> Iterator[Path]:
 
 
 def resolve_imports_in(tree: Path) -> None:
-    """Make git resolve conflicts between imports, also in a rebase that a user runs."""
+    """Make git resolve conflicts between imports, also in a rebase that a user runs.
+
+    The others show their base, without which one cannot tell which side changed what.
+    """
     scripts = f"PYTHONPATH={shlex.quote(str(paths.ROOT / 'scripts'))}"
     resolve = f"{scripts} {shlex.quote(sys.executable)} -PWignore -m {imports.__name__}"
     driver = (
         "git merge-file -p %A %O %B >/dev/null || "
         f"{resolve.replace('%', '%%')} %A %O %B; "
-        "git merge-file -L HEAD -L base -L patch %A %O %B"
+        "git merge-file --diff3 -L HEAD -L base -L patch %A %O %B"
     )
     git.output(tree, "config", "merge.imports.driver", driver)
     files.write(state.git_dir(tree) / "info" / "attributes", b"*.py merge=imports\n")

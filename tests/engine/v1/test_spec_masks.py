@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import Counter
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -54,6 +55,24 @@ class TestWithoutSpeculation:
     def llm(cls, padded):
         with engine(padded) as llm:
             yield llm
+
+    @pytest.mark.gpu_runner
+    @pytest.mark.since("0.36.0")
+    def test_a_step_takes_one_of_the_mask_buffers_at_most(self, llm, monkeypatch):
+        """A GPU reads them later, and there is only one for each step in flight."""
+        runner, steps = model_runner(llm), []
+        pool, sample = runner.structured_outputs_worker.grammar_bitmask, runner.sample
+        copy = Mock(wraps=pool.copy_to_uva)
+
+        def counted(*args, **kwargs):
+            before, result = copy.call_count, sample(*args, **kwargs)
+            steps.append(copy.call_count - before)
+            return result
+
+        monkeypatch.setattr(pool, "copy_to_uva", copy)
+        monkeypatch.setattr(runner, "sample", counted)
+        _, (listed,) = run_together(llm, (PROMPT, AS_ON_STOCK), having(ALLOW))
+        assert {*listed.token_ids} <= {SEVEN, Z, EOS} and max(steps) == 1
 
     def test_raw_logprobs_do_not_show_the_mask(self, llm):
         raw = REFERENCE(torch.tensor([PROMPT])).logits[0, -1, :1000].log_softmax(0)
