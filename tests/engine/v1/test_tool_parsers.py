@@ -279,7 +279,7 @@ def test_an_argument_whose_type_the_parser_cannot_find_is_not_lost():
 def test_ergos_calls_are_left_to_upstreams_backend(monkeypatch):
     """Its tag takes arguments in any order, which `exact` refuses."""
     tokenizer = model(False).tokenizer
-    ids = {f"<ctrl{n}>": n + 3 for n in range(12)}
+    ids = {f"<ctrl{n}>": n + 3 for n in range(101)}
     monkeypatch.setattr(tokenizer, "control_ids", ids, raising=False)
     request = Request("ergo", "required", True)
     xgrammar.Grammar.from_structural_tag(request.given.structural_tag)
