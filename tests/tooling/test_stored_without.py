@@ -1,6 +1,8 @@
-"""Each `without` list that built with 0.35.0+patched.3 still builds."""
+"""Each `without` list that built with 0.35.0+patched.3 or 0.34.0+patched.1 still builds."""
 
 import json
+
+import pytest
 
 from vllm_patches.series import needs, overlay, pin, series, whole
 from vllm_patches.series.apply import apply
@@ -31,9 +33,10 @@ NEEDED = {
 }
 
 
-def test_no_patch_that_stays_needs_one_that_is_left_out(tmp_path):
+@pytest.mark.parametrize("version", ["0.34.0", "0.35.0"])
+def test_no_patch_that_stays_needs_one_that_is_left_out(version, tmp_path):
     """If one does, name in its `Goes-With:` lines the patches that it needs."""
-    ours = pin.load("0.35.0")
+    ours = pin.load(version)
     needed = needs.of_series(apply(ours, series.load(ours)))
     for first in ["decode-unknown-ids", "request-errors", *NEEDED]:
         without = [first]
@@ -42,6 +45,6 @@ def test_no_patch_that_stays_needs_one_that_is_left_out(tmp_path):
                 without.append(name)
         settings = f'label = "acme"\nrevision = 1\nwithout = {json.dumps(without)}\n'
         (tmp_path / overlay.SETTINGS).write_text(settings)
-        gone = whole.left_out(pin.load("0.35.0", overlay.load(str(tmp_path))))
+        gone = whole.left_out(pin.load(version, overlay.load(str(tmp_path))))
         kept = [patch for patch in needed if patch.name not in gone]
         assert needs.with_all_needed(kept, needed) == kept, first
