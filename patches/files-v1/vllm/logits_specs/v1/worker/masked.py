@@ -102,7 +102,8 @@ class GrammarKernel:
                 cu_num_logits=bounds - bounds[:1],
             )
         shape = (self.worker.mask_stride, next(iter(masks.values())).shape[-1])
-        bitmask = np.concatenate([np.broadcast_to(m, shape) for m in masks.values()])
+        blocks = [np.broadcast_to(mask, shape) for mask in masks.values()]
+        bitmask = np.ascontiguousarray(np.concatenate(blocks))  # As the kernel reads.
         req_ids = [batch.req_ids[place] for place in masks]
         bitmask_applier(self.worker)(logits, batch, req_ids, bitmask)
 
