@@ -142,7 +142,7 @@ def stock_python(request):
     """The command of a Python that imports stock vLLM instead of the patched one."""
     folder = request.config.getoption("stock")
     assert folder, "Pass --stock, or run `make test`."
-    return ["env", f"PYTHONPATH={folder}", sys.executable]
+    return ["env", f"PYTHONPATH={folder}:{SHARED_HELPERS}", sys.executable]
 
 
 @pytest.fixture(scope="session")
