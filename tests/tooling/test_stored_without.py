@@ -1,4 +1,4 @@
-"""Each `without` list that built with 0.35.0+patched.3 or 0.34.0+patched.1 still builds."""
+"""Each `without` list that built with a released V1 series still builds."""
 
 import json
 

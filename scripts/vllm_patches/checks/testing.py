@@ -10,7 +10,7 @@ from ..host import paths, pip_config, process, venvs
 from ..host.errors import Failure, say
 from ..series import pin
 from ..series.pin import Release
-from ..wheel import recipe
+from ..wheel import recipe, resolve
 from . import engine_env, type_check
 
 SUITES = ("unit", "tooling", "engine")
@@ -68,6 +68,7 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
     recipe.check_device(device)
     suites = [suite] if suite else SUITES
     on_engine = with_engine_tests(releases) if "engine" in suites else []
+    on_unit = with_unit_tests(releases) if "unit" in suites else []
     with ExitStack() as stack:
         # The longest runs go on throughout, and the others take turns beside them.
         pytest, tooling, longest = _Pytest(stack, keyword), [], []
@@ -78,7 +79,7 @@ def test(releases: list[Release], suite: str, keyword: str, device: str) -> None
             longest = _start_engine(pytest, on_engine[0], device, live=alone)
         pytest.finish(tooling)
         for release in releases:
-            if "unit" in suites:
+            if release in on_unit:
                 pytest.finish([_start_unit(pytest, release, device)])
             if release in on_engine[1:]:
                 pytest.finish(_start_engine(pytest, release, device, live=True))
@@ -105,6 +106,20 @@ def with_engine_tests(releases: list[Release]) -> list[Release]:
         return releases
     default = pin.load(paths.DEFAULT_RELEASE)
     return [default, *(each for each in releases if each.engine != default.engine)]
+
+
+def with_unit_tests(releases: list[Release]) -> list[Release]:
+    """The releases with whose packages the unit tests run.
+
+    Those tests use no vLLM. So a release is left out if it locks no package in another
+    version than an earlier one does.
+    """
+    chosen: list[tuple[Release, dict[str, str]]] = []
+    for release in releases:
+        own = resolve.entries(release.engine_lock)
+        if all(earlier | own != own | earlier for _, earlier in chosen):
+            chosen.append((release, own))
+    return [release for release, _ in chosen]
 
 
 def build_and_type_check(release: Release) -> int:
