@@ -142,3 +142,19 @@ def test_a_corpus_as_tools_times_nothing(run, docs, tmp_path, monkeypatch):
     with pytest.raises(Failure, match=r"Missed: \(False, True\)"):
         bench.bench([pin.load("0.35.0")], "tools", "cpu", str(corpus))
     assert run.calls == 1
+
+
+def test_without_a_release_only_engines_runs_on_more_than_the_default(run, monkeypatch):
+    measured = []
+
+    def measure(release):
+        measured.append(release.version)
+        return [speed("Work", 1.0)]
+
+    versions = ["0.34.0", paths.DEFAULT_RELEASE, "0.36.0"]
+    releases = [pin.load(version) for version in versions]
+    for suite, expected in (("jumps", versions[1:2]), ("engines", versions[::-1])):
+        measured.clear()
+        monkeypatch.setattr(getattr(bench, suite), "measure", measure)
+        bench.bench(releases, suite, "cpu", "")
+        assert measured == expected

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from ...host import paths
 from ...host.errors import Failure, say
-from ...series import build_version, whole
+from ...series import build_version, pin, whole
 from ...series.pin import Release
 from ...wheel import recipe
 from ..engine_env import install
@@ -39,9 +40,9 @@ _ON_ANY_ENGINE = ("engines", "steps", "wheel")
 def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None:
     """Print the figures and put them into the docs. Raises if a goal is missed.
 
-    `releases` come oldest first. `engines` runs on each, and the rest on the newest.
+    `engines` runs on each release, and the rest on the only one, or else the default.
     """
-    newest = releases[-1]
+    main = releases[0] if len(releases) == 1 else pin.load(paths.DEFAULT_RELEASE)
     suites: dict[str, Callable[[Release], Iterable[Figure]]] = {
         "engines": engines.measure,
         "constraints": constraints.measure,
@@ -59,24 +60,24 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
     if suite not in ("", *suites, "schemas"):
         known = ", ".join([*suites, "schemas"])
         raise Failure(f"Unknown suite {suite!r}. Choose from: {known}.")
-    if newest.engine != "v1" and suite not in ("", *_ON_ANY_ENGINE):
+    if main.engine != "v1" and suite not in ("", *_ON_ANY_ENGINE):
         raise Failure(f"SUITE={suite} has nothing for that release. Omit RELEASE=.")
     if corpus and suite not in ("schemas", "tools"):
         raise Failure("Two suites read CORPUS. Add SUITE=schemas or SUITE=tools.")
     recipe.check_device(device)
     tables.read()  # A broken page stops the run now, and not after a suite.
     if suite == "schemas":
-        figures, missed = schemas.measure(newest, corpus, _processor())
+        figures, missed = schemas.measure(main, corpus, _processor())
         if figures:
             print("", tables.HEADER, sep="\n")
-            missed += _publish(figures, suite, newest)
+            missed += _publish(figures, suite, main)
         return _fail_for(missed)
     if corpus:
         entries = read_corpus(corpus)
-        ours, stock = install(newest), install(newest, stock=True)
+        ours, stock = install(main), install(main, stock=True)
         return _fail_for(tool_schemas.judge(ours, stock, entries))
 
-    every = list(suites if newest.engine == "v1" else _ON_ANY_ENGINE)
+    every = list(suites if main.engine == "v1" else _ON_ANY_ENGINE)
     if device == "cpu" and "gpu" in every:
         every.remove("gpu")
     missed = []
@@ -84,7 +85,7 @@ def bench(releases: list[Release], suite: str, device: str, corpus: str) -> None
     for name in [suite] if suite else every:
         is_on_cuda = device == "cuda" and name in ("steps", "samplers")
         label = f"{name} on CUDA" if is_on_cuda else name
-        for release in reversed(releases) if name == "engines" else [newest]:
+        for release in reversed(releases) if name == "engines" else [main]:
             missed += _publish(list(suites[name](release)), label, release)
     say("The rows are in docs/performance.md and docs/benchmarks.md.")
     _fail_for(missed)
