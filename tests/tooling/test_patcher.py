@@ -114,6 +114,21 @@ def test_the_vendors_label_stays(install, theirs, options, ours):
     assert install.evaluate(SHOW) == f"{ours} {ours} True"
 
 
+def test_a_build_under_another_name_is_patched_and_no_plugin(install):
+    info = install.unpack().info
+    install.replace(f"{info.name}/RECORD", "vllm-0.35.0.", "vllm_tpu-0.35.0.")
+    info.rename(install.site / "vllm_tpu-0.35.0.dist-info")
+    install.provide("vllm_plugin", "1")
+    (install.site / "vllm_plugin-0.dist-info/RECORD").write_text("a/vllm/__init__.py,,")
+    before = install.snapshot()
+    install.run("apply")
+    rows = install.read(f"vllm_tpu-{VERSION}.dist-info/RECORD").split()
+    assert all((install.site / row.split(",")[0]).is_file() for row in rows)
+    assert install.evaluate("import vllm.sampler as s; print(s.MASK)") == "True"
+    install.run("revert")
+    assert install.snapshot() == before
+
+
 def test_a_vendors_edit_elsewhere_is_kept(install):
     install.unpack().replace("vllm/engine.py", "line_2 = 2\n", "vendor = 1\n" * 50)
     install.replace("vllm/engine.py", "line_14 = 14\n", "")

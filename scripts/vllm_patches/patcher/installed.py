@@ -120,6 +120,7 @@ def find_site() -> Path:
 def at(site: Path) -> Installed:
     """The vLLM in that folder. Raises `Failure` unless an installer put it there."""
     infos = sorted(path.name for path in site.glob("vllm-[0-9]*.dist-info"))
+    infos = infos or _renamed_builds(site)
     if not infos:
         raise Failure(
             f"{site / 'vllm'} has no dist-info folder beside it, so it is a source "
@@ -137,3 +138,12 @@ def at(site: Path) -> Installed:
             "files. Install vLLM with pip or uv."
         )
     return Installed(site, infos[0])
+
+
+def _renamed_builds(site: Path) -> list[str]:
+    """The dist-info folders of builds such as `vllm-tpu`, and not those of plugins."""
+    return sorted(
+        path.parent.name
+        for path in site.glob("*.dist-info/RECORD")
+        if f"\n{INIT},".encode() in b"\n" + path.read_bytes()
+    )

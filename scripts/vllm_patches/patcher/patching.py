@@ -42,7 +42,8 @@ def patched(original: Installed, bundle: Bundle, dev_build: bool) -> Installed:
             conflicts.append(f"{path}: {cause}{whose}")
     _refuse(original, packages.problems(bundle.needs), conflicts)
 
-    info, old = f"vllm-{version}.dist-info", original.file(f"{original.info}/METADATA")
+    info = f"{original.info.partition('-')[0]}-{version}.dist-info"
+    old = original.file(f"{original.info}/METADATA")
     metadata = versions.in_metadata(old.data, version, bundle.requirements)
     changes[f"{info}/METADATA"] = File(metadata, old.mode)
     changes[f"{info}/{state.FOLDER}/NOTICE"] = File(bundle.notice, old.mode)
