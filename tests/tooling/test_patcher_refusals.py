@@ -1,5 +1,6 @@
 """What the patcher refuses, it names, and then it has changed nothing."""
 
+import json
 import random
 import shutil
 
@@ -29,6 +30,17 @@ def test_another_version(install, version, message):
 
 def test_the_option_for_dev_builds_admits_no_other_release(install):
     assert "are for 0.35.0" in install.unpack("0.36.0").refuses("apply", "--dev-build")
+
+
+@pytest.mark.parametrize("revision", [0, 9])
+def test_a_copy_with_another_releases_patches(install, revision):
+    install.unpack().run("apply")
+    path = install.info / "patcher/state.json"
+    stored = json.loads(path.read_text())
+    stored["series"] |= {"version": "0.34.0+patched.1", "revision": [revision]}
+    path.write_text(json.dumps(stored))
+    for command in ("apply", "check"):
+        assert "are for vLLM 0.34.0, and these are for 0.35" in install.refuses(command)
 
 
 def test_copies_that_no_installer_owns(install):

@@ -47,7 +47,13 @@ def patched(installed: str, series: Series, dev_build: bool) -> str:
 
 
 def check_upgrade(applied: Series, series: Series) -> None:
-    """Raise `Failure` if replacing the applied series would lose some of its work."""
+    """Raise `Failure` if the series is for another release, or would undo some work."""
+    if applied.release != series.release:
+        raise Failure(
+            f"The applied patches are for vLLM {applied.release}, and these are for "
+            f"{series.release}. Install that, or choose another RELEASE= for "
+            "`make patcher`."
+        )
     if applied.overlay not in ("", series.overlay):
         cause = f"has {applied.overlay}'s overlay, which this patcher lacks"
     elif (
