@@ -96,6 +96,14 @@ def test_packages_are_named_first_and_then_every_file(install):
     assert "vllm/windows.py: the patches remove it, and it differs" in files
 
 
+def test_an_empty_dist_info_hides_no_package(tmp_path, monkeypatch):
+    (tmp_path / "pytest-1.dist-info").mkdir()
+    (tmp_path / "gone-1.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert not packages.problems([Need("pytest>=2", "pytest>=2")])
+    assert "gone: not installed" in packages.problems([Need("gone", "gone")])
+
+
 def test_only_upstreams_lower_bound_is_required():
     lines = ["pytest==1.*", "pytest>=1,<2", "absent>=1; os_name == 'nt'"]
     needs = [Need(_lower_bound(line), line) for line in lines]

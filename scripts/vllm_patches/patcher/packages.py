@@ -8,6 +8,9 @@ from packaging.requirements import Requirement
 from ..host.errors import indented
 from .bundle import Need
 
+# The last is for an old egg-info, which is one file.
+_METADATA_FILES = ("METADATA", "PKG-INFO", "")
+
 
 def problems(needs: list[Need]) -> str:
     """A message that names each missing or unfit package. Empty if there is none."""
@@ -39,9 +42,10 @@ def _unmet(line: str) -> str | None:
     wanted = Requirement(line)
     if wanted.marker and not wanted.marker.evaluate():
         return None
-    try:
-        version = metadata.version(wanted.name)
-    except metadata.PackageNotFoundError:
+    # An upgrade in an image can leave the old version's folder behind, empty.
+    found = metadata.distributions(name=wanted.name)
+    stated = (d.version for d in found if any(map(d.read_text, _METADATA_FILES)))
+    if not (version := next(stated, None)):
         return "not installed"
     if not wanted.specifier or wanted.specifier.contains(version, prereleases=True):
         return None
