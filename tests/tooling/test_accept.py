@@ -1,14 +1,18 @@
 """`make accept` up to where it needs an engine. `test_acceptance.py` has the checks."""
 
+import json
+import os
 import re
 import subprocess
 import sys
 import venv
+from types import SimpleNamespace
 
 import pytest
 
-from acceptance import table
+from acceptance import scratch, table
 from toy import REPO
+from vllm_patches.host.errors import Failure
 
 
 def test_the_rows_are_the_readmes():
@@ -55,3 +59,25 @@ def test_the_script_alone_refuses_wrong_words(words, message):
     command = [sys.executable, "-S", REPO / "scripts/inside/accept.py", *words.split()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and message in done.stderr
+
+
+def test_servers_find_pythons_programs_and_no_source_of_kernels():
+    code = (
+        "import json, os; from acceptance import scratch\n"
+        "with scratch.folder(): print(json.dumps(dict(os.environ)))"
+    )
+    env = {"PYTHONPATH": f"{REPO}/scripts:{REPO}/scripts/inside", "PATH": "/mine"}
+    env["VLLM_HAS_FLASHINFER_CUBIN"] = "1"
+    got = json.loads(subprocess.check_output([sys.executable, "-Bc", code], env=env))
+    assert got["PATH"] == f"{os.path.dirname(sys.executable)}:/mine"
+    assert got["FLASHINFER_CUBINS_REPOSITORY"].startswith("file:")
+    assert "VLLM_HAS_FLASHINFER_CUBIN" not in got
+
+
+def test_a_folder_that_cannot_run_kernels_is_refused(tmp_path, monkeypatch):
+    mount = SimpleNamespace(f_flag=os.ST_NOSUID)
+    monkeypatch.setattr(os, "statvfs", lambda _: mount)
+    scratch.require_executable(tmp_path)
+    mount.f_flag |= os.ST_NOEXEC
+    with pytest.raises(Failure, match="Set TMPDIR"):
+        scratch.require_executable(tmp_path)

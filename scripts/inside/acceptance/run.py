@@ -9,7 +9,7 @@ from pathlib import Path
 from vllm_patches.host import paths, process
 from vllm_patches.host.errors import Failure, say
 
-from . import jump_ratio, report, setups
+from . import jump_ratio, report, scratch, setups
 from .column import Column
 from .installation import Installation
 from .models import Models
@@ -21,6 +21,8 @@ def run(rows: list[Row], names: list[str], folder: Path) -> None:
     """Print the report. Raises `Failure` if a check has failed, or none could run."""
     start, prefix = time.monotonic(), time.strftime("accept-%m%d-%H%M%S")
     installed = _look(folder, prefix)
+    if not installed.on_cpu:
+        scratch.require_executable(folder)
     say(f"Checking vLLM {installed.version} on {installed.device}")
     models = Models(folder / "models")
     columns = [Column(name, installed, models, prefix) for name in names]

@@ -3,6 +3,7 @@
 import os
 import site
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from vllm_patches.host import process
+from vllm_patches.host.errors import Failure
 
 _SETTINGS = process.PRIVATE | {
     "HF_HUB_OFFLINE": "1",
     "FLASHINFER_NO_DOWNLOAD": "1",
+    # vLLM would ask NVIDIA's server, and then choose kernels that need a download.
+    "FLASHINFER_CUBINS_REPOSITORY": "file:///dev/null",
     "NCCL_SOCKET_IFNAME": "lo",
     "TOKENIZERS_PARALLELISM": "false",
     "OMP_NUM_THREADS": "1",
@@ -55,16 +59,29 @@ def folder() -> Iterator[Path]:
         for variable in list(os.environ):
             if variable in _FOR_OTHER_SERVERS or variable.lower().endswith("_proxy"):
                 del os.environ[variable]
+        if not os.getenv("FLASHINFER_CUBIN_DIR"):  # The usual one is in the home.
+            os.environ.pop("VLLM_HAS_FLASHINFER_CUBIN", None)
         # Workers import `plugins`. Nothing may hide a package that the user has.
         path = [os.getenv("PYTHONPATH"), str(Path(__file__).parents[1])]
         os.environ.update(
             _SETTINGS | dict.fromkeys(_PLACES, name),
             PYTHONPATH=os.pathsep.join(filter(None, path)),
+            # Kernels are compiled with the `ninja` beside Python, activated or not.
+            PATH=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
             PYTHONUSERBASE=site.getuserbase(),
         )
         tempfile.tempdir = name
         _keep_bytecode_in(Path(name, "bytecode"))
         yield Path(name)
+
+
+def require_executable(folder: Path) -> None:
+    """Raises `Failure` if kernels that are compiled into the folder cannot be run."""
+    if os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        raise Failure(
+            f"{folder.parent} is mounted with noexec, so the kernels that are compiled "
+            "there cannot be loaded. Set TMPDIR to another folder."
+        )
 
 
 def _keep_bytecode_in(folder: Path) -> None:
