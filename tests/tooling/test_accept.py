@@ -2,6 +2,7 @@
 
 import json
 import os
+import queue
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from acceptance import scratch, table
+from acceptance.threads import meanwhile
 from toy import REPO
 from vllm_patches.host.errors import Failure
 
@@ -81,3 +83,12 @@ def test_a_folder_that_cannot_run_kernels_is_refused(tmp_path, monkeypatch):
     mount.f_flag |= os.ST_NOEXEC
     with pytest.raises(Failure, match="Set TMPDIR"):
         scratch.require_executable(tmp_path)
+
+
+def test_other_requests_go_on_for_as_long_as_a_checks_own():
+    calls = queue.SimpleQueue()
+    with meanwhile(calls.put, "call") as results:
+        assert [calls.get(timeout=60) for _ in range(3)] == ["call"] * 3
+    assert len(results) == 3 + calls.qsize()
+    with pytest.raises(ValueError, match="no number"), meanwhile(int, "no number"):
+        pass

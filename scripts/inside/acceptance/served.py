@@ -1,7 +1,6 @@
 """A running server as a check sees it, and how a check fails."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Any
 
 import httpx
@@ -39,14 +38,6 @@ def require_model(
     chosen = logits[range(len(output)), output]
     gap = float((logits[:, among].amax(1) - chosen).max())
     require(gap < ROUNDING, f"A greedy token is {gap:.1f} below transformers' best.")
-
-
-def in_background(function: Callable[..., Any], *args: Any, **more: Any) -> Future[Any]:
-    """The call's future result. Neither a fault nor an interrupt waits for it."""
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(function, *args, **more)
-    pool.shutdown(wait=False)
-    return future
 
 
 class Served:

@@ -3,7 +3,8 @@
 from costly import endless_for_xgrammar, nested
 
 from ..plugins import CAUSE, RAISE
-from ..served import Served, in_background, require, require_refusal
+from ..served import PROMPT, Served, require, require_model, require_refusal
+from ..threads import in_background, meanwhile
 
 
 def limits(served: Served) -> None:
@@ -26,10 +27,12 @@ def slow_constraint(served: Served) -> None:
 
 def failing_request(served: Served) -> None:
     """Options that leave no token, and a processor that raises, fail one request."""
-    other = in_background(served.require_own_model)
-    stuck = served.send(structured_outputs={"regex": "7"}, allowed_token_ids=[700])
-    raising = served.send(logits_processors=[{"name": RAISE}], ignore_eos=True)
+    with meanwhile(served.ids, ignore_eos=True) as others:
+        stuck = served.send(structured_outputs={"regex": "7"}, allowed_token_ids=[700])
+        raising = served.send(logits_processors=[{"name": RAISE}], ignore_eos=True)
     require_refusal(stuck, "no token", "A request whose options conflict")
     require_refusal(raising, CAUSE, "A request whose processor raises")
-    other.result()
+    for ids in {*map(tuple, others)}:
+        require(len(ids) == 5, f"Another request ended after {len(ids)} tokens of 5.")
+        require_model(served.reference, PROMPT, list(ids))
     served.require_own_model()

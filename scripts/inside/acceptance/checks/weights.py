@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..models import CAT, DOG, GROWN, TOKENS
-from ..served import Served, accepted, in_background, require, require_model
+from ..served import Served, accepted, require, require_model
+from ..threads import meanwhile
 
 
 def padding(served: Served) -> None:
@@ -38,9 +39,9 @@ def added_tokens(served: Served) -> None:
     accepted(served.post("/v1/load_lora_adapter", named))
     chat = {"model": "pets", "messages": [{"role": "user", "content": "bada"}]}
     options = {"temperature": 0, "max_tokens": 5, "return_token_ids": True}
-    other = in_background(_highest_id, served)
-    answer = accepted(served.post("/v1/chat/completions", chat | options)).json()
-    require(other.result() < TOKENS, "Another request got an id that has no token.")
+    with meanwhile(_highest_id, served) as others:
+        answer = accepted(served.post("/v1/chat/completions", chat | options)).json()
+    require(max(others) < TOKENS, "Another request got an id that has no token.")
     prompt, output = answer["prompt_token_ids"], answer["choices"][0]["token_ids"]
     require([prompt[0], prompt[-1]] == [CAT, DOG], f"Its chat was read as {prompt}.")
     require_model(models.with_pets, prompt, output, range(DOG + 1))
