@@ -15,6 +15,8 @@ _LETTERS, _FORCED = "ABCDEFGH", "QRSTUVWXYZ" * 2
 _PATTERN = f"[{_LETTERS}]{_FORCED}[{_LETTERS}]{{3}}"
 """The tokenizer has one token for each capital, and none for several."""
 _JUMPING: dict[str, Any] = {"structured_outputs": {"regex": _PATTERN}, "max_tokens": 30}
+_NO_RUNS: dict[str, Any] = {"frequency_penalty": 2}
+"""Where it may indent, a random model can do so until its tokens run out."""
 
 
 class Pair(BaseModel):  # type: ignore[misc]
@@ -24,7 +26,7 @@ class Pair(BaseModel):  # type: ignore[misc]
 def response_format(served: Served) -> None:
     """The openai client parses a set, and an object with free keys has none twice."""
     asked = served.client, served.model, "bada", Pair
-    is_wrong, answer = unchanged_client.parse(*asked, max_tokens=80)
+    is_wrong, answer = unchanged_client.parse(*asked, max_tokens=80, **_NO_RUNS)
     require(not is_wrong, answer)
 
     schema: dict[str, Any] = {"type": "object", "minProperties": 3}
@@ -41,7 +43,7 @@ def tool_calls(served: Served) -> None:
     """A named tool without `strict` gets arguments that pydantic accepts."""
     asked = served.client, served.model, "bada", Pair
     options: dict[str, Any] = {"max_tokens": 120, "parallel_tool_calls": False}
-    is_wrong, answer = unchanged_client.call(*asked, **options)
+    is_wrong, answer = unchanged_client.call(*asked, **options, **_NO_RUNS)
     require(not is_wrong, answer)
 
 
