@@ -71,7 +71,7 @@ def test_servers_find_pythons_programs_and_no_source_of_kernels():
     env = {"PYTHONPATH": f"{REPO}/scripts:{REPO}/scripts/inside", "PATH": "/mine"}
     env["VLLM_HAS_FLASHINFER_CUBIN"] = "1"
     got = json.loads(subprocess.check_output([sys.executable, "-Bc", code], env=env))
-    assert got["PATH"] == f"{os.path.dirname(sys.executable)}:/mine"
+    assert got["PATH"] == f"/mine:{os.path.dirname(sys.executable)}"
     assert got["FLASHINFER_CUBINS_REPOSITORY"].startswith("file:")
     assert "VLLM_HAS_FLASHINFER_CUBIN" not in got
 

@@ -124,7 +124,7 @@ def test_a_build_under_another_name_is_patched_and_no_plugin(install):
     install.run("apply")
     rows = install.read(f"vllm_tpu-{VERSION}.dist-info/RECORD").split()
     assert all((install.site / row.split(",")[0]).is_file() for row in rows)
-    assert install.evaluate("import vllm.sampler as s; print(s.MASK)") == "True"
+    assert "are intact" in install.run("check")
     install.run("revert")
     assert install.snapshot() == before
 

@@ -67,7 +67,7 @@ def folder() -> Iterator[Path]:
             _SETTINGS | dict.fromkeys(_PLACES, name),
             PYTHONPATH=os.pathsep.join(filter(None, path)),
             # Kernels are compiled with the `ninja` beside Python, activated or not.
-            PATH=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
+            PATH=os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")]),
             PYTHONUSERBASE=site.getuserbase(),
         )
         tempfile.tempdir = name
