@@ -43,7 +43,7 @@ def tool_calls(served: Served) -> None:
     """A named tool without `strict` gets arguments that pydantic accepts."""
     asked = served.client, served.model, "bada", Pair
     options: dict[str, Any] = {"max_tokens": 120, "parallel_tool_calls": False}
-    is_wrong, answer = unchanged_client.call(*asked, **options, **_NO_RUNS)
+    is_wrong, answer = unchanged_client.call(*asked, **options | _NO_RUNS)
     require(not is_wrong, answer)
 
 
