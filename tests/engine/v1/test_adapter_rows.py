@@ -14,8 +14,13 @@ import pytest
 import torch
 from peft import LoraConfig, TrainableTokensConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoModel, Qwen2VLForConditionalGeneration
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    Qwen2VLForConditionalGeneration,
+)
 
+import vllm
 from adapters import HEAD_IS_OPTIONAL, LONG_PROMPT, LORA, WEIGHTS
 from checkpoints import EMBEDDING, HEAD, make_tokenizer, make_weights, save_architecture
 from engines import NGRAM, Refusal, engine, engine_config, greedy, metric, model_runner
@@ -92,6 +97,25 @@ def test_own_rows_need_no_new_option(quiet, save, runner):
         assert "--max-lora-whole-embeddings=1 (0.5 MiB)" in cause(llm, whole)
         (failed,) = sample(llm, [whole])
         assert "lm_head.weight has shape (1032, 128)" in failed.stop_reason
+
+
+@pytest.mark.once
+def test_an_adapter_of_the_model_before_it_grew(quiet, save, tmp_path):
+    small, prompt = quiet(1000), [1, 300, 500]
+    grown = AutoModelForCausalLM.from_pretrained(small)
+    grown.resize_token_embeddings(1002)
+    grown.save_pretrained(tmp_path)
+    make_tokenizer(1002).save_pretrained(tmp_path)
+    kinds = "LoRA on the head", "LoRA on the embedding"
+    adapters = [save(small, kind, None, tokenizer=False) for kind in kinds]
+    with engine(str(tmp_path), **ROWS) as llm:
+        if vllm.__version_tuple__ < (0, 36):  # Stock refuses it too.
+            assert "uses 1002" in cause(llm, adapters.pop())
+        outputs = sample(llm, adapters, [prompt] * len(adapters), count=1)
+    for adapter, output in zip(adapters, outputs, strict=True):
+        ours = torch.tensor([output.logprobs[0][i].logprob for i in range(1000)])
+        theirs = adapter.model(torch.tensor([prompt])).logits[0, -1]
+        assert (ours.log_softmax(0) - theirs.log_softmax(0)).abs().max() < 0.2
 
 
 def test_each_request_gets_its_own_lora_of_the_embedding(checkpoint, save, apart):
@@ -268,7 +292,7 @@ class TestOneEngine:
             sample(llm, [large])
         assert "no layer for any" in cause(llm, edit(save(base, "resize"), renamed))
         assert "have 128 values" in cause(llm, edit(save(base, "resize"), narrowed))
-        assert "uses 1000" in cause(llm, edit(save(base, "resize"), shortened))
+        assert "uses 1000" in cause(llm, edit(save(base, "whole head"), shortened))
         norms = save(base, "resize", modules_to_save=["lm_head", "norm"])
         assert "Unsupported modules_to_save: ['norm']" in cause(llm, norms)
 

@@ -1,5 +1,6 @@
 """The adapter-tokenizer patch. The model has 1,032 rows and 1,000 tokens."""
 
+import asyncio
 import json
 import shutil
 import threading
@@ -12,13 +13,14 @@ from transformers import AutoModelForImageTextToText, AutoTokenizer, ByT5Tokeniz
 
 from adapters import LORA, copy_adapter, save_adapter
 from checkpoints import CHAT, EOS, make_tokenizer
-from engines import BIAS_WITH_DRAFTS, NGRAM, PROMPT, engine
+from engines import BIAS_WITH_DRAFTS, NGRAM, PROMPT, engine, engine_config
 from processors import spec
 from vision import save_vision_model
 from vllm import SamplingParams
 from vllm.lora.request import LoRARequest
+from vllm.renderers import ChatParams, renderer_from_config
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
-from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.tokenizers import cached_tokenizer_from_config, get_tokenizer
 
 START, END, CAT = 1000, 1001, 1002
 CHATML = (
@@ -141,6 +143,18 @@ def test_a_python_tokenizer(padded, tmp_path):
         assert encoded(llm, adapter) == tokenizer.encode(TEXT)
         output = complete(llm, adapter, "a", logit_bias={384: 100}, max_tokens=1)
     assert output.text.strip() == "<cat>"
+
+
+@pytest.mark.once
+def test_a_models_own_renderer_uses_it_on_the_servers_threads(padded, tmp_path):
+    mode = {"tokenizer_mode": "deepseek_v32"}
+    OWN.save_pretrained(shutil.copytree(padded, tmp_path / "own"))
+    renderer = renderer_from_config(engine_config(padded, **mode))
+    own = renderer.with_tokenizer(get_tokenizer(tmp_path / "own", **mode))
+    params = ChatParams(chat_template_kwargs={"tokenize": True})
+    for each in (renderer, own):
+        _, prompt = asyncio.run(each.render_messages_async(MESSAGES, params))
+        assert (CAT in prompt["prompt_token_ids"]) == (each is own)
 
 
 class TestOneEngine:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from vllm.v1.request import Request
     from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
+PADS_EMBEDDING_FACTOR = False
+"""Whether stock serves LoRA on an embedding that had fewer rows than the model's."""
+
 
 def adapts_head_by_default(config: "LoRAConfig") -> bool:
     """Whether an adapter's weights for `lm_head` apply, without `target_modules`."""
@@ -25,6 +28,11 @@ def adapts_head_by_default(config: "LoRAConfig") -> bool:
 def enable_embedding_modules(config: "LoRAConfig") -> None:
     """Have adapters' weights for the embedding and the head apply by default."""
     config.enable_embedding_modules = True
+
+
+def end_of_turn_id(tokenizer: object) -> int | None:
+    """The id that the engine takes for EOS in place of the tokenizer's, if any."""
+    return None
 
 
 def max_stop_token_ids() -> int | None:

@@ -2,8 +2,9 @@
 # SPDX-FileCopyrightText: Copyright contributors to the vLLM project
 """Finds the embedding and the head among a checkpoint's tensors."""
 
-import re
 from collections.abc import Mapping, Sequence
+
+import regex as re
 
 _EMBEDDING = re.compile(
     r"(^|\.)(embed_tokens|wte|embed_in|word_embeddings|tok_embeddings|embeddings?"

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
+from vllm.compat import end_of_turn_id
 from vllm.constraints.vocabulary import Vocabulary
 from vllm.tokenizers import TokenizerLike, cached_tokenizer_from_config
 from vllm.vocab.padding import merge_eos_ids
@@ -64,13 +65,14 @@ def make_vocabulary(
     with the same model's configuration share it, and so its tables.
     """
     config = vllm_config.model_config
+    load = partial(recipe.build if recipe else cached_tokenizer_from_config, config)
 
     def eos_ids() -> set[int]:
         # Only those that the engine stops at: config.json's may be stale.
         listed = config.try_get_generation_config().get("eos_token_id")
-        return {*merge_eos_ids(listed), *(recipe.eos_ids if recipe else ())}
+        own = recipe.eos_ids if recipe else ()
+        return {*merge_eos_ids(listed, end_of_turn_id(load())), *own}
 
-    load = partial(recipe.build if recipe else cached_tokenizer_from_config, config)
     made = Vocabulary(config.get_vocab_size(), load, eos_ids)
     return _vocabularies.setdefault((id(config), recipe), made)
 

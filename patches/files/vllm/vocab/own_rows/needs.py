@@ -25,6 +25,8 @@ class Offer:
     whole_slots: int
     lacks: Mapping[Table, str]
     """The tables that adapters may not change, each with the option that allows it."""
+    pads_embedding_factor: bool
+    """Whether LoRA on the embedding may be for fewer ids than the model uses."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,12 @@ def require(needs: list[Need]) -> None:
 
 
 def _check_covers_tokens(table: Table, saved: SavedTable, offer: Offer) -> None:
+    """A short factor, or a short copy that was not trained, leaves the other ids be."""
+    whole = [saved.weight] if saved.is_trained else []
+    if table == "embedding" and not offer.pads_embedding_factor:
+        whole.append(saved.factor)
     for found, size in saved.sizes().items():
-        # A head's factor that is too short leaves the other ids as they are.
-        if size < offer.used and (table == "embedding" or found != str(saved.factor)):
+        if size < offer.used and found in map(str, whole):
             raise VocabRowsError(
                 f"{found}: it is for {size} ids, but the model has {offer.rows} rows, "
                 f"and uses {offer.used} of them. Serve it with the model that it was "

@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, cast
 
 import torch
 
-from vllm.compat import adapts_head_by_default, enable_embedding_modules
+from vllm.compat import (
+    PADS_EMBEDDING_FACTOR,
+    adapts_head_by_default,
+    enable_embedding_modules,
+)
 from vllm.vocab.own_rows.needs import Offer
 from vllm.vocab.own_rows.saved import SavedTable, Table, table_of
 from vllm.vocab.rows import Padding
@@ -87,4 +91,5 @@ def find_offer(vllm_config: "VllmConfig", lora: "LoRAConfig") -> Offer:
         extra_rows=lora.lora_extra_vocab_size,
         whole_slots=min(lora.max_lora_whole_embeddings, lora.max_loras),
         lacks=lacking_options(lora),
+        pads_embedding_factor=PADS_EMBEDDING_FACTOR,
     )

@@ -9,7 +9,7 @@ from json import JSONDecodeError
 
 import torch
 
-from vllm.compat import enable_embedding_modules
+from vllm.compat import PADS_EMBEDDING_FACTOR, enable_embedding_modules
 from vllm.config import LoRAConfig
 from vllm.entrypoints.cli.types import CLISubcommand
 from vllm.lora.peft_helper import PEFTHelper
@@ -109,4 +109,5 @@ def _find_offer(
         extra_rows=extra,
         whole_slots=min(whole, args.max_loras),
         lacks=lacking_options(lora),
+        pads_embedding_factor=PADS_EMBEDDING_FACTOR,
     )

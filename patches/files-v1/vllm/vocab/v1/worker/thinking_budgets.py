@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from vllm.config import ReasoningConfig
@@ -26,6 +27,17 @@ class ThinkingBudgets:
         self._new_state = partial(state_class, req_states)
         self._states: dict[ReasoningIds | None, Any] = {None: self._new_state(config)}
         self._without_budget = SamplingParams()
+
+    @property
+    def enabled(self) -> bool:
+        """Whether any set of markers is complete. A model's own sampler may ask."""
+        return any(state.enabled for state in self._states.values())
+
+    @property
+    def use_thinking_budget(self) -> np.ndarray:
+        """For each slot, whether its request has a budget. Only if `enabled`."""
+        flags = [s.use_thinking_budget for s in self._states.values() if s.enabled]
+        return np.asarray(np.logical_or.reduce(flags))
 
     def add_request(self, slot: int, params: SamplingParams) -> bool:
         """Whether the request has a budget."""
