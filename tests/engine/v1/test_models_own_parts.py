@@ -21,7 +21,7 @@ def test_a_constraint_may_end_with_ergos_end_of_turn(padded, tmp_path):
         sentence_iterator=iter(["yes no"]),
         model_prefix=model / "tokenizer",
         model_type="char",
-        control_symbols=CONTROL_PIECES,
+        control_symbols=list(CONTROL_PIECES),
     )
     with engine(str(model), tokenizer_mode="ergo") as llm:
         end = llm.get_tokenizer().control_ids[INTERACTION_END]
