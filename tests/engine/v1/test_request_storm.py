@@ -5,7 +5,10 @@ import random
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from adapters import save_adapter
 from bystander import streaming_bystander
@@ -36,8 +39,11 @@ def storm(count):
 
 def megabytes(server):
     """A trial's memory is given back when it ends, so it is left out."""
-    family = set(server.family()) - set(server.trial_processes())
-    return sum(process.memory_info().rss for process in family) / 1e6
+    total = 0
+    for process in set(server.family()) - set(server.trial_processes()):
+        with suppress(psutil.NoSuchProcess):  # A dropped request's trial just ended.
+            total += process.memory_info().rss
+    return total / 1e6
 
 
 def is_second_backend(status, text):
