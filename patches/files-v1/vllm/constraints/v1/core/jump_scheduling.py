@@ -6,10 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from vllm.compat import clear_placeholders
-from vllm.constraints.v1.core.jump_outputs import add_jump
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.utils import check_stop
-from vllm.v1.engine import EngineCoreOutput
 from vllm.v1.request import Request, RequestStatus
 
 if TYPE_CHECKING:
@@ -23,47 +21,41 @@ class Jumps:
         self.find_forced: Callable[[Request, int], list[int]] | None = None
         """`(request, n)` gives at most n forced ids. The grammar does not move."""
         self._unsent: dict[str, tuple[int, list[int]]] = {}
-        self._unreported: list[int] = []
         self._num_tokens = 0
 
-    def append_forced(self, scheduler: "Scheduler", request: Request) -> bool:
-        """Append the forced ids to the request. Call `report_in` before the next one.
+    def append_forced(
+        self, scheduler: "Scheduler", request: Request
+    ) -> tuple[list[int], bool]:
+        """Append the forced ids to the request.
 
-        Returns whether the forced ids have stopped the request.
+        Returns those that were appended, and whether they have stopped the request.
         """
         if self.find_forced is None or request.status != RequestStatus.RUNNING:
-            return False
+            return [], False
         room = min(
             request.max_tokens - request.num_output_tokens,
             scheduler.max_model_len - request.num_tokens,
         )
         if not (forced := self.find_forced(request, room)):
-            return False
+            return [], False
         assert request.sampling_params is not None
         is_end = (
             len(forced) == room or forced[-1] == request.sampling_params.eos_token_id
         )
         if not is_end and len(forced) <= _num_tokens_given_up(scheduler):
-            return False
+            return [], False
         if not scheduler.structured_output_manager.accept_tokens(request, forced):
-            return False  # The grammar has failed, and will reject the next token too.
+            # The grammar has failed, and will reject the next token too.
+            return [], False
         start = request.num_tokens
-        for token_id in forced:
+        for count, token_id in enumerate(forced, 1):
             request.append_output_token_ids(token_id)
-            self._unreported.append(token_id)
             self._num_tokens += 1
             if check_stop(request, scheduler.max_model_len):
-                return True
+                return forced[:count], True
         _drop_guesses(request, start, has_drafts=scheduler.num_spec_tokens > 0)
         self._unsent[request.request_id] = (start, forced)
-        return False
-
-    def report_in(self, output: EngineCoreOutput, request: Request) -> None:
-        """Add the ids that the request has just jumped to its output of this step."""
-        if self._unreported:
-            assert request.sampling_params is not None
-            add_jump(output, self._unreported, request.sampling_params)
-            self._unreported = []
+        return forced, False
 
     def send_with(self, step: SchedulerOutput) -> None:
         """Give the step the jumps of the requests that it runs."""

@@ -69,7 +69,7 @@ class RequestChecks:
     ) -> None:
         """With a `recipe`, it checks the requests of that tokenizer's adapters."""
         self._config, self._tokenizer = config, tokenizer
-        self._options = config.structured_outputs_config
+        self._options = config.structured_outputs_config or StructuredOutputsConfig()
         self._trials = make_admission(config, recipe)
         self._of_adapters = PerTokenizer(partial(type(self), config, tokenizer))
         self._known: LRUCache[bytes, StructuredOutputsParams] = LRUCache(

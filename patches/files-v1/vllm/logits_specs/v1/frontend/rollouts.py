@@ -16,8 +16,10 @@ def warn_of_missing_masks(params: SamplingParams, config: ModelConfig) -> None:
 
     A rollout asks for processed logprobs, and only for those of its own tokens.
     """
+    if not params.logits_processors:
+        return
     is_rollout = config.logprobs_mode == "processed_logprobs" and params.logprobs == 0
-    if is_rollout and params.logits_processors and not config.return_sampling_mask:
+    if is_rollout and not config.return_sampling_mask:
         # Not the logger: TRL hides all that vLLM logs below ERROR.
         warnings.warn(
             "These logprobs are taken after the request's logits_processors. A trainer "
