@@ -4,6 +4,7 @@ Heads of 64 in bfloat16, and LoRA of rank 8, are sizes that GPU kernels take.
 """
 
 import json
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -63,8 +64,9 @@ class Models:
         added = (f"<new{id_}>" for id_ in range(TOKENS, GROWN))
         _tokenizer(*added).save_pretrained(self.grown)
         self.with_old_file = self._save("with-old-file", ROWS, ROWS)
-        old = make_weights(ROWS, seed=1)
-        save_file(old, self.with_old_file / "model_old.safetensors")
+        self.old = self._save("old", ROWS, ROWS, seed=1)
+        old_file = self.with_old_file / "model_old.safetensors"
+        shutil.copy(self.old / "model.safetensors", old_file)
 
         weights = make_weights(ROWS, loud=PADDING)
         self.base = Reference(weights)
@@ -72,9 +74,9 @@ class Models:
         self.lora, self.with_lora = self._save_adapter("lora", saved), Reference(merged)
         self.pets, self.with_pets = self._save_pets(saved, merged)
 
-    def _save(self, name: str, vocab_size: int, rows: int) -> Path:
+    def _save(self, name: str, vocab_size: int, rows: int, seed: int = 0) -> Path:
         folder = self._folder / name
-        save_checkpoint(folder, vocab_size, rows, TOKENS, dtype="bfloat16")
+        save_checkpoint(folder, vocab_size, rows, TOKENS, seed=seed, dtype="bfloat16")
         self.tokenizer.save_pretrained(folder)
         return folder
 

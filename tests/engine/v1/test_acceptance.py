@@ -64,6 +64,20 @@ def test_an_adapter_that_had_no_effect_would_be_noticed(served, check, monkeypat
 
 
 @pytest.mark.once
+@pytest.mark.parametrize("ignored", ["old", "with_old_file"])
+def test_a_reload_that_had_no_effect_would_be_noticed(served, ignored, monkeypatch):
+    on_ranks = served.on_ranks
+
+    def without_that_reload(method, weights_path):
+        if weights_path != str(getattr(served.models, ignored)):
+            on_ranks(method, weights_path=weights_path)
+
+    monkeypatch.setattr(served, "on_ranks", without_that_reload)
+    with pytest.raises(Fault):
+        CHECKS["broken_checkpoint"](served)
+
+
+@pytest.mark.once
 @pytest.mark.parametrize("name", ["lora", "pets"])
 def test_peft_reads_the_adapters_as_the_checks_do(models, name):
     base = AutoModelForCausalLM.from_pretrained(models.padded, dtype=torch.float32)

@@ -51,7 +51,10 @@ def added_tokens(served: Served) -> None:
 
 def broken_checkpoint(served: Served) -> None:
     """Old weights that lie beside a checkpoint's own are not served."""
-    with _weights_of(served, served.models.with_old_file):
+    own = served.ids(ignore_eos=True)
+    with _weights_of(served, served.models.old):
+        require(served.ids(ignore_eos=True) != own, "A reload changed no token.")
+        served.on_ranks("reload_weights", weights_path=str(served.models.with_old_file))
         served.require_own_model()
 
 
